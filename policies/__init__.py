@@ -1,0 +1,1 @@
+"""The policy library: each policy beside its cases."""

@@ -1,0 +1,1 @@
+"""Reading a session's log: views of it, and replay."""

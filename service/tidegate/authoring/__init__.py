@@ -1,0 +1,1 @@
+"""Checking and testing a policy with no server."""

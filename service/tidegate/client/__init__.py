@@ -1,0 +1,1 @@
+"""Sessions, and the two transports that reach an engine."""

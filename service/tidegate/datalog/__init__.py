@@ -1,0 +1,1 @@
+"""A compiler from Datalog to Python. It knows nothing about agents."""

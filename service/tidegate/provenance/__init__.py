@@ -1,0 +1,1 @@
+"""Where each message and value came from. It knows nothing about policies."""

@@ -1,0 +1,102 @@
+"""A session's messages, and which of them each was computed from."""
+
+from collections.abc import Sequence
+
+from msgspec import Struct
+from pyroaring import AbstractBitMap, BitMap, FrozenBitMap
+
+# A message keeps its ancestry as a large set that it shares with its relatives, plus a small one of
+# its own. Interleaved agents defeat run compression, and a whole set each would be quadratic.
+MAX_OWN_ANCESTORS = 96
+
+_NOTHING = FrozenBitMap()
+
+
+class Message(Struct, frozen=True, gc=False):
+    """One recorded message. `index` is its place in the order of recording.
+
+    `inputs` holds indexes in the order given. `tool` and `args` name the call that a result
+    answers; `tool` is None for any other message, and for a `refusal`, Tidegate's own words.
+    `args`, `tool_calls` and `metadata` are JSON text.
+    """
+
+    index: int
+    id: str
+    role: str
+    text: str
+    inputs: Sequence[int] = ()
+    tool: str | None = None
+    args: str = ""
+    failed: bool = False
+    refusal: bool = False
+    tool_calls: str = "[]"
+    agent: str = ""
+    entity: str = ""
+    principal: str = ""
+    metadata: str = ""
+
+    @property
+    def computed(self) -> bool:
+        """Whether a model or an agent made it from other messages."""
+        return self.tool is None and self.role in ("llm", "agent")
+
+    @property
+    def about(self) -> str:
+        """A few words that say what it is and quote none of it."""
+        if self.tool is None:
+            return f"{self.role} message"
+        return f"{'error' if self.failed else 'result'} of {self.tool}"
+
+
+class Graph:
+    """Messages only ever join, so a message's ancestry is fixed when it is recorded."""
+
+    def __init__(self) -> None:
+        self.messages: list[Message] = []
+        self.index_of: dict[str, int] = {}
+        self._shared: list[FrozenBitMap] = []
+        self._own: list[FrozenBitMap] = []
+
+    def resolve(self, ids: Sequence[str] | None) -> Sequence[int]:
+        """The indexes of `ids`, or of everything for None. An unknown id raises `KeyError`."""
+        if ids is None:
+            return range(len(self.messages))
+        indexes = tuple(map(self.index_of.__getitem__, ids))
+        if len(indexes) <= 8:
+            return indexes
+        # A model turn that lists the whole history would otherwise keep a long tuple.
+        packed = FrozenBitMap(indexes)
+        if tuple(packed.to_array()) != indexes:
+            return indexes
+        whole = range(indexes[0], indexes[-1] + 1)
+        return whole if len(whole) == len(indexes) else packed  # type: ignore[return-value]
+
+    def add(self, message: Message) -> None:
+        ancestry = self.ancestry(message.inputs) | FrozenBitMap((message.index,))
+        shared = max(map(self._shared.__getitem__, message.inputs[-4:]), key=len, default=_NOTHING)
+        own = ancestry - shared
+        if len(own) > MAX_OWN_ANCESTORS:
+            shared, own = ancestry, _NOTHING
+        self.messages.append(message)
+        self.index_of[message.id] = message.index
+        self._shared.append(shared if shared is not ancestry else FrozenBitMap(shared))
+        self._own.append(FrozenBitMap(own) if own else _NOTHING)
+
+    def ancestry(self, inputs: Sequence[int]) -> AbstractBitMap:
+        """The indexes of `inputs` and of everything behind them."""
+        if len(inputs) == 1:
+            return self._shared[inputs[0]] | self._own[inputs[0]]
+        if isinstance(inputs, range) and inputs.start == 0:
+            return BitMap(inputs)
+        found = BitMap()
+        left = BitMap(inputs)
+        while left:  # newest first: it usually covers the rest
+            newest = left.max()
+            found |= self._shared[newest]
+            found |= self._own[newest]
+            left -= found
+        return found
+
+    def reaches(self, source: int, dest: int) -> bool:
+        """Whether a path of one or more edges leads from `source` to `dest`."""
+        return source < dest and (source in self._shared[dest] or source in self._own[dest])

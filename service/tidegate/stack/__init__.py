@@ -1,0 +1,1 @@
+"""Credentials, NATS configuration and a local stack of processes."""

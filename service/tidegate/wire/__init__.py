@@ -1,0 +1,1 @@
+"""Everything that crosses the bus or is stored: messages, subjects and log entries."""

@@ -1,0 +1,33 @@
+"""The three things that an agent can ask to do."""
+
+from typing import Literal
+
+from tidegate.wire.base import Strict
+
+Role = Literal["system", "user", "llm", "agent"]
+
+
+class ToolCall(Strict, frozen=True, tag_field="kind", tag="tool"):
+    """A call to a tool. `args` is JSON text, so that the engine sees it as the model wrote it."""
+
+    name: str
+    args: str = "{}"
+
+
+class HttpRequest(Strict, frozen=True, tag_field="kind", tag="http"):
+    """An outgoing HTTP request. `headers` is a JSON object, as text."""
+
+    url: str
+    body: str = ""
+    headers: str = "{}"
+
+
+class SendMessage(Strict, frozen=True, tag_field="kind", tag="message"):
+    """An outgoing message, to a person or to another agent."""
+
+    contents: str
+    role: Role = "agent"
+    agent: str = ""
+
+
+Action = ToolCall | HttpRequest | SendMessage

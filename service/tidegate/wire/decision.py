@@ -1,0 +1,124 @@
+"""The answer to a check."""
+
+from typing import Literal
+
+from tidegate.errors import Denied
+from tidegate.wire.base import Tolerant
+from tidegate.wire.labels import FlowDetail
+from tidegate.wire.text import printable
+
+Verdict = Literal["allow", "ask", "deny"]
+Origin = Literal["policy", "floor", "labels", "guard", "arguments", "approval", "engine"]
+
+REFUSAL_PREFIX = "Tidegate did not run this call (check "
+
+
+class Span(Tolerant, frozen=True):
+    """Half-open offsets, in code points, into a message's text exactly as it was recorded."""
+
+    start: int
+    end: int
+
+
+class Evidence(Tolerant, frozen=True):
+    """A recorded message behind a reason. `quote` is for people, never for the model."""
+
+    message: str
+    about: str = ""
+    spans: tuple[Span, ...] = ()
+    quote: str = ""
+
+
+class Reason(Tolerant, frozen=True):
+    """One cause of a refusal. `text` and `suggestion` reach the model, so they quote no message."""
+
+    kind: Literal["block", "ask"]
+    text: str
+    origin: Origin
+    suggestion: str = ""
+    rule: str = ""
+    evidence: tuple[Evidence, ...] = ()
+    param: str | None = None
+    judgeable: bool = False
+    flow: FlowDetail | None = None
+
+
+class Decision(Tolerant, frozen=True, tag_field="type", tag="decision"):
+    """Whether an action may run. Truthy only when it is allowed with no transforms to apply.
+
+    `id` is the session's id, a slash and the check's id. `policy` and `floor` are the revisions
+    that decided, and `approval` is the review that turned an `ask` into this `allow`.
+    """
+
+    id: str
+    verdict: Verdict
+    reasons: tuple[Reason, ...] = ()
+    transform_ids: tuple[str, ...] = ()
+    allowed_by: str = ""
+    policy: str = ""
+    floor: str = ""
+    approval: str = ""
+
+    @property
+    def authorized(self) -> bool:
+        return self.verdict == "allow"
+
+    @property
+    def denial_reasons(self) -> list[str]:
+        return list(dict.fromkeys(reason.text for reason in self.reasons))
+
+    @property
+    def suggestions(self) -> list[str]:
+        return list(dict.fromkeys(r.suggestion for r in self.reasons if r.suggestion))
+
+    @property
+    def feedback(self) -> str:
+        """What to hand the model in place of the result of a call that did not run."""
+        lines = [f"{REFUSAL_PREFIX}{split_decision_id(self.id)[1]})."]
+        lines += (f"Reason: {text}" for text in self.denial_reasons)
+        lines += (f"Instead: {text}" for text in self.suggestions)
+        if self.verdict == "ask":
+            lines.append(
+                "It needs a person's approval. Do not retry it or work around it: "
+                "tell the user what is waiting, and go on with the rest of the task."
+            )
+        else:
+            lines.append(
+                "This is final: the same call will be refused again. "
+                "Go on with the rest of the task, and tell the user what was not done."
+            )
+        return "\n".join(lines)
+
+    def __bool__(self) -> bool:
+        return self.verdict == "allow" and not self.transform_ids
+
+    def raise_if_denied(self) -> None:
+        """Raise `Denied` unless the action may run just as it is."""
+        if not self:
+            why = self.denial_reasons or [f"needs the transforms {', '.join(self.transform_ids)}"]
+            raise Denied(f"{self.verdict}: {'; '.join(why)}")
+
+    def explain(self) -> str:
+        """The rules and recorded messages behind the verdict, for people."""
+        lines = [f"{self.verdict} ({self.id})"]
+        if self.allowed_by:
+            lines.append(f"  allowed by {self.allowed_by}")
+        if self.approval:
+            lines.append(f"  approved by review {self.approval}")
+        if self.transform_ids:
+            lines.append(f"  only with the transforms {', '.join(self.transform_ids)}")
+        for reason in self.reasons:
+            lines.append(f"  {reason.kind}: {reason.text}")
+            lines.append(f"    from {reason.origin} {reason.rule}".rstrip())
+            for item in reason.evidence:
+                quote = f": {item.quote}" if item.quote else ""
+                lines.append(f"    message {item.message} ({item.about}){quote}")
+            if reason.suggestion:
+                lines.append(f"    help: {reason.suggestion}")
+        return "\n".join(map(printable, lines))
+
+
+def split_decision_id(decision_id: str) -> tuple[str, str]:
+    """The session's id and the check's."""
+    session, _, check = decision_id.rpartition("/")
+    return session, check

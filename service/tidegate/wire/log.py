@@ -1,0 +1,26 @@
+"""A session's log, as it is stored."""
+
+from tidegate.wire.base import Tolerant
+from tidegate.wire.decision import Decision
+from tidegate.wire.operations import Operation
+
+FORMAT_VERSION = 1
+
+
+class Event(Tolerant, frozen=True):
+    """One operation that took effect: who asked, when (Unix seconds), and what a check was told."""
+
+    operation: Operation
+    principal: str
+    roles: tuple[str, ...]
+    time: float
+    decision: Decision | None = None
+
+
+class Entry(Tolerant, frozen=True):
+    """One append. A session's entries are numbered from 1, with no gaps."""
+
+    version: int
+    number: int
+    events: tuple[Event, ...] = ()
+    tombstone: bool = False

@@ -1,0 +1,95 @@
+"""What a client can ask of a session."""
+
+from typing import Annotated
+
+from msgspec import Meta
+
+from tidegate.wire.actions import Action, Role, ToolCall
+from tidegate.wire.base import Fact, Id, Strict
+from tidegate.wire.guard import GuardSettings, Observation
+from tidegate.wire.labels import MessageLabel, Sinks
+from tidegate.wire.policies import PolicySource
+
+APPROVAL_SECONDS = 3600.0
+MAX_APPROVAL_SECONDS = 30 * 86_400.0  # no longer than a session is kept by default
+
+
+class Open(Strict, frozen=True, tag_field="op", tag="open"):
+    """Start a session, or resume a live one that has the same owner and settings."""
+
+    id: Id
+    policy: PolicySource | None = None
+    policy_name: str | None = None
+    policy_metadata: tuple[Fact, ...] = ()
+    entity: str = ""
+    share_with: tuple[str, ...] = ()
+
+
+class Record(Strict, frozen=True, tag_field="op", tag="record"):
+    """Add a message, whose id is the operation's.
+
+    Leaving `inputs` out of a computed message (`llm`, or `agent` with no `result_of`) means
+    everything recorded so far. `metadata` is JSON text.
+    """
+
+    id: Id
+    contents: str
+    role: Role = "agent"
+    inputs: tuple[str, ...] | None = None
+    result_of: ToolCall | None = None
+    error: bool = False
+    tool_calls: tuple[ToolCall, ...] = ()
+    agent: str = ""
+    entity: str = ""
+    metadata: str = ""
+    label: MessageLabel | None = None
+    observation: Observation | None = None
+
+
+class Check(Strict, frozen=True, tag_field="op", tag="check"):
+    """Ask whether an action may run. Leaving `inputs` out means everything recorded so far."""
+
+    id: Id
+    action: Action
+    inputs: tuple[str, ...] | None = None
+    entity: str = ""
+    metadata: tuple[Fact, ...] = ()
+    sinks: Sinks | None = None
+
+
+class Protect(Strict, frozen=True, tag_field="op", tag="protect"):
+    """Put the guard on every later check of the session."""
+
+    id: Id
+    guard: GuardSettings
+
+
+class Review(Strict, frozen=True, tag_field="op", tag="review"):
+    """Grant or reject the `ask` that answered the operation `check`.
+
+    It takes the `approver` role, or with `judge` the `judge` role, which clears only the reasons
+    marked `judgeable`. `by` names the person behind a bot.
+    """
+
+    id: Id
+    check: Id
+    grant: bool
+    by: str = ""
+    seconds: Annotated[float, Meta(gt=0, le=MAX_APPROVAL_SECONDS)] = APPROVAL_SECONDS
+    judge: bool = False
+
+
+class Poll(Strict, frozen=True, tag_field="op", tag="poll"):
+    """Read how the `ask` that answered the operation `check` stands. Nothing is logged."""
+
+    id: Id
+    check: Id
+
+
+class End(Strict, frozen=True, tag_field="op", tag="end"):
+    """End the session for good. Its log stays readable until it expires."""
+
+    id: Id
+
+
+Operation = Open | Record | Check | Protect | Review | Poll | End

@@ -1,0 +1,47 @@
+"""What a session answers."""
+
+from typing import Literal
+
+from tidegate.errors import InvalidRequest, PolicyError, TidegateError, Unavailable
+from tidegate.wire.base import Tolerant
+from tidegate.wire.decision import Decision
+
+Code = Literal["invalid_request", "policy_error", "unavailable"]
+Standing = Literal["pending", "granted", "rejected", "used", "expired"]
+
+_ERRORS: dict[Code, type[TidegateError]] = {
+    "invalid_request": InvalidRequest,
+    "policy_error": PolicyError,
+    "unavailable": Unavailable,
+}
+
+
+class Done(Tolerant, frozen=True, tag_field="type", tag="done"):
+    """The operation took effect."""
+
+
+class Approval(Tolerant, frozen=True, tag_field="type", tag="approval"):
+    """How an `ask` stands."""
+
+    standing: Standing
+    reviewer: str = ""
+    by: str = ""
+
+
+class Failure(Tolerant, frozen=True, tag_field="type", tag="error"):
+    """No answer. Only `unavailable` is worth a retry, with the same operation id."""
+
+    code: Code
+    message: str
+
+    @staticmethod
+    def of(error: TidegateError) -> "Failure":
+        codes = (code for code, kind in _ERRORS.items() if isinstance(error, kind))
+        return Failure(next(codes), str(error))
+
+    def exception(self) -> TidegateError:
+        return _ERRORS[self.code](self.message)
+
+
+DONE = Done()
+Result = Done | Decision | Approval
