@@ -1,1 +1,7 @@
-"""A compiler from Datalog to Python. It knows nothing about agents."""
+"""Datalog in Soufflé's syntax, compiled to Python. It knows nothing about agents."""
+
+from tidegate.datalog.diagnostics import Diagnostic, ProgramError
+from tidegate.datalog.parser import include_path, included_by, parse
+from tidegate.datalog.syntax import Program
+
+__all__ = ["Diagnostic", "Program", "ProgramError", "include_path", "included_by", "parse"]
