@@ -1,0 +1,1 @@
+"""Benchmarks. Each module has `run(quick) -> list[Row]`; `python -m benchmarks` runs them."""

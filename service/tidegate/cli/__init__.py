@@ -1,0 +1,63 @@
+"""The `tidegate` command. Exit codes: 0 yes, 1 no, 2 could not answer."""
+
+import sys
+from importlib import import_module
+
+import typer
+
+from tidegate.errors import TidegateError
+from tidegate.wire.text import printable
+
+# Each command's modules, which export `app = typer.Typer()`. Only the ones that a command line
+# needs are imported. A module with several commands makes a group of them.
+COMMANDS = {
+    "demo": ["demo"],
+    "up": ["up"],
+    "worker": ["worker"],
+    "init": ["init"],
+    "status": ["status"],
+    "policy": ["policy", "publish"],
+    "sessions": ["sessions"],
+    "explain": ["explain"],
+    "replay": ["replay"],
+    "approvals": ["approvals"],
+    "mcp-proxy": ["mcp_proxy"],
+}
+GROUPS = {
+    "policy": "Check, test and publish policies.",
+    "sessions": "List, show and delete sessions.",
+    "approvals": "See, grant and reject the calls that wait for a person.",
+}
+
+
+def main() -> None:
+    wanted = sys.argv[1] if len(sys.argv) > 1 else ""
+    try:
+        _build([wanted] if wanted in COMMANDS else list(COMMANDS))(
+            prog_name="tidegate", auto_envvar_prefix="TIDEGATE"
+        )
+    except (TidegateError, OSError) as error:
+        lines = str(error).removeprefix("error: ").split("\n")
+        print("error:", "\n".join(map(printable, lines)), file=sys.stderr)
+        sys.exit(2)
+    except Exception:
+        sys.excepthook(*sys.exc_info())
+        sys.exit(2)  # Python's own 1 would read as a "no"
+
+
+def _build(names: list[str]) -> typer.Typer:
+    root = typer.Typer(
+        no_args_is_help=True,
+        add_completion=False,
+        pretty_exceptions_enable=False,  # its tracebacks can show credentials
+        rich_markup_mode=None,
+    )
+    root.callback(help="A policy service for AI agents.")(lambda: None)
+    for name in names:
+        parent = root
+        if name in GROUPS:
+            parent = typer.Typer(no_args_is_help=True, help=GROUPS[name])
+            root.add_typer(parent, name=name)
+        for module in COMMANDS[name]:
+            parent.add_typer(import_module(f"tidegate.cli.{module}").app)
+    return root

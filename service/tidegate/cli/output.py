@@ -1,0 +1,32 @@
+"""The options and the output that commands share."""
+
+import sys
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Annotated
+
+import msgspec
+import typer
+
+from tidegate.wire.text import printable
+
+ProfileOption = Annotated[
+    Path | None,
+    typer.Option("--profile", envvar="TIDEGATE_PROFILE", help="The connection profile (TOML)."),
+]
+JsonOption = Annotated[
+    bool, typer.Option("--json", envvar="TIDEGATE_JSON", help="Print JSON, for machines.")
+]
+
+
+def print_json(value: object) -> None:
+    """One value on one line."""
+    sys.stdout.write(msgspec.json.encode(value).decode() + "\n")
+    sys.stdout.flush()
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    cells = [header, *([printable(str(cell)) for cell in row] for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for row in cells:
+        print("  ".join(map(str.ljust, row, widths)).rstrip())

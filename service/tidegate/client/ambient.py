@@ -1,0 +1,96 @@
+"""The module-level functions: one client per process, and the session of the current context."""
+
+import atexit
+import os
+import threading
+from collections.abc import Callable, Coroutine, Iterable
+from typing import Any, Concatenate, ParamSpec, TypeVar, Unpack
+
+from tidegate.client import blocking
+from tidegate.client.connection import Client, PolicyLike, ProfileLike, SessionOptions, connect
+from tidegate.client.profile import find_profile
+from tidegate.client.session import Session, current_session
+from tidegate.client.transport import DEADLINE_SECONDS
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+_clients: dict[object, Client] = {}
+_lock = threading.Lock()
+
+
+def default_client(profile: ProfileLike | None = None, roles: Iterable[str] = ()) -> Client:
+    """The process's client of the configured service, or of an embedded engine if there is none.
+
+    It can be used from any thread and any event loop, and it lasts until the process exits.
+    """
+    found = find_profile(profile)
+    roles = roles if isinstance(roles, str) else tuple(roles)
+    key = (found, roles, found and os.getpid())  # a socket cannot be shared with a forked child
+    with _lock:
+        if key not in _clients:
+            if found is None or roles:
+                _clients[key] = connect(found, embedded=found is None, roles=roles)
+            else:
+                from tidegate.client.remote import RemoteTransport  # nats-py is slow to import
+
+                transport = RemoteTransport(found, DEADLINE_SECONDS, blocking.background_loop())
+                _clients[key] = Client(transport)
+                atexit.register(_close, _clients[key], os.getpid())
+        return _clients[key]
+
+
+def _close(client: Client, pid: int) -> None:
+    if pid == os.getpid():
+        blocking.run(client.close())
+
+
+def session(
+    policy: PolicyLike | None = None,
+    *,
+    roles: Iterable[str] = (),
+    **options: Unpack[SessionOptions],
+) -> Session:
+    """A session for `with` or `async with`. Inside, the other functions here act on it."""
+    return default_client(roles=roles).session(policy, **options)
+
+
+def attach(session_id: str, *, roles: Iterable[str] = ()) -> Session:
+    """A session that is already open, for `with` or `async with`."""
+    return default_client(roles=roles).attach(session_id)
+
+
+def discard_failed() -> None:
+    """Declare that no model saw the messages whose records failed, so that checks resume."""
+    current_session().discard_failed()
+
+
+H = TypeVar("H")
+
+
+def _both_forms(
+    find: Callable[[], H], method: Callable[Concatenate[H, P], Coroutine[Any, Any, T]]
+) -> tuple[Callable[P, T], Callable[P, Coroutine[Any, Any, T]]]:
+    run = blocking.run
+
+    def sync_form(*args: P.args, **kwargs: P.kwargs) -> T:
+        return run(method(find(), *args, **kwargs))
+
+    def async_form(*args: P.args, **kwargs: P.kwargs) -> Coroutine[Any, Any, T]:
+        return method(find(), *args, **kwargs)
+
+    sync_form.__name__, async_form.__name__ = method.__name__, f"{method.__name__}_async"
+    sync_form.__doc__ = async_form.__doc__ = method.__doc__
+    return sync_form, async_form
+
+
+record, record_async = _both_forms(current_session, Session.record)
+check_tool_call, check_tool_call_async = _both_forms(current_session, Session.check_tool_call)
+check_tool_calls, check_tool_calls_async = _both_forms(current_session, Session.check_tool_calls)
+check_http_request, check_http_request_async = _both_forms(
+    current_session, Session.check_http_request
+)
+check_message, check_message_async = _both_forms(current_session, Session.check_message)
+wait_for_approval, wait_for_approval_async = _both_forms(current_session, Session.wait_for_approval)
+approve, approve_async = _both_forms(default_client, Client.approve)
+reject, reject_async = _both_forms(default_client, Client.reject)

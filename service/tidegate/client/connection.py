@@ -1,0 +1,148 @@
+"""A client: one transport, and any number of sessions on it."""
+
+import os
+import secrets
+from collections.abc import Iterable, Sequence
+from typing import Self, TypedDict
+
+from tidegate.client import blocking, requests
+from tidegate.client.embedded import EmbeddedTransport
+from tidegate.client.loading import load_policy
+from tidegate.client.profile import Profile, find_profile
+from tidegate.client.session import Session
+from tidegate.client.transport import DEADLINE_SECONDS, Route, Transport
+from tidegate.engine.history import Caller
+from tidegate.engine.tenant import Functors, Tenant
+from tidegate.errors import InvalidRequest
+from tidegate.wire.decision import split_decision_id
+from tidegate.wire.operations import APPROVAL_SECONDS, MAX_APPROVAL_SECONDS, Open, Review
+from tidegate.wire.policies import PolicySource
+from tidegate.wire.text import scrub
+
+PolicyLike = str | os.PathLike[str] | PolicySource
+ProfileLike = str | os.PathLike[str] | Profile
+
+LOCAL = "local"  # the tenant and the principal of an in-process engine
+
+
+class SessionOptions(TypedDict, total=False):
+    session_id: str | None
+    policy_name: str | None
+    policy_metadata: Iterable[Sequence[str]]
+    entity: str
+    share_with: Iterable[str]
+    end_on_exit: bool
+
+
+class Client:
+    """Use it in `with` or `async with`, or call `close()`."""
+
+    def __init__(self, transport: Transport) -> None:
+        self.transport = transport
+
+    def session(
+        self,
+        policy: PolicyLike | None = None,
+        *,
+        session_id: str | None = None,
+        policy_name: str | None = None,
+        policy_metadata: Iterable[Sequence[str]] = (),
+        entity: str = "",
+        share_with: Iterable[str] = (),
+        end_on_exit: bool = True,
+    ) -> Session:
+        """A session to enter. A `str` policy is source text, and a path names a file."""
+        if isinstance(share_with, str):
+            raise InvalidRequest("share_with is a list of principals")
+        opening = Open(
+            requests.new_id(),
+            None if policy is None else load_policy(policy),
+            None if policy_name is None else requests.as_text(policy_name),
+            requests.facts(policy_metadata, "policy_metadata") if policy_metadata else (),
+            requests.as_text(entity),
+            tuple(sorted(map(requests.as_text, share_with))),
+        )
+        name = secrets.token_hex(12) if session_id is None else _session_id(session_id)
+        return Session(self.transport, name, opening, end_on_exit)
+
+    def attach(self, session_id: str) -> Session:
+        """A handle on a session that is already open, here or in another service."""
+        return Session(self.transport, _session_id(session_id), None, end_on_exit=False)
+
+    async def approve(
+        self, decision_id: str, *, by: str = "", seconds: float = APPROVAL_SECONDS
+    ) -> None:
+        """Let the check that was answered with this `ask` pass once, within `seconds`."""
+        await self._review(decision_id, True, by, seconds)
+
+    async def reject(
+        self, decision_id: str, *, by: str = "", seconds: float = APPROVAL_SECONDS
+    ) -> None:
+        """Turn this `ask` down. For `seconds`, the same call is denied without asking."""
+        await self._review(decision_id, False, by, seconds)
+
+    async def close(self) -> None:
+        await self.transport.close()
+
+    async def _review(self, decision_id: str, grant: bool, by: str, seconds: float) -> None:
+        session, check = split_decision_id(scrub(decision_id))
+        if not session:
+            raise InvalidRequest(f"{decision_id!r} is not a decision's id")
+        if not 0 < seconds <= MAX_APPROVAL_SECONDS:
+            raise InvalidRequest(f"a review lasts up to {MAX_APPROVAL_SECONDS:,.0f} seconds")
+        review = Review(requests.new_id(), check, grant, requests.as_text(by), float(seconds))
+        await self.transport.start()
+        await self.transport.send(Route(session), review)
+
+    async def __aenter__(self) -> Self:
+        await self.transport.start()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    def __enter__(self) -> Self:
+        return blocking.run(self.__aenter__())
+
+    def __exit__(self, *_: object) -> None:
+        blocking.run(self.close())
+
+
+def connect(
+    profile: ProfileLike | None = None,
+    *,
+    embedded: bool = False,
+    timeout: float = DEADLINE_SECONDS,
+    roles: Iterable[str] = (),
+    functors: Functors | None = None,
+) -> Client:
+    """A client of the service that `profile` or the environment names, or of an embedded engine.
+
+    `roles` and `functors` are for an embedded engine; in a service the operator sets both.
+    """
+    if embedded:
+        if profile is not None:
+            raise InvalidRequest("give connect() a profile or embedded=True, not both")
+        if isinstance(roles, str):
+            raise InvalidRequest("roles is a list of role names")
+        tenant = Tenant(LOCAL, functors=dict(functors or {}))
+        return Client(EmbeddedTransport(tenant, Caller(LOCAL, LOCAL, tuple(roles)), timeout))
+    if roles or functors:
+        raise InvalidRequest(
+            "roles and functors need embedded=True: a service's operator sets them"
+        )
+    found = find_profile(profile)
+    if found is None:
+        raise InvalidRequest(
+            "no service is configured: pass a profile, set TIDEGATE_PROFILE or TIDEGATE_URL, "
+            "or use connect(embedded=True)"
+        )
+    from tidegate.client.remote import RemoteTransport  # nats-py is slow to import
+
+    return Client(RemoteTransport(found, timeout))
+
+
+def _session_id(session_id: str) -> str:
+    if type(session_id) is not str or scrub(session_id) != session_id:
+        raise InvalidRequest("a session id is a str of valid Unicode")
+    return session_id

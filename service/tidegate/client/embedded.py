@@ -1,0 +1,71 @@
+"""The transport that runs the engine in this process."""
+
+import threading
+import time
+from collections import OrderedDict
+
+from tidegate.client.transport import Route
+from tidegate.engine.history import Caller
+from tidegate.engine.session import Session
+from tidegate.engine.tenant import Tenant
+from tidegate.errors import InvalidRequest, TidegateError, Unavailable
+from tidegate.wire.operations import End, Operation, Review
+from tidegate.wire.results import Result
+
+MAX_ENDED_IDS = 100_000  # remembered so that they cannot be reopened, in about 15 MB
+
+
+class EmbeddedTransport:
+    def __init__(self, tenant: Tenant, caller: Caller, timeout: float) -> None:
+        self.timeout = timeout
+        self._tenant = tenant
+        self._caller = caller
+        self._approver = Caller(tenant.name, f"{caller.principal}-approver", ("approver",))
+        self._judge = Caller(tenant.name, caller.principal, ("judge",))
+        self._sessions: dict[str, Session] = {}
+        self._ended: OrderedDict[str, None] = OrderedDict()
+        self._lock = threading.RLock()
+
+    async def start(self) -> None:
+        pass
+
+    async def send(self, route: Route, operation: Operation) -> Result:
+        caller = self._caller
+        if type(operation) is Review:
+            caller = self._judge if operation.judge else self._approver
+        with self._lock:
+            session = self._sessions.get(route.session) or self._new(route.session)
+            try:
+                result, _ = session.apply(operation, caller, time.time())
+            except TidegateError:
+                raise
+            except BaseException as error:
+                # The session may be half changed, and there is no log to rebuild it from.
+                self._forget(session.id)
+                if isinstance(error, Exception):
+                    raise Unavailable(
+                        f"the engine failed, and session {session.id!r} ended"
+                    ) from error
+                raise
+            if type(operation) is End:
+                self._forget(session.id)
+            else:
+                self._sessions[route.session] = session
+        return result
+
+    async def send_all(self, route: Route, operations: list[Operation]) -> list[Result]:
+        return [await self.send(route, operation) for operation in operations]
+
+    async def close(self) -> None:
+        self._sessions.clear()
+
+    def _new(self, session_id: str) -> Session:
+        if session_id in self._ended:
+            raise InvalidRequest(f"session {session_id!r} has ended")
+        return Session(self._tenant, session_id)
+
+    def _forget(self, session_id: str) -> None:
+        self._sessions.pop(session_id, None)
+        self._ended[session_id] = None
+        if len(self._ended) > MAX_ENDED_IDS:
+            self._ended.popitem(last=False)

@@ -1,0 +1,185 @@
+"""From the values that programs pass to the operations that an engine takes."""
+
+import itertools
+import os
+import re
+import secrets
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Protocol, TypedDict, TypeVar
+
+import msgspec
+
+from tidegate.errors import InvalidRequest
+from tidegate.wire.actions import Action, Role, ToolCall
+from tidegate.wire.base import ID_PATTERN, Fact
+from tidegate.wire.guard import Observation
+from tidegate.wire.labels import MessageLabel, Sinks
+from tidegate.wire.operations import Check, Record
+from tidegate.wire.text import scrub, to_json
+
+T = TypeVar("T")
+
+Arguments = Mapping[str, Any] | str | None
+Call = tuple[str, Arguments]
+
+ROLES = ("system", "user", "llm", "agent")
+
+_is_id = re.compile(ID_PATTERN).fullmatch
+
+
+class Labelled(Protocol):
+    """A static `tidegate.Label`, which lives in a layer above this one."""
+
+    def for_message(self) -> MessageLabel: ...
+
+    def for_sink(self) -> Sinks: ...
+
+
+class RecordOptions(TypedDict, total=False):
+    role: Role
+    inputs: Iterable[str] | None
+    result_of: Call | None
+    error: bool
+    tool_calls: Iterable[Call]
+    agent: str
+    entity: str
+    metadata: Mapping[str, Any] | str | None
+    label: Labelled | MessageLabel | None
+    observation: Observation | None
+    id: str
+
+
+class CheckOptions(TypedDict, total=False):
+    entity: str
+    metadata: Iterable[Sequence[str]]
+    requires: Labelled | Sinks | None
+    id: str
+
+
+def _reseed() -> None:
+    global _prefix, _counter
+    _prefix, _counter = secrets.token_hex(8), itertools.count()
+
+
+_prefix: str
+_counter: "itertools.count[int]"
+_reseed()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_reseed)
+
+
+def new_id() -> str:
+    """An operation id that no other process will make."""
+    return f"{_prefix}-{next(_counter)}"
+
+
+def tool_call(name: str, args: Arguments) -> ToolCall:
+    if type(name) is not str:
+        raise InvalidRequest(f"a tool's name is a str, not {type(name).__name__}")
+    return ToolCall(scrub(name), "{}" if args is None else as_text(args))
+
+
+def as_text(value: object) -> str:
+    """Text as it is, and anything else as JSON."""
+    if isinstance(value, str):
+        return scrub(str.__str__(value))
+    try:
+        return to_json(value)
+    except (TypeError, ValueError, RecursionError) as error:
+        raise InvalidRequest(f"this value cannot be written as JSON: {error}") from None
+
+
+def validated(value: object, kind: type[T], name: str) -> T:
+    """Hold a value to the wire's types, so that both transports refuse the same things."""
+    try:
+        return msgspec.convert(value, kind)
+    except msgspec.ValidationError as error:
+        raise InvalidRequest(f"`{name}` is not valid: {error}") from None
+
+
+def checked_role(role: Role) -> Role:
+    if role not in ROLES:
+        raise InvalidRequest(f"the role {role!r} is not one of {', '.join(ROLES)}")
+    return role
+
+
+def facts(rows: Iterable[Sequence[str]], name: str) -> tuple[Fact, ...]:
+    checked = validated(list(rows), tuple[Fact, ...], f"{name} (rows of three strings)")
+    return tuple((scrub(a), scrub(b), scrub(c)) for a, b, c in checked)
+
+
+def record(
+    contents: object,
+    *,
+    role: Role = "agent",
+    inputs: Iterable[str] | None = None,
+    result_of: Call | None = None,
+    error: bool = False,
+    tool_calls: Iterable[Call] = (),
+    agent: str = "",
+    entity: str = "",
+    metadata: Mapping[str, Any] | str | None = None,
+    label: Labelled | MessageLabel | None = None,
+    observation: Observation | None = None,
+    id: str = "",
+) -> Record:
+    return Record(
+        _given_id(id) if id else new_id(),
+        "" if contents is None else as_text(contents),
+        checked_role(role),
+        None if inputs is None else _ids(inputs),
+        None if result_of is None else _pair(result_of),
+        bool(error),
+        tuple(map(_pair, tool_calls)) if tool_calls else (),
+        as_text(agent) if agent else "",
+        as_text(entity) if entity else "",
+        as_text(metadata) if metadata else "",
+        label if label is None or isinstance(label, MessageLabel) else label.for_message(),
+        observation,
+    )
+
+
+def check(action: Action, inputs: Iterable[str] | None, options: CheckOptions) -> Check:
+    ids = None if inputs is None else _ids(inputs)
+    return _check_with(action, ids, **options) if options else Check(new_id(), action, ids)
+
+
+def _check_with(
+    action: Action,
+    inputs: tuple[str, ...] | None,
+    *,
+    entity: str = "",
+    metadata: Iterable[Sequence[str]] = (),
+    requires: Labelled | Sinks | None = None,
+    id: str = "",
+) -> Check:
+    return Check(
+        _given_id(id) if id else new_id(),
+        action,
+        inputs,
+        as_text(entity) if entity else "",
+        facts(metadata, "metadata") if metadata else (),
+        requires if requires is None or isinstance(requires, Sinks) else requires.for_sink(),
+    )
+
+
+def _pair(call: Call) -> ToolCall:
+    if not isinstance(call, tuple | list) or len(call) != 2:
+        raise InvalidRequest("a call is a pair: (tool name, arguments)")
+    return tool_call(*call)
+
+
+def _ids(ids: Iterable[str]) -> tuple[str, ...]:
+    try:
+        found = tuple(ids)
+        if "".join(found).isascii() and type(ids) is not str:
+            return found
+    except TypeError:
+        pass
+    raise InvalidRequest("inputs are a list of the ids that `record` returned")
+
+
+def _given_id(id: str) -> str:
+    if type(id) is not str or not _is_id(id):
+        raise InvalidRequest("an id is 1 to 64 letters, digits, hyphens and underscores")
+    return id

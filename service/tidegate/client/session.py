@@ -1,0 +1,204 @@
+"""A handle on one session. All of its logic is async; `blocking.run` makes the sync forms."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import Coroutine, Iterable, Mapping
+from contextvars import ContextVar
+from typing import Any, Self, Unpack, cast
+
+from tidegate.client import blocking, requests
+from tidegate.client.gate import Gate
+from tidegate.client.requests import Arguments, Call, CheckOptions, RecordOptions, as_text
+from tidegate.client.transport import Route, Transport
+from tidegate.errors import InvalidRequest, TidegateError
+from tidegate.wire.actions import HttpRequest, Role, SendMessage
+from tidegate.wire.decision import Decision, split_decision_id
+from tidegate.wire.operations import APPROVAL_SECONDS, Check, End, Open, Operation, Poll, Record
+from tidegate.wire.results import Approval, Result
+
+FIRST_POLL_SECONDS = 0.02  # a bot answers at once
+SLOWEST_POLL_SECONDS = 1.0  # a person does not
+
+# The innermost session with what it shadows. A token would not do: tasks may share one handle.
+_entered: ContextVar["tuple[Session, Any] | None"] = ContextVar("tidegate.session", default=None)
+
+
+def current_session() -> "Session":
+    entered = _entered.get()
+    if entered is None:
+        raise InvalidRequest(
+            "no session is open here: use `with tidegate.session(...)`, "
+            "and in another thread `with tidegate.attach(session.id)`"
+        )
+    return entered[0]
+
+
+class Session:
+    """Use it in `with` or `async with`, or call `open()` and `end()`."""
+
+    def __init__(
+        self, transport: Transport, session_id: str, opening: Open | None, end_on_exit: bool
+    ) -> None:
+        self.id = session_id
+        self._transport = transport
+        self._route = Route(session_id)
+        self._opening = opening
+        self._end_on_exit = end_on_exit
+        self._gate = Gate()
+
+    async def open(self) -> Self:
+        """Start or resume the session. A bad policy raises `PolicyError` here."""
+        await self._transport.start()
+        if self._opening is not None:
+            await self.send(self._opening)
+            self._opening = None
+        return self
+
+    async def end(self) -> None:
+        await self.send(End(requests.new_id()))
+
+    async def send(self, operation: Operation) -> Result:
+        """Send a wire operation as it is. Records and checks go through `put` and `decide`."""
+        return await self._transport.send(self._route, operation)
+
+    def record(
+        self, contents: object, **options: Unpack[RecordOptions]
+    ) -> Coroutine[Any, Any, str]:
+        """Record a message and return its id. Contents that are not text are recorded as JSON.
+
+        Checks wait for it from the moment of this call, even if it runs as a task of its own.
+        """
+        try:
+            record = requests.record(contents, **options)
+        except Exception as error:
+            self._gate.finish(None, _stand_in(contents, options), error)
+            raise
+        if self._gate.failed and "id" not in options:
+            record = self._gate.same_attempt(record)
+        return self._put(self._gate.begin(), record)
+
+    async def put(self, records: list[Record]) -> None:
+        """Record wire messages in order, in as few round trips as they fit in."""
+        tickets = [self._gate.begin() for _ in records]
+        failure = None
+        try:
+            await self._transport.send_all(self._route, list(records))
+        except BaseException as error:
+            failure = error
+            raise
+        finally:
+            for ticket, record in zip(tickets, records, strict=True):
+                self._gate.finish(ticket, record, failure)
+
+    def discard_failed(self) -> None:
+        """Declare that no model saw the messages whose records failed, so that checks resume."""
+        self._gate.discard()
+
+    def check_tool_call(
+        self,
+        name: str,
+        args: Arguments = None,
+        input_node_ids: Iterable[str] | None = None,
+        **options: Unpack[CheckOptions],
+    ) -> Coroutine[Any, Any, Decision]:
+        """Ask whether a tool may run. With no `input_node_ids`, the whole session counts."""
+        return self.decide(requests.check(requests.tool_call(name, args), input_node_ids, options))
+
+    async def check_tool_calls(
+        self, calls: Iterable[Call], input_node_ids: Iterable[str] | None = None
+    ) -> list[Decision]:
+        """Check parallel calls in order: each allowed one counts toward the budgets of the rest."""
+        inputs = input_node_ids if input_node_ids is None else list(input_node_ids)
+        actions = [requests.tool_call(*call) for call in calls]
+        return await self.decide_all([requests.check(action, inputs, {}) for action in actions])
+
+    async def check_http_request(
+        self,
+        url: str,
+        body: object = "",
+        headers: Mapping[str, str] | str | None = None,
+        input_node_ids: Iterable[str] | None = None,
+        **options: Unpack[CheckOptions],
+    ) -> Decision:
+        action = HttpRequest(as_text(url), as_text(body), as_text(headers or {}))
+        return await self.decide(requests.check(action, input_node_ids, options))
+
+    async def check_message(
+        self,
+        contents: object,
+        input_node_ids: Iterable[str] | None = None,
+        *,
+        role: Role = "agent",
+        agent: str = "",
+        **options: Unpack[CheckOptions],
+    ) -> Decision:
+        action = SendMessage(as_text(contents), requests.checked_role(role), as_text(agent))
+        return await self.decide(requests.check(action, input_node_ids, options))
+
+    async def decide(self, check: Check) -> Decision:
+        if self._gate.pending or self._gate.failed:
+            await self._gate.wait(self._transport.timeout)
+        return await self._transport.send(self._route, check)  # type: ignore[return-value]
+
+    async def decide_all(self, checks: list[Check]) -> list[Decision]:
+        await self._gate.wait(self._transport.timeout)
+        return cast(list[Decision], await self._transport.send_all(self._route, list(checks)))
+
+    async def approval(self, decision: Decision | str) -> Approval:
+        """How an `ask` stands now."""
+        session, check = split_decision_id(decision if isinstance(decision, str) else decision.id)
+        if session != self.id:
+            raise InvalidRequest(f"that decision is not from session {self.id!r}")
+        return cast(Approval, await self.send(Poll(requests.new_id(), check)))
+
+    async def wait_for_approval(
+        self, decision: Decision | str, timeout: float = APPROVAL_SECONDS
+    ) -> Approval:
+        """Wait until an `ask` is reviewed, or for `timeout` seconds. Then make the check again."""
+        deadline = time.monotonic() + timeout
+        pause = FIRST_POLL_SECONDS
+        while True:
+            approval = await self.approval(decision)
+            left = deadline - time.monotonic()
+            if approval.standing != "pending" or left <= 0:
+                return approval
+            await blocking.on_loop(asyncio.sleep(min(pause, left)))
+            pause = min(pause * 2, SLOWEST_POLL_SECONDS)
+
+    async def _put(self, ticket: object, record: Record) -> str:
+        try:
+            await self._transport.send(self._route, record)
+        except BaseException as error:  # a cancelled record has failed too
+            self._gate.finish(ticket, record, error)
+            raise
+        self._gate.finish(ticket, record, None)
+        return record.id
+
+    async def __aenter__(self) -> Self:
+        await self.open()
+        _entered.set((self, _entered.get()))
+        return self
+
+    async def __aexit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        entered = _entered.get()
+        if entered is not None and entered[0] is self:
+            _entered.set(entered[1])
+        if self._end_on_exit:
+            # A failure to end must not hide the error that is already on its way out.
+            with contextlib.suppress(*([TidegateError] if kind else [])):
+                await self.end()
+
+    def __enter__(self) -> Self:
+        return blocking.run(self.__aenter__())
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        blocking.run(self.__aexit__(kind))
+
+
+def _stand_in(contents: object, options: RecordOptions) -> Record:
+    """As much of a malformed record as lets a corrected one take its place at the gate."""
+    for kept in ({"result_of": options.get("result_of")}, {}):
+        with contextlib.suppress(InvalidRequest):
+            return requests.record(contents, **kept)  # type: ignore[arg-type]
+    return Record(requests.new_id(), repr(contents))

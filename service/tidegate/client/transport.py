@@ -1,0 +1,35 @@
+"""The seam between a session handle and an engine, in this process or over NATS."""
+
+from typing import Protocol
+
+from msgspec import Struct
+
+from tidegate.wire.operations import Operation
+from tidegate.wire.results import Result
+
+DEADLINE_SECONDS = 10.0  # outlasts a JetStream leader election
+
+
+class Route(Struct):
+    """What a handle has been told about its session. The transport keeps it current."""
+
+    session: str
+    position: int = 0
+    home: str = ""
+
+
+class Transport(Protocol):
+    """Its coroutines work on any event loop and under `blocking.run`."""
+
+    timeout: float
+
+    async def start(self) -> None:
+        """Connect, or raise `Unavailable`."""
+
+    async def send(self, route: Route, operation: Operation) -> Result:
+        """Return the result, or raise a `TidegateError` by the deadline."""
+
+    async def send_all(self, route: Route, operations: list[Operation]) -> list[Result]:
+        """As `send`, for operations that are applied in order."""
+
+    async def close(self) -> None: ...

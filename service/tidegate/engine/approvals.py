@@ -1,0 +1,87 @@
+"""Reviews of `ask` decisions, and the one use that a grant gives."""
+
+import msgspec
+from msgspec import Struct
+
+from tidegate.errors import InvalidRequest
+from tidegate.wire.actions import Action, ToolCall
+from tidegate.wire.decision import Decision, Reason
+from tidegate.wire.log import Event
+from tidegate.wire.operations import APPROVAL_SECONDS, Check, Review
+from tidegate.wire.results import Approval, Standing
+from tidegate.wire.text import parse_arguments
+
+REJECTED = Reason("block", "A reviewer rejected this call", "approval")
+
+
+class _Ruling(Struct):
+    review: Review
+    reviewer: str
+    reasons: frozenset[object]
+    expires: float
+    used: bool = False
+
+
+class Approvals:
+    def __init__(self) -> None:
+        self._by_check: dict[str, _Ruling] = {}
+        self._by_review: dict[str, _Ruling] = {}
+        self._open: dict[tuple[str, bytes], list[_Ruling]] = {}
+
+    def permit(self, review: Review, asked: Event, reviewer: str, roles: tuple[str, ...]) -> None:
+        """Raise unless `reviewer` may rule on the check in `asked`."""
+        assert asked.decision is not None
+        role = "judge" if review.judge else "approver"
+        if role not in roles:
+            raise InvalidRequest(f"{reviewer!r} does not hold the {role!r} role")
+        if review.judge and not all(reason.judgeable for reason in asked.decision.reasons):
+            raise InvalidRequest("a judge cannot clear this ask: it needs a person's approval")
+        if not review.judge and reviewer == asked.principal:
+            raise InvalidRequest(f"{reviewer!r} made this request, and so cannot review it")
+        if review.check in self._by_check:
+            raise InvalidRequest("this ask has been reviewed already")
+
+    def add(self, review: Review, asked: Event, reviewer: str, now: float) -> None:
+        assert asked.decision is not None and isinstance(asked.operation, Check)
+        seen = frozenset(map(_identity, asked.decision.reasons))
+        ruling = _Ruling(review, reviewer, seen, now + review.seconds)
+        self._by_check[review.check] = self._by_review[review.id] = ruling
+        key = (asked.principal, _canonical(asked.operation.action))
+        self._open.setdefault(key, []).append(ruling)
+
+    def ruling(
+        self, requester: str, action: Action, reasons: tuple[Reason, ...], now: float
+    ) -> Review | None:
+        """The review that settles an ask with these reasons, if there is one."""
+        if not self._open:
+            return None
+        rulings = self._open.get((requester, _canonical(action)), [])
+        rulings[:] = (r for r in rulings if not r.used and now < r.expires)
+        wanted = set(map(_identity, reasons))
+        for ruling in reversed(rulings):  # the latest word stands
+            if not ruling.review.grant or wanted <= ruling.reasons:
+                return ruling.review
+        return None
+
+    def use(self, decision: Decision) -> None:
+        self._by_review[decision.approval].used = True
+
+    def standing(self, asked: Event, now: float) -> Approval:
+        ruling = self._by_check.get(asked.operation.id)
+        if ruling is None:
+            return Approval("pending" if now < asked.time + APPROVAL_SECONDS else "expired")
+        standing: Standing = "granted" if now < ruling.expires else "expired"
+        if ruling.used or not ruling.review.grant:
+            standing = "used" if ruling.used else "rejected"
+        return Approval(standing, ruling.reviewer, ruling.review.by)
+
+
+def _identity(reason: Reason) -> object:
+    # Evidence is left out: the same rule firing on a later message is not a new reason.
+    return reason.origin, reason.text, reason.param, reason.judgeable
+
+
+def _canonical(action: Action) -> bytes:
+    """Spacing and the order of keys make no other call; anything else does."""
+    exact = (action.name, parse_arguments(action.args)) if isinstance(action, ToolCall) else action
+    return msgspec.json.encode(exact, order="sorted")

@@ -1,0 +1,266 @@
+"""One session: operations in; results and log events out.
+
+`apply` validates and decides, then commits an event, the only way that state changes.
+A reload commits the logged events without deciding again, so it rebuilds exactly what was told.
+"""
+
+from collections.abc import Sequence
+
+import msgspec
+
+from tidegate.engine.checks import Checks
+from tidegate.engine.history import Caller, History, PriorCall, Query
+from tidegate.engine.tenant import Tenant
+from tidegate.errors import InvalidRequest
+from tidegate.provenance.graph import Message
+from tidegate.wire.actions import ToolCall
+from tidegate.wire.decision import REFUSAL_PREFIX, Decision
+from tidegate.wire.log import Event
+from tidegate.wire.operations import (
+    APPROVAL_SECONDS,
+    Check,
+    End,
+    Open,
+    Operation,
+    Poll,
+    Protect,
+    Record,
+    Review,
+)
+from tidegate.wire.results import DONE, Result
+from tidegate.wire.text import parse_json
+
+MAX_SESSION_ID_BYTES = 256  # it becomes a subject token, and the server caps a subject's length
+
+_pack = msgspec.msgpack.Encoder().encode
+
+
+class Session:
+    def __init__(self, tenant: Tenant, session_id: str) -> None:
+        if not 0 < len(session_id.encode(errors="replace")) <= MAX_SESSION_ID_BYTES:
+            raise InvalidRequest(f"a session id is 1 to {MAX_SESSION_ID_BYTES} bytes long")
+        self.id = session_id
+        self.tenant = tenant
+        self.history = History()
+        self.opened: Open | None = None
+        self.owner = ""
+        self.ended = False
+        self.size = 0
+        self._now = 0.0
+        self._checks: Checks
+        # Keyed hashes stand in for the operations, so that no text or input list is held twice.
+        # They never leave this process.
+        self._seen: dict[str, int] = {}
+        self._decided: dict[str, Event] = {}
+
+    @property
+    def operations(self) -> int:
+        return len(self._seen)
+
+    def apply(self, op: Operation, caller: Caller, now: float) -> tuple[Result, Event | None]:
+        """Carry out `op`. The event, if any, must be durable before the result is told.
+
+        A `TidegateError` leaves the session as it was. After any other, discard the session.
+        """
+        if now < self._now:  # workers' clocks differ; a session's never runs backwards
+            now = self._now
+        self._authorize(op, caller)
+        packed = _pack(op)
+        fingerprint = hash((packed, caller.principal))
+        if op.id in self._seen and type(op) is not Poll:
+            return self._repeat(op, fingerprint), None
+        if self.ended:
+            raise InvalidRequest(f"session {self.id!r} has ended")
+        limits = self.tenant.limits
+        if (
+            len(packed) > limits.message_bytes
+            or self.size + len(packed) > limits.session_bytes
+            or len(self._seen) >= limits.session_operations
+        ):
+            self._enforce_limits(op, len(packed))
+        decision = None
+        match op:
+            case Check():
+                decision = self._decide(op, caller, now)
+            case Record():
+                self._admit_record(op)
+            case Open() if self.opened is not None:
+                self._admit_resume(op)
+                return DONE, None
+            case Open():
+                self._admit_open(op)
+            case Review():
+                self._admit_review(op, caller, now)
+            case Poll():
+                return self._checks.approvals.standing(self._asked(op.check), now), None
+        event = Event(op, caller.principal, caller.roles, now, decision)
+        self._commit(event, fingerprint, len(packed))
+        return DONE if decision is None else decision, event
+
+    def restore(self, event: Event) -> None:
+        """Take in an event from the log."""
+        packed = _pack(event.operation)
+        self._commit(event, hash((packed, event.principal)), len(packed))
+
+    def catch_up(self, steps: int) -> bool:
+        """Do a slice of the work that a new floor or named policy needs. True once none is left."""
+        return self.opened is None or self._checks.advance(steps)
+
+    def _authorize(self, op: Operation, caller: Caller) -> None:
+        if self.opened is None:
+            if type(op) is Open:
+                return
+        elif (
+            caller.principal == self.owner
+            or (caller.principal in self.opened.share_with and type(op) not in (Open, End))
+            or ("approver" in caller.roles and type(op) in (Review, Poll))
+        ):
+            return
+        elif type(op) in (Open, End):
+            raise InvalidRequest(f"session {self.id!r} belongs to another principal")
+        # One message for both, so that it tells a stranger nothing.
+        raise InvalidRequest(
+            f"no session {self.id!r} is open to {caller.principal!r}: "
+            "it was never opened, or its owner did not name this principal in share_with"
+        )
+
+    def _repeat(self, op: Operation, fingerprint: int) -> Result:
+        if self._seen[op.id] != fingerprint:
+            raise InvalidRequest(f"the operation id {op.id!r} was already used for other content")
+        decided = self._decided.get(op.id)
+        return DONE if decided is None or decided.decision is None else decided.decision
+
+    def _enforce_limits(self, op: Operation, size: int) -> None:
+        limits = self.tenant.limits
+        # A message of exactly the limit is accepted, though its envelope makes it larger.
+        text = len(op.contents.encode()) if type(op) is Record else 0
+        if text > limits.message_bytes or size - text > limits.message_bytes:
+            raise InvalidRequest(f"{size:,} bytes is over the limit of {limits.message_bytes:,}")
+        if type(op) in (End, Poll):
+            return
+        if len(self._seen) >= limits.session_operations:
+            raise InvalidRequest(
+                f"a session holds at most {limits.session_operations:,} operations"
+            )
+        if self.size + size > limits.session_bytes:
+            raise InvalidRequest(f"a session holds at most {limits.session_bytes:,} bytes")
+
+    def _admit_open(self, op: Open) -> None:
+        if op.policy is not None and op.policy_name is not None:
+            raise InvalidRequest("give a session a policy or a policy_name, not both")
+        if op.policy_name is not None and op.policy_name not in self.tenant.named:
+            raise InvalidRequest(f"the operator has pushed no policy named {op.policy_name!r}")
+
+    def _admit_resume(self, op: Open) -> None:
+        for field in ("policy", "policy_name", "policy_metadata", "entity", "share_with"):
+            if getattr(op, field) != getattr(self.opened, field):
+                raise InvalidRequest(f"session {self.id!r} is already open with another {field}")
+
+    def _admit_record(self, op: Record) -> None:
+        limit = self.tenant.limits.session_messages
+        if len(self.history.graph.messages) >= limit:
+            raise InvalidRequest(f"a session holds at most {limit:,} messages")
+        if op.error and op.result_of is None:
+            raise InvalidRequest("`error` marks a failed call's output, so it needs `result_of`")
+        if op.metadata:
+            try:
+                parse_json(op.metadata)
+            except ValueError as error:
+                raise InvalidRequest(f"`metadata` is not JSON: {error}") from None
+
+    def _admit_review(self, op: Review, caller: Caller, now: float) -> None:
+        asked = self._asked(op.check)
+        self._checks.approvals.permit(op, asked, caller.principal, caller.roles)
+        if now >= asked.time + APPROVAL_SECONDS:
+            raise InvalidRequest("this ask has expired: the agent must make the check again")
+
+    def _asked(self, check_id: str) -> Event:
+        asked = self._decided.get(check_id)
+        if asked is None or asked.decision is None:
+            raise InvalidRequest(f"session {self.id!r} holds no check {check_id!r}")
+        if asked.decision.verdict != "ask":
+            raise InvalidRequest(f"that decision is {asked.decision.verdict!r}, not an ask")
+        return asked
+
+    def _decide(self, op: Check, caller: Caller, now: float) -> Decision:
+        assert self.opened is not None
+        inputs = self._resolve(op.inputs)
+        ancestry = self.history.graph.ancestry(inputs)
+        entity = op.entity or self.opened.entity
+        query = Query(op.action, {}, inputs, ancestry, caller, now, entity, op.metadata)
+        return self._checks.decide(f"{self.id}/{op.id}", op, query)
+
+    def _resolve(self, ids: tuple[str, ...] | None) -> Sequence[int]:
+        try:
+            return self.history.graph.resolve(ids)
+        except KeyError as error:
+            raise InvalidRequest(f"session {self.id!r} holds no message {error}") from None
+
+    def _commit(self, event: Event, fingerprint: int, size: int) -> None:
+        """Change the state. Whatever can refuse the event does so before anything has changed."""
+        op = event.operation
+        match op:
+            case Check():
+                self._add_decision(op, event)
+            case Record():
+                self._add_message(op, event.principal)
+            case Open():
+                self._checks = Checks(self.tenant, self.history, op)
+                self.opened, self.owner = op, event.principal
+            case Protect():
+                self._checks.protect(op)
+            case Review():
+                asked = self._decided[op.check]
+                self._checks.approvals.add(op, asked, event.principal, event.time)
+            case End():
+                self.ended = True
+        self._seen[op.id] = fingerprint
+        self._now = event.time
+        self.size += size
+
+    def _add_decision(self, op: Check, event: Event) -> None:
+        assert event.decision is not None
+        self._decided[op.id] = event
+        if event.decision.verdict != "allow":
+            return
+        if event.decision.approval:
+            self._checks.approvals.use(event.decision)
+        if type(op.action) is ToolCall:
+            self.history.calls.append(PriorCall(op.action.name, op.action.args, event.time))
+        self._checks.allowed(op)
+
+    def _add_message(self, op: Record, principal: str) -> None:
+        assert self.opened is not None
+        graph = self.history.graph
+        computed = op.role == "llm" or (op.role == "agent" and op.result_of is None)
+        inputs = self._resolve(op.inputs) if computed or op.inputs else ()
+        refusal = op.contents.startswith(REFUSAL_PREFIX) and self._is_refusal(op.contents)
+        call = None if refusal else op.result_of
+        message = Message(
+            index=len(graph.messages),
+            id=op.id,
+            role="agent" if refusal else op.role,
+            text=op.contents,
+            inputs=inputs,
+            tool=call and call.name,
+            args=call.args if call else "",
+            failed=op.error,
+            refusal=refusal,
+            tool_calls=_calls_as_json(op.tool_calls) if op.tool_calls else "[]",
+            agent=op.agent,
+            entity=op.entity or self.opened.entity,
+            principal=principal,
+            metadata=op.metadata,
+        )
+        graph.add(message)
+        self._checks.record(message, op)
+
+    def _is_refusal(self, text: str) -> bool:
+        """Only the exact words count, so a tool cannot pass its output off as a refusal."""
+        decided = self._decided.get(text[len(REFUSAL_PREFIX) :][:65].partition(")")[0])
+        decision = decided and decided.decision
+        return decision is not None and not decision and text == decision.feedback
+
+
+def _calls_as_json(calls: tuple[ToolCall, ...]) -> str:
+    return msgspec.json.encode([{"name": c.name, "arguments": c.args} for c in calls]).decode()

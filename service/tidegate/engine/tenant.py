@@ -1,0 +1,41 @@
+"""What the operator has set for one tenant. The host keeps it current; sessions only read it."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from msgspec import Struct, field
+
+from tidegate.engine.policy import Policy, compile_policy
+from tidegate.wire.base import Fact
+from tidegate.wire.policies import PolicySource, revision_of
+
+Functors = Mapping[str, Callable[..., Any]]
+
+
+class Revision(Struct, frozen=True):
+    """A compiled policy with its metadata, and the id that decisions name it by."""
+
+    id: str
+    policy: Policy
+    metadata: tuple[Fact, ...]
+
+    @staticmethod
+    def of(source: PolicySource, metadata: tuple[Fact, ...], functors: Functors) -> "Revision":
+        return Revision(revision_of(source, metadata), compile_policy(source, functors), metadata)
+
+
+class Limits(Struct, frozen=True, forbid_unknown_fields=True):
+    """Bounds on one session. Each is far above real use, and keeps its reload and memory finite."""
+
+    message_bytes: int = 4 * 2**20
+    session_messages: int = 200_000
+    session_operations: int = 1_000_000
+    session_bytes: int = 512 * 2**20
+
+
+class Tenant(Struct):
+    name: str
+    floor: Revision | None = None
+    named: dict[str, Revision] = field(default_factory=dict)
+    functors: Functors = field(default_factory=dict)
+    limits: Limits = Limits()

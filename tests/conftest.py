@@ -1,0 +1,49 @@
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+import tidegate
+
+pytest_plugins = ["tests.stack_fixtures"]
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def no_configured_service(monkeypatch):
+    for name in [name for name in os.environ if name.startswith("TIDEGATE_")]:
+        monkeypatch.delenv(name)
+
+
+@pytest.fixture(params=["embedded", "nats"])
+def profile(request, monkeypatch, no_configured_service):
+    """Runs a test on both transports: the agent's profile, also in the environment, or None."""
+    if request.param == "embedded":
+        return None
+    path = request.getfixturevalue("stack").agent
+    monkeypatch.setenv("TIDEGATE_PROFILE", str(path))
+    return path
+
+
+@pytest.fixture
+async def client(profile):
+    async with tidegate.connect(profile, embedded=profile is None) as connected:
+        yield connected
+
+
+@pytest.fixture
+async def approver(client, profile):
+    """A second principal, who holds the `approver` role."""
+    if profile is None:
+        yield client
+    else:
+        async with tidegate.connect(profile.with_name("operator.toml")) as connected:
+            yield connected

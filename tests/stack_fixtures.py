@@ -1,0 +1,1 @@
+"""Real NATS servers and workers for the tests."""
