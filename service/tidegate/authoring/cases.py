@@ -118,9 +118,11 @@ class CaseFile(Strict, frozen=True):
     """The cases of one policy: by default NAME.dl, for a file called NAME.cases.toml.
 
     `policy` is a path from the file's folder, and `metadata` is every case's `PolicyMetadata`.
+    `setup` is Datalog that is added to the policy for these cases alone, such as its settings.
     """
 
     policy: str = ""
+    setup: str = ""
     metadata: tuple[Fact, ...] = ()
     cases: tuple[Case, ...] = field(default=(), name="case")
 

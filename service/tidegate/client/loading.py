@@ -1,12 +1,13 @@
 """Gather a policy and everything that it includes, so that an engine never has to read a file."""
 
 import os
-import posixpath
 import re
 from collections.abc import Callable, Iterator
 from functools import cache, lru_cache, partial
 from pathlib import Path
 
+from tidegate.datalog import include_path
+from tidegate.datalog.tokens import clean
 from tidegate.errors import PolicyError
 from tidegate.wire.policies import PolicySource
 from tidegate.wire.text import printable, scrub
@@ -15,10 +16,9 @@ MAX_FILE_BYTES = 8 << 20  # above what the compiler takes; it stops a wrong path
 MAX_INCLUDES = 256  # files; far more than anyone splits a policy into
 
 LIBRARY_PREFIX = "tidegate/"
-SASY_PRELUDE = "common_policy.dl"  # what it declares is built in
 
 # Strings and comments are matched so as to be skipped. Each ends at the end of the text if it is
-# left open, which keeps the search linear.
+# left open, which keeps the search linear. It is many times faster than the parser's tokens.
 _DIRECTIVE = re.compile(
     r'"(?:[^"\\\n]|\\.)*+"?|//[^\n]*|/\*.*?(?:\*/|\Z)|[#.][ \t]*+include[ \t]*+"([^"\n]*)"',
     re.DOTALL,
@@ -72,10 +72,10 @@ def _gather(name: str, text: str, read: Callable[[str], str]) -> PolicySource:
     includes: dict[str, str] = {}
     waiting = [(name, "", text)]
     while waiting:
-        file, folder, contents = waiting.pop()
+        file, inside, contents = waiting.pop()
         for written, offset in _directives(contents):
-            key = _key_of(written, folder)
-            if key in includes or posixpath.basename(key) == SASY_PRELUDE:
+            key = include_path(written, inside)
+            if key is None or key in includes:
                 continue
             try:
                 if len(includes) == MAX_INCLUDES:
@@ -85,7 +85,7 @@ def _gather(name: str, text: str, read: Callable[[str], str]) -> PolicySource:
                 line = contents.count("\n", 0, offset) + 1
                 lines = f'error: cannot include "{written[:200]}": {cause}', f" --> {file}:{line}"
                 raise PolicyError("\n".join(map(printable, lines))) from None
-            waiting.append((key, posixpath.dirname(key), includes[key]))
+            waiting.append((key, key, includes[key]))
     return PolicySource(text, name, includes)
 
 
@@ -95,12 +95,6 @@ def _directives(text: str) -> Iterator[tuple[str, int]]:
         for found in _DIRECTIVE.finditer(text):
             if found[1] is not None:
                 yield found[1], found.start()
-
-
-def _key_of(written: str, folder: str) -> str:
-    if written.startswith(LIBRARY_PREFIX):
-        return written
-    return posixpath.normpath(posixpath.join(folder, written))
 
 
 def _read_supplied(supplied: dict[str, str], key: str) -> str:
@@ -145,4 +139,4 @@ def _read_file(path: Path) -> str:
 
 
 def _clean(text: str) -> str:
-    return scrub(text).removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+    return clean(scrub(text))
