@@ -95,7 +95,7 @@ __all__ = [
     "wait_for_approval_async",
 ]
 
-# Searched in this order on a name's first use, so that a program loads only the parts that it calls.
+# Searched in this order on a name's first use, so a program loads only the parts that it calls.
 _MODULES = (
     "errors",
     "wire.decision",
