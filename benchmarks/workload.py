@@ -42,3 +42,9 @@ def messages(length: int) -> Iterator[tuple[str, dict]]:
             yield f"turn {n}", {"role": "llm"}
         else:
             yield f"result {n}", {"result_of": (result[0], {"key": result[1]})}
+
+
+def compare(who: str, asked: list[tuple[str, str, bool]], verdicts: list[bool]) -> None:
+    """A time means nothing beside a wrong verdict."""
+    if verdicts != [allowed for _, _, allowed in asked]:
+        raise AssertionError(f"{who} gave other verdicts than workload W calls for")

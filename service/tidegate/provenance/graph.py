@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from msgspec import Struct
-from pyroaring import AbstractBitMap, BitMap, FrozenBitMap
+from pyroaring import BitMap, FrozenBitMap
 
 # A message keeps its ancestry as a large set that it shares with its relatives, plus a small one of
 # its own. Interleaved agents defeat run compression, and a whole set each would be quadratic.
@@ -56,6 +56,8 @@ class Graph:
         self.index_of: dict[str, int] = {}
         self._shared: list[FrozenBitMap] = []
         self._own: list[FrozenBitMap] = []
+        self._last_inputs: Sequence[int] = ()
+        self._last_ancestry = _NOTHING
 
     def resolve(self, ids: Sequence[str] | None) -> Sequence[int]:
         """The indexes of `ids`, or of everything for None. An unknown id raises `KeyError`."""
@@ -72,22 +74,40 @@ class Graph:
         return whole if len(whole) == len(indexes) else packed  # type: ignore[return-value]
 
     def add(self, message: Message) -> None:
-        ancestry = self.ancestry(message.inputs) | FrozenBitMap((message.index,))
-        shared = max(map(self._shared.__getitem__, message.inputs[-4:]), key=len, default=_NOTHING)
-        own = ancestry - shared
+        inputs = message.inputs
+        itself = FrozenBitMap((message.index,), optimize=False)
+        if len(inputs) == 1:
+            shared, own = self._shared[inputs[0]], self._own[inputs[0]] | itself
+        elif inputs:
+            relatives = (self._shared[inputs[n]] for n in (0, -1, -2))
+            shared = max(relatives, key=len)
+            own = self.ancestry(inputs) - shared
+            if len(own) < MAX_OWN_ANCESTORS:  # a difference keeps the memory of the larger set
+                own = FrozenBitMap(own.to_array())
+            own |= itself
+        else:
+            shared, own = _NOTHING, itself
         if len(own) > MAX_OWN_ANCESTORS:
-            shared, own = ancestry, _NOTHING
+            shared, own = shared | own, _NOTHING
+            shared.run_optimize()
+            shared.shrink_to_fit()
         self.messages.append(message)
         self.index_of[message.id] = message.index
-        self._shared.append(shared if shared is not ancestry else FrozenBitMap(shared))
-        self._own.append(FrozenBitMap(own) if own else _NOTHING)
+        self._shared.append(shared)
+        self._own.append(own)
 
-    def ancestry(self, inputs: Sequence[int]) -> AbstractBitMap:
+    def ancestry(self, inputs: Sequence[int]) -> FrozenBitMap:
         """The indexes of `inputs` and of everything behind them."""
+        # A turn's parallel calls, and the results that follow, all ask about the same inputs.
+        if type(inputs) is not type(self._last_inputs) or inputs != self._last_inputs:
+            self._last_inputs, self._last_ancestry = inputs, self._gather(inputs)
+        return self._last_ancestry
+
+    def _gather(self, inputs: Sequence[int]) -> FrozenBitMap:
         if len(inputs) == 1:
             return self._shared[inputs[0]] | self._own[inputs[0]]
         if isinstance(inputs, range) and inputs.start == 0:
-            return BitMap(inputs)
+            return FrozenBitMap(inputs)
         found = BitMap()
         left = BitMap(inputs)
         while left:  # newest first: it usually covers the rest
@@ -95,7 +115,7 @@ class Graph:
             found |= self._shared[newest]
             found |= self._own[newest]
             left -= found
-        return found
+        return FrozenBitMap(found)
 
     def reaches(self, source: int, dest: int) -> bool:
         """Whether a path of one or more edges leads from `source` to `dest`."""

@@ -1,0 +1,68 @@
+"""Workload W on an OPA server: history preloaded, no decision log, kept-alive connections."""
+
+import asyncio
+import contextlib
+import json
+import socket
+import subprocess
+from collections.abc import AsyncIterator
+from pathlib import Path
+
+from benchmarks import workload
+
+
+class Connection:
+    """The least HTTP that will do, so that the client's cost is not counted against OPA."""
+
+    def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        self._reader, self._writer = reader, writer
+
+    async def check(self, length: int, tool: str, key: str) -> bool:
+        asked = {"session": f"s{length}", "current": f"m{length - 1}", "tool": tool, "key": key}
+        return json.loads(await self._send("POST", "w/allow", {"input": asked}))["result"]
+
+    async def load(self, length: int) -> None:
+        results: dict[str, dict[str, list[str]]] = {}
+        for n, result in enumerate(workload.results(length)):
+            if result:
+                results.setdefault(result[0], {})[result[1]] = [f"m{n}"]
+        inputs = {f"m{n}": [f"m{n - 1}"] if n else [] for n in range(length)}
+        await self._send("PUT", f"sessions/s{length}", {"inputs": inputs, "results": results})
+
+    def close(self) -> None:
+        self._writer.close()
+
+    async def _send(self, method: str, path: str, value: object) -> bytes:
+        body = json.dumps(value)
+        head = f"{method} /v1/data/{path} HTTP/1.1\r\nHost: opa\r\nContent-Length: {len(body)}"
+        self._writer.write(f"{head}\r\n\r\n{body}".encode())
+        length = (await self._reader.readuntil(b"\r\n\r\n")).partition(b"Content-Length: ")[2]
+        return await self._reader.readexactly(int(length.split()[0])) if length else b""
+
+
+class Opa:
+    def __init__(self, port: int) -> None:
+        self._port = port
+
+    async def connect(self) -> Connection:
+        return Connection(*await asyncio.open_connection("127.0.0.1", self._port))
+
+
+@contextlib.asynccontextmanager
+async def serve() -> AsyncIterator[Opa]:
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    command = ["opa", "run", "--server", f"--addr=127.0.0.1:{port}", "--log-level=error"]
+    command += ["--skip-version-check", "--optimize-store-for-read-speed"]
+    with subprocess.Popen([*command, Path(__file__).with_name("w.rego")]) as process:
+        try:
+            opa = Opa(port)
+            async with asyncio.timeout(30):
+                while True:
+                    with contextlib.suppress(OSError):
+                        (await opa.connect()).close()
+                        break
+                    await asyncio.sleep(0.05)
+            yield opa
+        finally:
+            process.terminate()
