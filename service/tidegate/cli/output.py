@@ -1,5 +1,6 @@
 """The options and the output that commands share."""
 
+import json
 import sys
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -8,7 +9,7 @@ from typing import Annotated
 import msgspec
 import typer
 
-from tidegate.wire.text import printable
+from tidegate.wire.text import is_visible, printable
 
 ProfileOption = Annotated[
     Path | None,
@@ -21,7 +22,10 @@ JsonOption = Annotated[
 
 def print_json(value: object) -> None:
     """One value on one line."""
-    sys.stdout.write(msgspec.json.encode(value).decode() + "\n")
+    text = msgspec.json.encode(value).decode()
+    if not is_visible(text):  # JSON lets through controls that a terminal obeys
+        text = json.dumps(json.loads(text), separators=(",", ":"))
+    sys.stdout.write(text + "\n")
     sys.stdout.flush()
 
 

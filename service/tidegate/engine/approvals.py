@@ -43,7 +43,7 @@ class Approvals:
 
     def add(self, review: Review, asked: Event, reviewer: str, now: float) -> None:
         assert asked.decision is not None and isinstance(asked.operation, Check)
-        seen = frozenset(map(_identity, asked.decision.reasons))
+        seen = frozenset(map(reason_key, asked.decision.reasons))
         ruling = _Ruling(review, reviewer, seen, now + review.seconds)
         self._by_check[review.check] = self._by_review[review.id] = ruling
         key = (asked.principal, _canonical(asked.operation.action))
@@ -57,7 +57,7 @@ class Approvals:
             return None
         rulings = self._open.get((requester, _canonical(action)), [])
         rulings[:] = (r for r in rulings if not r.used and now < r.expires)
-        wanted = set(map(_identity, reasons))
+        wanted = set(map(reason_key, reasons))
         for ruling in reversed(rulings):  # the latest word stands
             if not ruling.review.grant or wanted <= ruling.reasons:
                 return ruling.review
@@ -76,7 +76,7 @@ class Approvals:
         return Approval(standing, ruling.reviewer, ruling.review.by)
 
 
-def _identity(reason: Reason) -> object:
+def reason_key(reason: Reason) -> object:
     # Evidence is left out: the same rule firing on a later message is not a new reason.
     return reason.origin, reason.text, reason.param, reason.judgeable
 
