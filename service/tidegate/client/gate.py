@@ -14,16 +14,26 @@ from tidegate.errors import InvalidRequest, Unavailable
 from tidegate.wire.operations import Record
 
 
+class Ticket:
+    """A record on its way, and the checks that wait for it."""
+
+    __slots__ = ("record", "waiters")
+
+    def __init__(self, record: Record) -> None:
+        self.record = record
+        self.waiters: list[Future[None]] = []
+
+
 class Gate:
     def __init__(self) -> None:
-        self.pending: dict[object, list[Future[None]]] = {}
+        self.pending: set[Ticket] = set()
         self.failed: list[tuple[Record, BaseException]] = []
         self._lock = threading.Lock()
 
-    def begin(self) -> object:
-        ticket = object()
+    def begin(self, record: Record) -> Ticket:
+        ticket = Ticket(record)
         with self._lock:
-            self.pending[ticket] = []
+            self.pending.add(ticket)
         return ticket
 
     def same_attempt(self, record: Record) -> Record:
@@ -33,42 +43,47 @@ class Gate:
                 return earlier
         return record
 
-    def finish(self, ticket: object, record: Record, error: BaseException | None) -> None:
+    def finish(self, ticket: Ticket, error: BaseException | None) -> None:
         with self._lock:
-            if self.failed:
-                self.failed = [item for item in self.failed if not _same_message(item[0], record)]
-            if error is not None:
-                self.failed.append((record, error))
-            waiters = self.pending.pop(ticket, ())
-        for waiter in waiters:
-            waiter.set_result(None)
+            if self.failed or error:
+                # One assignment, and before `pending` empties: checks read both with no lock.
+                others = [f for f in self.failed if not _same_message(f[0], ticket.record)]
+                self.failed = others if error is None else [*others, (ticket.record, error)]
+            self.pending.discard(ticket)
+            while ticket.waiters:
+                ticket.waiters.pop().set_result(None)
 
     def discard(self) -> None:
         self.failed = []
 
     async def wait(self, timeout: float) -> None:
         """Return once every earlier record is in, or raise."""
-        waiters: list[Future[None]] = []
         with self._lock:
-            for waiting in self.pending.values():
-                waiters.append(Future())
-                waiters[-1].set_running_or_notify_cancel()  # so that only `finish` settles it
-                waiting.append(waiters[-1])
-        if waiters and not await on_loop(_all_done(waiters, timeout)):
-            raise Unavailable("an earlier record is still not in: was it awaited?")
+            waiters = {ticket: Future[None]() for ticket in self.pending}
+            for ticket, waiter in waiters.items():
+                waiter.set_running_or_notify_cancel()  # so that only `finish` settles it
+                ticket.waiters.append(waiter)
+        if waiters:
+            await on_loop(_settle(list(waiters.values()), timeout))
+        for ticket, waiter in waiters.items():
+            if not waiter.done():  # as when its task was cancelled before it began
+                self.finish(ticket, Unavailable("it did not finish in time; was it awaited?"))
         for _, error in self.failed:
             kind = InvalidRequest if isinstance(error, InvalidRequest) else Unavailable
             raise kind(
-                f"an earlier record failed ({error or type(error).__name__}). Record it again, "
-                "or call discard_failed() if no model saw it"
+                f"an earlier record failed ({str(error) or type(error).__name__}). "
+                "Record it again, or call discard_failed() if no model saw it"
             )
 
 
-async def _all_done(waiters: list[Future[None]], timeout: float) -> bool:
-    _, unfinished = await asyncio.wait(map(asyncio.wrap_future, waiters), timeout=timeout)
-    return not unfinished
+async def _settle(waiters: list[Future[None]], timeout: float) -> None:
+    await asyncio.wait(map(asyncio.wrap_future, waiters), timeout=timeout)
 
 
 def _same_message(first: Record, second: Record) -> bool:
     """Inputs may differ, since an unknown input is one reason for a record to fail."""
-    return first.contents == second.contents and first.result_of == second.result_of
+    return (
+        first.contents == second.contents
+        and first.result_of == second.result_of
+        and first.label in (None, second.label)
+    )

@@ -8,7 +8,7 @@ from contextvars import ContextVar
 from typing import Any, Self, Unpack, cast
 
 from tidegate.client import blocking, requests
-from tidegate.client.gate import Gate
+from tidegate.client.gate import Gate, Ticket
 from tidegate.client.requests import Arguments, Call, CheckOptions, RecordOptions, as_text
 from tidegate.client.transport import Route, Transport
 from tidegate.errors import InvalidRequest, TidegateError
@@ -72,15 +72,15 @@ class Session:
         try:
             record = requests.record(contents, **options)
         except Exception as error:
-            self._gate.finish(None, _stand_in(contents, options), error)
+            self._gate.finish(Ticket(_stand_in(contents, options)), error)
             raise
         if self._gate.failed and "id" not in options:
             record = self._gate.same_attempt(record)
-        return self._put(self._gate.begin(), record)
+        return self._put(self._gate.begin(record))
 
     async def put(self, records: list[Record]) -> None:
         """Record wire messages in order, in as few round trips as they fit in."""
-        tickets = [self._gate.begin() for _ in records]
+        tickets = list(map(self._gate.begin, records))
         failure = None
         try:
             await self._transport.send_all(self._route, list(records))
@@ -88,8 +88,8 @@ class Session:
             failure = error
             raise
         finally:
-            for ticket, record in zip(tickets, records, strict=True):
-                self._gate.finish(ticket, record, failure)
+            for ticket in tickets:
+                self._gate.finish(ticket, failure)
 
     def discard_failed(self) -> None:
         """Declare that no model saw the messages whose records failed, so that checks resume."""
@@ -166,14 +166,14 @@ class Session:
             await blocking.on_loop(asyncio.sleep(min(pause, left)))
             pause = min(pause * 2, SLOWEST_POLL_SECONDS)
 
-    async def _put(self, ticket: object, record: Record) -> str:
+    async def _put(self, ticket: Ticket) -> str:
         try:
-            await self._transport.send(self._route, record)
+            await self._transport.send(self._route, ticket.record)
         except BaseException as error:  # a cancelled record has failed too
-            self._gate.finish(ticket, record, error)
+            self._gate.finish(ticket, error)
             raise
-        self._gate.finish(ticket, record, None)
-        return record.id
+        self._gate.finish(ticket, None)
+        return ticket.record.id
 
     async def __aenter__(self) -> Self:
         await self.open()
