@@ -20,6 +20,7 @@ from tidegate.wire.operations import (
     APPROVAL_SECONDS,
     Check,
     End,
+    Lookup,
     Open,
     Operation,
     Poll,
@@ -27,7 +28,7 @@ from tidegate.wire.operations import (
     Record,
     Review,
 )
-from tidegate.wire.results import DONE, Result
+from tidegate.wire.results import DONE, Missing, Result
 from tidegate.wire.text import parse_json
 
 MAX_SESSION_ID_BYTES = 256  # it becomes a subject token, and the server caps a subject's length
@@ -93,6 +94,9 @@ class Session:
                 self._admit_review(op, caller, now)
             case Poll():
                 return self._checks.approvals.standing(self._asked(op.check), now), None
+            case Lookup():
+                held = self.history.graph.index_of
+                return Missing(tuple(id for id in op.messages if id not in held), len(held)), None
         event = Event(op, caller.principal, caller.roles, now, decision)
         self._commit(event, fingerprint, len(packed))
         return DONE if decision is None else decision, event
@@ -136,7 +140,7 @@ class Session:
         text = len(op.contents.encode()) if type(op) is Record else 0
         if text > limits.message_bytes or size - text > limits.message_bytes:
             raise InvalidRequest(f"{size:,} bytes is over the limit of {limits.message_bytes:,}")
-        if type(op) in (End, Poll):
+        if type(op) in (End, Poll, Lookup):
             return
         if len(self._seen) >= limits.session_operations:
             raise InvalidRequest(

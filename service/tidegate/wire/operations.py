@@ -86,10 +86,17 @@ class Poll(Strict, frozen=True, tag_field="op", tag="poll"):
     check: Id
 
 
+class Lookup(Strict, frozen=True, tag_field="op", tag="lookup"):
+    """Read which of these message ids the session lacks. Nothing is logged."""
+
+    id: Id
+    messages: tuple[str, ...]
+
+
 class End(Strict, frozen=True, tag_field="op", tag="end"):
     """End the session for good. Its log stays readable until it expires."""
 
     id: Id
 
 
-Operation = Open | Record | Check | Protect | Review | Poll | End
+Operation = Open | Record | Check | Protect | Review | Poll | Lookup | End

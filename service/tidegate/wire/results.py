@@ -28,6 +28,13 @@ class Approval(Tolerant, frozen=True, tag_field="type", tag="approval"):
     by: str = ""
 
 
+class Missing(Tolerant, frozen=True, tag_field="type", tag="missing"):
+    """The ids of a lookup that the session lacks, and how many messages it holds in all."""
+
+    messages: tuple[str, ...]
+    held: int
+
+
 class Failure(Tolerant, frozen=True, tag_field="type", tag="error"):
     """No answer. Only `unavailable` is worth a retry, with the same operation id."""
 
@@ -44,4 +51,4 @@ class Failure(Tolerant, frozen=True, tag_field="type", tag="error"):
 
 
 DONE = Done()
-Result = Done | Decision | Approval
+Result = Done | Decision | Approval | Missing
