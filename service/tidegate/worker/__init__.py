@@ -1,1 +1,1 @@
-"""One replica of the service."""
+"""One replica of the service: `app.run(profile, settings.WorkerSettings(...))`."""

@@ -1,0 +1,168 @@
+"""The operator's and the approver's view of a tenant, over a client's connection."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
+from typing import Any, TypeVar
+
+import msgspec
+
+from tidegate.client import blocking, requests
+from tidegate.client.connection import Client, PolicyLike
+from tidegate.client.loading import load_policy
+from tidegate.client.remote import RemoteTransport
+from tidegate.errors import InvalidRequest, Unavailable
+from tidegate.wire import admin as wire
+from tidegate.wire import subjects
+from tidegate.wire.admin import Ask, Policies, Published, SessionSummary, Status, StoredRevision
+from tidegate.wire.log import Event
+from tidegate.wire.results import Done
+from tidegate.wire.text import scrub
+
+T = TypeVar("T")
+
+READ_SECONDS = 2.0  # for a first try, after which another worker may be asked
+CHANGE_SECONDS = 6.0  # likewise: a change is compiled, and then waits until it binds every worker
+RETRY_SECONDS = 0.1
+RELIST_SECONDS = 5.0  # a notice is lost while the connection is down, so a watcher also looks
+
+
+class Admin:
+    """Everything here takes the `admin` role, but for the asks, which an `approver` may read."""
+
+    def __init__(self, client: Client) -> None:
+        if not isinstance(client.transport, RemoteTransport):
+            raise InvalidRequest("an in-process engine has no operator: connect to a service")
+        self._transport = client.transport
+
+    async def push(
+        self, name: str, policy: PolicyLike, metadata: Iterable[Sequence[str]] = ()
+    ) -> Published:
+        """Publish a policy that sessions choose by `policy_name`. Live ones follow it."""
+        source, facts = load_policy(policy), requests.facts(metadata, "metadata")
+        published: Published = await self._change(
+            lambda version: wire.PushPolicy(scrub(name), source, facts, version), Published
+        )
+        return published
+
+    async def set_floor(
+        self, policy: PolicyLike, metadata: Iterable[Sequence[str]] = ()
+    ) -> Published:
+        """Returns once the floor binds every worker. A bad policy leaves the old one in force."""
+        source, facts = load_policy(policy), requests.facts(metadata, "metadata")
+        published: Published = await self._change(
+            lambda version: wire.SetFloor(source, facts, version), Published
+        )
+        return published
+
+    async def clear_floor(self) -> None:
+        await self._change(wire.ClearFloor, Done)
+
+    async def policies(self) -> Policies:
+        return await self._read(wire.ListPolicies(), Policies)
+
+    async def revision(self, revision_id: str) -> StoredRevision:
+        """Any revision ever pushed or set as the floor. A session's own is in its `Open`."""
+        return await self._read(wire.GetRevision(scrub(revision_id)), StoredRevision)
+
+    def sessions(self) -> AsyncIterator[SessionSummary]:
+        """The sessions that have a log, ended ones included."""
+        return self._pages(wire.ListSessions, wire.Page[SessionSummary])
+
+    def events(self, session_id: str) -> AsyncIterator[Event]:
+        """A session's log, oldest first. An unknown or deleted session raises `InvalidRequest`."""
+        return self._pages(lambda at: wire.ReadLog(scrub(session_id), at), wire.Page[Event])
+
+    async def delete_session(self, session_id: str) -> None:
+        await self._read(wire.DeleteSession(scrub(session_id)), Done)
+
+    async def status(self) -> Status:
+        return await self._read(wire.GetStatus(), Status)
+
+    def asks(self) -> AsyncIterator[Ask]:
+        """The tenant's asks that wait for a review, oldest first."""
+        return self._pages(wire.ListAsks, wire.Page[Ask])
+
+    async def ask(self, decision_id: str) -> Ask | None:
+        """One ask, or None if it is not waiting for a review."""
+        return await self._read(wire.GetAsk(scrub(decision_id)), Ask)
+
+    async def watch_asks(self) -> AsyncIterator[Ask]:
+        """Each ask that waits now, and then each new one, once. It outlasts an outage."""
+        await self._transport.start()
+        notices: asyncio.Queue[bytes] = asyncio.Queue()
+        here, there = asyncio.get_running_loop(), self._transport.loop
+
+        def on_notice(_subject: bytes, _reply: bytes, _header: bytes, body: bytes) -> None:
+            if notices.qsize() < 1_000:  # the next listing finds the rest
+                here.call_soon_threadsafe(notices.put_nowait, body)
+
+        subject = subjects.approvals(self._transport.profile.tenant)
+        stop = await blocking.on_loop(self._transport.bus.listen(subject, on_notice), there)
+        try:
+            seen: set[str] = set()
+            found = [ask async for ask in self.asks()]
+            while True:
+                for ask in found:
+                    if ask.decision.id not in seen:
+                        yield ask
+                seen = {ask.decision.id for ask in found}
+                until = time.monotonic() + RELIST_SECONDS
+                with contextlib.suppress(TimeoutError, Unavailable):
+                    while True:
+                        body = await asyncio.wait_for(notices.get(), until - time.monotonic())
+                        noticed = msgspec.json.decode(body, type=wire.AskNotice).decision
+                        if noticed not in seen and (new := await self.ask(noticed)):
+                            seen.add(noticed)
+                            found.append(new)
+                            yield new
+                with contextlib.suppress(Unavailable):
+                    found = [ask async for ask in self.asks()]
+        finally:
+            await blocking.on_loop(stop(), there)
+
+    async def _pages(
+        self, request: Callable[[int], wire.AdminRequest], kind: type[wire.Page[T]]
+    ) -> AsyncIterator[T]:
+        cursor = 0
+        while True:
+            page = await self._read(request(cursor), kind)
+            for item in page.items:
+                yield item
+            if not (cursor := page.next):
+                return
+
+    async def _read(self, request: wire.AdminRequest, kind: type[T]) -> T:
+        return await self._retry(lambda wait: self._once(request, kind, wait), READ_SECONDS)
+
+    async def _change(self, request: Callable[[int], wire.AdminRequest], kind: type[Any]) -> Any:
+        async def attempt(wait: float) -> Any:
+            return await self._once(request((await self.policies()).version), kind, wait)
+
+        return await self._retry(attempt, CHANGE_SECONDS)
+
+    async def _retry(self, attempt: Callable[[float], Awaitable[T]], patience: float) -> T:
+        await self._transport.start()
+        extra = patience - READ_SECONDS
+        deadline = time.monotonic() + self._transport.timeout + extra
+        while True:
+            began = time.monotonic()
+            try:
+                return await attempt(max(min(patience, deadline - began), RETRY_SECONDS))
+            except Unavailable as error:
+                if time.monotonic() + RETRY_SECONDS >= deadline:
+                    raise Unavailable(f"no Tidegate worker answered: {error}") from None
+            if time.monotonic() - began >= patience:
+                patience *= 2
+            await blocking.on_loop(asyncio.sleep(RETRY_SECONDS))
+
+    async def _once(self, request: wire.AdminRequest, kind: type[T], wait: float) -> T:
+        transport = self._transport
+        subject = subjects.admin(transport.profile.tenant, transport.profile.principal)
+        asking = transport.bus.ask(subject, msgspec.json.encode(request), wait)
+        body = await blocking.on_loop(asking, transport.loop)
+        reply = msgspec.json.decode(body, type=wire.AdminReply[kind])  # type: ignore[valid-type]
+        if reply.error is not None:
+            raise reply.error.exception()
+        return reply.result  # type: ignore[return-value]

@@ -1,0 +1,198 @@
+"""What operators and approvers ask on the `admin` subject, and what they are told.
+
+Each request's docstring names its answer, which comes as the `result` of an `AdminReply`.
+Times are Unix seconds. A page's `next` goes in the next request's `cursor`; 0 means no more.
+"""
+
+from typing import Annotated, Generic, TypeVar
+
+from msgspec import Meta, field
+
+from tidegate.wire.base import Fact, Strict, Tolerant
+from tidegate.wire.decision import Decision
+from tidegate.wire.operations import Check
+from tidegate.wire.policies import PolicySource
+from tidegate.wire.results import Failure
+
+T = TypeVar("T")
+
+Cursor = Annotated[int, Meta(ge=0, lt=2**63)]
+PolicyName = Annotated[str, Meta(min_length=1, max_length=128)]
+
+
+class PushPolicy(Strict, frozen=True, tag_field="op", tag="push_policy"):
+    """Publish a policy under a name. Answer: `Published`, once it binds every worker.
+
+    With `version`, from `Policies`, it applies only if nothing has changed since, so that a
+    delayed copy of this request cannot undo a later one.
+    """
+
+    name: PolicyName
+    source: PolicySource
+    metadata: tuple[Fact, ...] = ()
+    version: Cursor | None = None
+
+
+class SetFloor(Strict, frozen=True, tag_field="op", tag="set_floor"):
+    """Set the tenant's floor. Otherwise as `PushPolicy`."""
+
+    source: PolicySource
+    metadata: tuple[Fact, ...] = ()
+    version: Cursor | None = None
+
+
+class ClearFloor(Strict, frozen=True, tag_field="op", tag="clear_floor"):
+    """Remove the floor. Answer: `Done`."""
+
+    version: Cursor | None = None
+
+
+class ListPolicies(Strict, frozen=True, tag_field="op", tag="list_policies"):
+    """Answer: `Policies`."""
+
+
+class GetRevision(Strict, frozen=True, tag_field="op", tag="get_revision"):
+    """Any revision ever pushed or set as the floor. Answer: `StoredRevision`.
+
+    A policy that a session brought with it is in that session's `open` event instead.
+    """
+
+    id: Annotated[str, Meta(max_length=64)]
+
+
+class ListSessions(Strict, frozen=True, tag_field="op", tag="list_sessions"):
+    """Answer: a `Page` of `SessionSummary`."""
+
+    cursor: Cursor = 0
+
+
+class ReadLog(Strict, frozen=True, tag_field="op", tag="read_log"):
+    """Answer: a `Page` of `Event`, oldest first."""
+
+    session: str
+    cursor: Cursor = 0
+
+
+class DeleteSession(Strict, frozen=True, tag_field="op", tag="delete_session"):
+    """Erase a session's log. Its id can never be used again. Answer: `Done`."""
+
+    session: str
+
+
+class ListAsks(Strict, frozen=True, tag_field="op", tag="list_asks"):
+    """Answer: a `Page` of the tenant's pending `Ask`, oldest first. Open to approvers."""
+
+    cursor: Cursor = 0
+
+
+class GetAsk(Strict, frozen=True, tag_field="op", tag="get_ask"):
+    """Answer: the `Ask`, or no result if it is not pending. Open to approvers."""
+
+    decision: Annotated[str, Meta(max_length=512)]
+
+
+class GetStatus(Strict, frozen=True, tag_field="op", tag="status"):
+    """Answer: `Status`."""
+
+
+AdminRequest = (
+    PushPolicy
+    | SetFloor
+    | ClearFloor
+    | ListPolicies
+    | GetRevision
+    | ListSessions
+    | ReadLog
+    | DeleteSession
+    | ListAsks
+    | GetAsk
+    | GetStatus
+)
+
+
+class AdminReply(Tolerant, Generic[T], frozen=True):
+    result: T | None = None
+    error: Failure | None = None
+
+
+class Page(Tolerant, Generic[T], frozen=True):
+    items: list[T]
+    next: int = 0
+
+
+class Published(Tolerant, frozen=True):
+    """A revision in force, and who put it there. A floor's `name` is its file's."""
+
+    name: str
+    revision: str
+    by: str
+    time: float
+    metadata: tuple[Fact, ...] = ()
+
+
+class Policies(Tolerant, frozen=True):
+    floor: Published | None = None
+    named: dict[str, Published] = field(default_factory=dict)
+    version: int = 0
+
+
+class StoredRevision(Tolerant, frozen=True):
+    id: str
+    source: PolicySource
+    metadata: tuple[Fact, ...] = ()
+
+
+class SessionSummary(Tolerant, frozen=True):
+    """`entries` counts appends, each of one or more events. `policy` is a name or a file's name."""
+
+    id: str
+    owner: str
+    opened: float
+    last_used: float
+    entries: int
+    ended: bool = False
+    policy: str = ""
+    entity: str = ""
+    share_with: tuple[str, ...] = ()
+
+
+class Ask(Tolerant, frozen=True):
+    """A check that waits for a person: the exact call, and the reasons with their evidence."""
+
+    session: str
+    requester: str
+    time: float
+    expires: float
+    check: Check
+    decision: Decision
+
+
+class AskNotice(Tolerant, frozen=True):
+    """Says only that there is a new ask. `GetAsk` checks the reader's role and has the rest."""
+
+    decision: str
+
+
+class WorkerStatus(Tolerant, frozen=True):
+    """One worker. The counts are of the asking tenant alone; `sessions` are those in memory."""
+
+    id: str
+    host: str
+    pid: int
+    version: str
+    started: float
+    sessions: int = 0
+    pending: int = 0
+    operations: int = 0
+    operations_per_second: float = 0.0
+
+
+class Status(Tolerant, frozen=True):
+    """`sessions` and `stored_bytes` are what the tenant's log holds, ended sessions included."""
+
+    tenant: str
+    server_version: str
+    replicas: int
+    sessions: int
+    stored_bytes: int
+    workers: tuple[WorkerStatus, ...]

@@ -1,0 +1,151 @@
+"""Every NATS subject, and who may use which.
+
+Identity is the tenant and principal tokens of a request's subject, so these permissions are the
+whole of authentication.
+"""
+
+import re
+from base64 import urlsafe_b64decode, urlsafe_b64encode
+
+from msgspec import Struct
+
+from tidegate.errors import InvalidRequest
+
+NAME_PATTERN = r"[A-Za-z0-9_-]{1,64}"  # of a tenant or a principal
+QUEUE = "tidegate"
+HEARTBEATS = "tidegate.workers"
+WORKER_INBOX = "_TIDEGATE.worker"
+STORAGE_INBOX = "_TIDEGATE.storage"
+IMPORTED_REPLIES = "_R_"  # the server's own prefix for a request from another account
+
+_is_name = re.compile(NAME_PATTERN).fullmatch
+
+
+class Permissions(Struct, frozen=True):
+    """A NATS user's allow lists. Never add `allow_responses`: callers choose reply subjects."""
+
+    publish: tuple[str, ...]
+    subscribe: tuple[str, ...]
+
+
+def checked_name(name: str, what: str) -> str:
+    if not _is_name(name):
+        raise InvalidRequest(
+            f"a {what} is 1 to 64 letters, digits, hyphens and underscores, not {name[:80]!r}"
+        )
+    return name
+
+
+def token(text: str) -> str:
+    """Any text as one subject token: itself if it is a plain name, else `~` and its base64url."""
+    return text if _is_name(text) else "~" + urlsafe_b64encode(text.encode()).decode().rstrip("=")
+
+
+def text_of(encoded: str) -> str:
+    """The inverse of `token`."""
+    return urlsafe_b64decode(encoded[1:] + "==").decode() if encoded[0] == "~" else encoded
+
+
+def any_worker(tenant: str, principal: str) -> str:
+    return f"tidegate.v1.{tenant}.{principal}.any"
+
+
+def direct(tenant: str, principal: str, worker: str) -> str:
+    return f"tidegate.v1.{tenant}.{principal}.to.{worker}"
+
+
+def forwarded(tenant: str, principal: str, worker: str) -> str:
+    return f"tidegate.v1.{tenant}.{principal}.via.{worker}"
+
+
+def admin(tenant: str, principal: str) -> str:
+    return f"tidegate.v1.{tenant}.{principal}.admin"
+
+
+def sender_of(subject: str) -> tuple[str, str]:
+    """The tenant and the principal of a request."""
+    _, _, tenant, principal, _ = subject.split(".", 4)
+    return tenant, principal
+
+
+def inbox(tenant: str, principal: str) -> str:
+    """The prefix of the only subjects on which this principal is answered."""
+    return f"_INBOX.{tenant}.{principal}"
+
+
+def approvals(tenant: str) -> str:
+    """Carries a `wire.admin.AskNotice` for each new ask."""
+    return f"tidegate.approvals.{tenant}"
+
+
+def worker_status(worker: str) -> str:
+    return f"{HEARTBEATS}.{worker}"
+
+
+def log_stream(tenant: str) -> str:
+    return f"TIDEGATE_LOG_{tenant}"
+
+
+def logs(tenant: str) -> str:
+    return f"tidegate.log.{tenant}.*"
+
+
+def log(tenant: str, session: str) -> str:
+    return f"tidegate.log.{tenant}.{token(session)}"
+
+
+def session_of(log_subject: str) -> str:
+    return text_of(log_subject.rpartition(".")[2])
+
+
+STATE_STREAM = "TIDEGATE_STATE"
+ALL_STATE = "tidegate.state.>"
+
+
+def configuration(tenant: str) -> str:
+    return f"tidegate.state.{tenant}.configuration"
+
+
+def revision(tenant: str, revision_id: str) -> str:
+    return f"tidegate.state.{tenant}.revision.{token(revision_id)}"
+
+
+def retention(tenant: str) -> str:
+    return f"tidegate.state.{tenant}.retention"
+
+
+ASKS_STREAM = "TIDEGATE_ASKS"
+ALL_ASKS = "tidegate.asks.>"
+
+
+def asks(tenant: str, session: str | None = None, check: str | None = None) -> str:
+    """One pending ask, or with parts left out, all of a session's or a tenant's."""
+    parts = ("*" if part is None else token(part) for part in (session, check))
+    return f"tidegate.asks.{tenant}.{'.'.join(parts)}"
+
+
+def agent_permissions(tenant: str, principal: str) -> Permissions:
+    """For any principal. What `admin` answers depends on the roles that the operator stored."""
+    return Permissions(
+        (any_worker(tenant, principal), direct(tenant, principal, "*"), admin(tenant, principal)),
+        (f"{inbox(tenant, principal)}.>",),
+    )
+
+
+def approver_permissions(tenant: str, principal: str) -> Permissions:
+    agent = agent_permissions(tenant, principal)
+    return Permissions(agent.publish, (*agent.subscribe, approvals(tenant)))
+
+
+def worker_permissions() -> Permissions:
+    """For the connection on which a worker takes requests and replies. It reaches no storage."""
+    shared = (HEARTBEATS, worker_status("*"), f"{WORKER_INBOX}.>")
+    return Permissions(
+        (*shared, "_INBOX.>", f"{IMPORTED_REPLIES}.>", forwarded("*", "*", "*"), approvals("*")),
+        (*shared, "tidegate.v1.>"),
+    )
+
+
+def storage_permissions() -> Permissions:
+    """For the connection on which a worker uses JetStream: a profile's `storage_` credentials."""
+    return Permissions(("$JS.API.>", logs("*"), ALL_STATE, ALL_ASKS), (f"{STORAGE_INBOX}.>",))
