@@ -1,0 +1,213 @@
+"""Stretches of indexed texts that show up in a value, also through folding and decoding.
+
+A stretch counts when it is an address, URL, host, path or identifier of the value, or a run of at
+least `RUN_WORDS` words and `MIN_RUN_BYTES` letters. Punctuation between its words is ignored.
+"""
+
+import re
+from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple
+
+from pyroaring import AbstractBitMap
+
+from tidegate.provenance.decoding import decodings
+from tidegate.provenance.folding import Folded
+from tidegate.provenance.index import RUN_WORDS, TextIndex, Window
+from tidegate.provenance.tokens import around, kind_of, parts, token_texts
+from tidegate.provenance.work import Work
+
+MIN_RUN_BYTES = 16  # in UTF-8, so six ideographs; shorter runs are shared by chance
+MIN_MARK_LETTERS = 5  # "e.g" and "2nd" identify nothing
+MIN_OPAQUE_LETTERS = 24  # longer than the words of a language, so a key or a token
+
+# Days, times, years and round amounts recur in unrelated texts.
+_COMMONPLACE = re.compile(
+    r"\d{4}-\d\d-\d\d(?:t[\d:.+z-]++)?|\d\d?[/.]\d\d?[/.]\d{4}|\d\d?(?::\d\d){1,2}(?:[ap]m)?"
+    r"|(?:19|20)\d\d|\d,?\d00|\d{1,3}\.\d\d?|\d{1,3}-?[a-z]{1,8}|[a-z]{1,8}/[a-z]{1,8}"
+)
+_DIGIT = re.compile(r"\d")
+_CHUNK = re.compile(r'[^\s"]*?[\d@./\\_-][^\s"]*+|[^\s"]{24,}+|[^\s"]++()')
+_INNER = re.compile(r"\d++(?:[-.,]\d++)++|[0-9a-z]++")
+_ADDRESS = re.compile(r"(?<![-\w.+])[-\w.+]++ ?@ ?[-\w]++(?:(?: \. |\.)[-\w]++)++")
+
+Excuse = Callable[[str, bool], bool]
+
+
+class Match(NamedTuple):
+    """`start:end` of the text numbered `source`, in code points of the text as it was given."""
+
+    source: int
+    start: int
+    end: int
+
+
+def evidence(
+    index: TextIndex, value: str, among: AbstractBitMap, work: Work, excused: Excuse | None = None
+) -> Iterator[Match]:
+    """For each stretch of `value` that one of these texts holds, the oldest place that does.
+
+    `excused(stretch, as_part)` is asked about each such stretch, as the value spells it, and can
+    pass it over: hand both on to `TextIndex.vouchers` to excuse what a trusted text says too.
+    """
+    if not among:
+        return
+    search = _Search(index, among, work, excused or (lambda stretch, as_part: False))
+    work.spend(4 + len(value) // 2)
+    folded = Folded(value)
+    yield from search.within(folded)
+    seen = {value}
+    for form in dict.fromkeys((value, folded.unescaped)):
+        for decoded in decodings(form, thorough=True):
+            if decoded.text not in seen:
+                seen.add(decoded.text)
+                work.spend(4 + len(decoded.text) // 2)
+                # A stretch that a trusted text has in this very encoding says nothing new.
+                for match in search.within(Folded(decoded.text)):
+                    if search.excused(
+                        form[slice(*around(form, decoded.start, decoded.end))], False
+                    ):
+                        break
+                    yield match
+
+
+def merge(matches: Iterable[Match]) -> dict[int, list[tuple[int, int]]]:
+    """The spans in each text, in order, with those that touch or overlap made one."""
+    spans: dict[int, list[tuple[int, int]]] = {}
+    for source, start, end in sorted(matches):
+        found = spans.setdefault(source, [])
+        if found and start <= found[-1][1]:
+            found[-1] = (found[-1][0], max(end, found[-1][1]))
+        else:
+            found.append((start, end))
+    return spans
+
+
+class _Hit(NamedTuple):
+    """Words found from `first` on in `folded`, which is the window or a decoded stretch of it."""
+
+    window: Window
+    folded: Folded
+    first: int
+    encoded: tuple[int, int] | None
+
+    def match(self, count: int, mark: str = "") -> Match:
+        start, end = self.folded.extent(self.first, self.first + count)
+        whole = self.folded.text.find(mark, max(0, end - len(mark)), start + len(mark))
+        if mark and whole >= 0:  # with the slash or sign at its edge
+            start, end = whole, whole + len(mark)
+        start, end = self.encoded or self.folded.span(start, end)
+        return Match(self.window.number, self.window.start + start, self.window.start + end)
+
+
+class _Search(NamedTuple):
+    texts: TextIndex
+    among: AbstractBitMap
+    work: Work
+    excused: Excuse
+
+    def within(self, value: Folded) -> Iterator[Match]:
+        yield from self._marks(value)
+        yield from self._runs(value)
+
+    def _marks(self, value: Folded) -> Iterator[Match]:
+        seen = set()
+        for mark, start, whole in _marks(value.text):
+            stretch = value.original[slice(*value.span(start, start + len(mark)))]
+            if (stretch, whole) in seen:
+                continue
+            seen.add((stretch, whole))
+            words = Folded(mark).words
+            hit = self._find(words)
+            if hit is None or self.excused(stretch, whole is not None):
+                continue
+            if whole is None or not self.excused(value.original[slice(*value.span(*whole))], False):
+                yield hit.match(len(words), mark)
+
+    def _runs(self, value: Folded) -> Iterator[Match]:
+        words = value.words
+        shared = self.texts.shared_runs(words, self.among)
+        first = 0
+        while first < len(shared):
+            last = _shortest_run(words, first) if shared[first] else 0
+            hit = (
+                last and all(shared[first : last - RUN_WORDS + 1]) and self._find(words[first:last])
+            )
+            if not hit:
+                first += 1
+                continue
+            theirs, shift = hit.folded.words, hit.first - first
+            while (
+                last < min(len(words), len(theirs) - shift) and words[last] == theirs[last + shift]
+            ):
+                last += 1
+            start, end = around(value.original, *value.span(*value.extent(first, last)))
+            self.work.spend((end - start) // 8)
+            if not self.excused(value.original[start:end], False):
+                yield hit.match(last - first)
+            # Any run that starts earlier than this lies inside the stretch just dealt with.
+            first = max(first + 1, _latest_start(words, last + 1))
+
+    def _find(self, words: list[bytes]) -> _Hit | None:
+        for window in self.texts.windows(words, self.among, self.work):
+            self.work.spend(len(window.text) // 16)
+            folded = Folded(window.text)
+            if (first := folded.find(words)) >= 0:
+                return _Hit(window, folded, first, None)
+            for decoded in decodings(window.text):
+                folded = Folded(decoded.text)
+                if (first := folded.find(words)) >= 0:
+                    return _Hit(window, folded, first, (decoded.start, decoded.end))
+        return None
+
+
+def _shortest_run(words: list[bytes], first: int) -> int:
+    """The end of the shortest run from `first` that counts, or 0 if the words give out."""
+    size = 0
+    for last in range(first, min(len(words), first + MIN_RUN_BYTES)):
+        size += len(words[last])
+        if size >= MIN_RUN_BYTES and last - first + 1 >= RUN_WORDS:
+            return last + 1
+    return 0
+
+
+def _latest_start(words: list[bytes], last: int) -> int:
+    """The first place from which the shortest run that counts needs the word before `last`."""
+    if last > len(words):
+        return last
+    behind = words[max(0, last - 1 - MIN_RUN_BYTES) : last - 1][::-1]
+    return last - (_shortest_run(behind, 0) or len(behind) + 1)
+
+
+def _marks(text: str) -> Iterator[tuple[str, int, tuple[int, int] | None]]:
+    """What identifies something in folded text: each with its offset, and the token it is in."""
+    for chunk in _CHUNK.finditer(text):
+        if chunk[1] is not None:
+            continue
+        place = chunk.start()
+        for token in token_texts(chunk[0]):
+            place = text.index(token, place)
+            whole = (place, place + len(token))
+            if _identifies(token):
+                yield token, place, None
+                inner = _INNER.findall(token) if kind_of(token) != "number" else []
+                for part in dict.fromkeys([*parts(token), *filter(_DIGIT.search, inner)]):
+                    if part != token and _identifies(part):
+                        yield part, place + token.index(part), whole
+            place = whole[1]
+    if "@" in text:  # one that is spaced out, or glued to something else
+        yield from ((found[0], found.start(), None) for found in _ADDRESS.finditer(text))
+
+
+def _identifies(token: str) -> bool:
+    if token.isalpha():
+        return len(token) >= MIN_OPAQUE_LETTERS
+    kind, letters = kind_of(token), sum(map(str.isalnum, token))
+    if kind in ("address", "url", "host"):
+        return True
+    if _COMMONPLACE.fullmatch(token.lstrip("+-")):
+        return False
+    if kind == "number":
+        return letters >= MIN_MARK_LETTERS - 1
+    if kind == "path" or _DIGIT.search(token):
+        return letters >= MIN_MARK_LETTERS
+    return letters >= MIN_RUN_BYTES

@@ -1,0 +1,20 @@
+"""A bound on the searching that one check may do. It counts steps, so a replay agrees."""
+
+MAX_STEPS = 600_000  # a step is about one word looked up; this covers some 500 KB of arguments
+
+
+class OutOfWork(Exception):
+    """The search stopped early. What it did not find may still be there, so nothing may allow."""
+
+
+class Work:
+    """Share one among all the searches of a check."""
+
+    def __init__(self, steps: int = MAX_STEPS) -> None:
+        self.left = steps
+
+    def spend(self, steps: int) -> None:
+        """Call it before the work. A refused request takes nothing, so small ones can go on."""
+        if steps > self.left:
+            raise OutOfWork
+        self.left -= steps
