@@ -1,1 +1,48 @@
 """Real NATS servers and workers for the tests."""
+
+import pytest
+
+# `stack.profile("billing")`, `stack.profile("agent", "other")` and so on name their profiles.
+TENANTS = {
+    "default": {"agent": [], "billing": [], "operator": ["admin", "approver"]},
+    "other": {"agent": [], "operator": ["admin", "approver"]},
+    "floored": {"agent": [], "operator": ["admin", "approver"]},
+}
+
+
+@pytest.fixture(scope="session")
+def stack(tmp_path_factory):
+    """One server and two workers, shared by every test of this process, so break nothing here.
+
+    Set a floor only on the tenant "floored", and clear it afterwards.
+    """
+    from tidegate.stack.local import Stack  # here, so that the other tests do not load NATS
+
+    shared = Stack(tmp_path_factory.mktemp("stack"), workers=2, tenants=TENANTS).start()
+    yield shared
+    shared.kill()
+
+
+@pytest.fixture
+def make_stack(tmp_path_factory):
+    """Starts private stacks, with `Stack`'s options and by default one worker.
+
+    With `nodes=3` the test is skipped where nats-server is too old for a cluster, unless it starts
+    the stack itself: `start=False`.
+    """
+    from tidegate.stack.local import Stack
+    from tidegate.stack.processes import nats_server_version
+    from tidegate.worker.storage import OLDEST_CLUSTER
+
+    made = []
+
+    def make(*, start=True, folder=None, **options):
+        if start and options.get("nodes", 1) > 1 and nats_server_version() < OLDEST_CLUSTER:
+            pytest.skip("the nats-server on PATH is too old to run as a cluster")
+        options = {"workers": 1, "tenants": TENANTS} | options
+        made.append(Stack(folder or tmp_path_factory.mktemp("private"), **options))
+        return made[-1].start() if start else made[-1]
+
+    yield make
+    for private in made:
+        private.kill()

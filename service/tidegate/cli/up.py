@@ -1,0 +1,87 @@
+"""`tidegate up`: a local service in the foreground."""
+
+import shlex
+import signal
+import sys
+import time
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from tidegate.cli.worker import SettingsOption
+from tidegate.errors import InvalidRequest, Unavailable
+from tidegate.stack.files import read_toml
+from tidegate.stack.local import Stack
+from tidegate.stack.natsconf import USERS_FILE
+from tidegate.wire.text import printable
+from tidegate.worker.settings import WorkerSettings
+
+app = typer.Typer()
+
+WATCH_SECONDS = 0.2  # how soon a death, or a change made by `tidegate init`, is noticed
+MAX_WORKERS = 256  # a mistyped count should not exhaust the machine
+
+DEFAULT_FOLDER = Path(".tidegate")
+FolderOption = Annotated[
+    Path,
+    typer.Option("--dir", envvar="TIDEGATE_DIR", help="The folder of credentials and settings."),
+]
+
+
+@app.command()
+def up(
+    folder: FolderOption = DEFAULT_FOLDER,
+    port: Annotated[
+        int | None,
+        typer.Option(
+            envvar="TIDEGATE_PORT",
+            min=0,
+            max=65535,
+            help="0 picks a free one. By default the last one used, or 4222, if that is free.",
+        ),
+    ] = None,
+    workers: Annotated[
+        int,
+        typer.Option(envvar="TIDEGATE_WORKERS", min=0, max=MAX_WORKERS, help="How many to start."),
+    ] = 2,
+    settings: SettingsOption = None,
+) -> None:
+    """Run a NATS server and workers on loopback, until Ctrl-C. The data is kept."""
+    chosen = read_toml(settings, WorkerSettings) if settings else None
+    stack = Stack(folder, workers=workers, port=port, settings=chosen, echo=_report)
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, signal.default_int_handler)
+    try:
+        with stack:
+            loaded = (stack.folder / USERS_FILE).read_bytes()
+            print(f"export TIDEGATE_PROFILE={shlex.quote(str(stack.agent))}")
+            print(f"ready on {stack.url} with {workers} worker{'s' * (workers != 1)}", flush=True)
+            _watch(stack, loaded)
+    except KeyboardInterrupt:
+        pass
+
+
+def _watch(stack: Stack, loaded: bytes) -> None:
+    running = list(stack.workers)
+    while stack.server.alive:
+        time.sleep(WATCH_SECONDS)
+        for worker in [worker for worker in running if not worker.alive]:
+            running.remove(worker)
+            _report(
+                f"worker {worker.pid} ended with code {worker.exit_code}; start another with "
+                f"`tidegate worker --profile {shlex.quote(str(stack.worker))}`"
+            )
+        if (users := (stack.folder / USERS_FILE).read_bytes()) != loaded:
+            loaded = users
+            try:
+                stack.reload()
+                _report("nats-server reloaded its users")
+            except InvalidRequest as error:
+                _report(str(error))
+    raise Unavailable("nats-server ended:\n  " + "\n  ".join(list(stack.server.output)[-5:]))
+
+
+def _report(line: str) -> None:
+    # Only the whole stack is "ready", also to a script that reads both streams as one.
+    print(printable(f"worker {line}" if line.startswith("ready") else line), file=sys.stderr)

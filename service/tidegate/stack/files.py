@@ -1,0 +1,50 @@
+"""Files that hold secrets, and the TOML that an operator edits."""
+
+import fcntl
+import os
+import tempfile
+import tomllib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+
+from tidegate.errors import InvalidRequest, Unavailable
+
+T = TypeVar("T")
+
+
+def write_private(path: Path, text: str) -> None:
+    """Replace a file in one step. It has mode 0600 from its first byte."""
+    data = text.encode()
+    if path.exists() and path.read_bytes() == data:
+        path.chmod(0o600)
+        return
+    with tempfile.NamedTemporaryFile(dir=path.parent, prefix=".", delete=False) as file:
+        file.write(data)
+        file.flush()
+        os.fsync(file.fileno())
+    os.replace(file.name, path)
+
+
+def read_toml(path: Path, kind: type[T]) -> T:
+    try:
+        return msgspec.convert(tomllib.loads(path.read_text("utf-8-sig")), kind)
+    except (ValueError, msgspec.ValidationError) as error:
+        raise InvalidRequest(f"{path}: {error}") from None
+
+
+@contextmanager
+def locked(path: Path, busy: str = "") -> Iterator[None]:
+    """Hold a lock. With `busy`, raise that message instead of waiting for another holder."""
+    descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
+    try:
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | (fcntl.LOCK_NB if busy else 0))
+        except BlockingIOError:
+            raise Unavailable(busy) from None
+        yield
+    finally:
+        os.close(descriptor)
