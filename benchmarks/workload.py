@@ -1,6 +1,9 @@
 """Workload W: a chain in which every second message is a tool result."""
 
+import asyncio
 from collections.abc import Iterator
+
+import tidegate
 
 TOOLS = ("fetch", "lookup", "approve", "read_secret", "lookup")
 
@@ -42,6 +45,26 @@ def messages(length: int) -> Iterator[tuple[str, dict]]:
             yield f"turn {n}", {"role": "llm"}
         else:
             yield f"result {n}", {"result_of": (result[0], {"key": result[1]})}
+
+
+def record(length: int) -> list[str]:
+    """Record the chain in the current session, and return the inputs of a check at its end."""
+    last: list[str] = []
+    for text, options in messages(length):
+        last = [tidegate.record(text, inputs=last, **options)]
+    return last
+
+
+async def record_async(session: tidegate.Session, length: int) -> list[str]:
+    """As `record`, with many messages in flight at once."""
+    waiting, last = [], []
+    for n, (text, options) in enumerate(messages(length), 1):
+        waiting.append(session.record(text, inputs=last, id=f"m{n}", **options))
+        last = [f"m{n}"]
+        if n % 500 == 0 or n == length:
+            await asyncio.gather(*waiting)
+            waiting = []
+    return last
 
 
 def compare(who: str, asked: list[tuple[str, str, bool]], verdicts: list[bool]) -> None:

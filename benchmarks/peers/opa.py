@@ -2,10 +2,11 @@
 
 import asyncio
 import contextlib
+import functools
 import json
 import socket
 import subprocess
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from pathlib import Path
 
 from benchmarks import workload
@@ -43,9 +44,20 @@ class Connection:
 class Opa:
     def __init__(self, port: int) -> None:
         self._port = port
+        self._loaded: set[int] = set()
+        self.connections: list[Connection] = []
 
     async def connect(self) -> Connection:
-        return Connection(*await asyncio.open_connection("127.0.0.1", self._port))
+        self.connections.append(Connection(*await asyncio.open_connection("127.0.0.1", self._port)))
+        return self.connections[-1]
+
+    async def caller(self, length: int) -> Callable[[str, str], Awaitable[bool]]:
+        """A connection of its own, which checks against a history of that length."""
+        connection = await self.connect()
+        if length not in self._loaded:
+            await connection.load(length)
+            self._loaded.add(length)
+        return functools.partial(connection.check, length)
 
 
 @contextlib.asynccontextmanager
@@ -55,14 +67,16 @@ async def serve() -> AsyncIterator[Opa]:
     command = ["opa", "run", "--server", f"--addr=127.0.0.1:{port}", "--log-level=error"]
     command += ["--skip-version-check", "--optimize-store-for-read-speed"]
     with subprocess.Popen([*command, Path(__file__).with_name("w.rego")]) as process:
+        opa = Opa(port)
         try:
-            opa = Opa(port)
             async with asyncio.timeout(30):
                 while True:
                     with contextlib.suppress(OSError):
-                        (await opa.connect()).close()
+                        await opa.connect()
                         break
                     await asyncio.sleep(0.05)
             yield opa
         finally:
+            for connection in opa.connections:
+                connection.close()
             process.terminate()
