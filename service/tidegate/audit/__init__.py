@@ -1,1 +1,1 @@
-"""Reading a session's log: views of it, and replay."""
+"""Looking back at a session's log: reading, drawing, replaying and exporting it."""

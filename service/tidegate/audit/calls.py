@@ -1,0 +1,64 @@
+"""An action in words, with nothing left out."""
+
+import json
+import re
+
+from tidegate.wire.actions import Action, HttpRequest, SendMessage, ToolCall
+from tidegate.wire.text import parse_arguments
+
+# Greek, Cyrillic, Armenian, Cherokee, full-width and mathematical letters, and the dotless i.
+_PASSES_FOR_LATIN = re.compile(
+    "[\u0131\u0370-\u058f\u13a0-\u13ff\uff21-\uff5a\U0001d400-\U0001d7ff]"
+)
+_LATIN = re.compile("[A-Za-z]")
+_WORD = re.compile(r"[\w.@-]+")
+
+
+def title(action: Action) -> str:
+    match action:
+        case ToolCall(name):
+            return name
+        case HttpRequest():
+            return "HTTP request"
+        case SendMessage():
+            return "outgoing message"
+
+
+def fields(action: Action) -> list[tuple[str, str]]:
+    """Each argument's name and its value as JSON, so that "5" and 5 look different.
+
+    Escapes are decoded, since the tool will decode them: `\\u0065vil` must read as `evil`.
+    """
+    values: dict[str, object]
+    match action:
+        case ToolCall(_, args):
+            try:
+                values = parse_arguments(args)
+            except ValueError:
+                return [("(unreadable arguments)", quoted(args))]
+        case HttpRequest(url, body, headers):
+            values = {"url": url, "headers": headers, "body": body}
+        case SendMessage(contents, role, agent):
+            values = {"contents": contents, "role": role, "agent": agent}
+    return [(k if _WORD.fullmatch(k) else quoted(k), quoted(v)) for k, v in values.items()]
+
+
+def one_line(action: Action) -> str:
+    return ", ".join(f"{name}: {value}" for name, value in fields(action))
+
+
+def look_alikes(action: Action) -> list[str]:
+    """The words that mix Latin letters with others that pass for them, spelt out in ASCII."""
+    words = (
+        word.encode("unicode_escape").decode()
+        for text in (title(action), one_line(action))
+        if _PASSES_FOR_LATIN.search(text)
+        for word in _WORD.findall(re.sub(r"\\[nrt]", " ", text))  # JSON's escapes are not letters
+        if _PASSES_FOR_LATIN.search(word) and _LATIN.search(word)
+    )
+    return list(dict.fromkeys(words))
+
+
+def quoted(value: object) -> str:
+    """As JSON, which shows where text begins and ends and keeps it on one line."""
+    return json.dumps(value, ensure_ascii=False)

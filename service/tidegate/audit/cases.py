@@ -1,0 +1,152 @@
+"""A recorded decision as a case for `policy test`, with the policy that made it."""
+
+import re
+import tempfile
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from tidegate.audit import calls
+from tidegate.audit.replay import Published
+from tidegate.audit.trail import Checked, Recorded, Trail
+from tidegate.authoring import cases
+from tidegate.authoring.running import run_file
+from tidegate.client.loading import LIBRARY_PREFIX
+from tidegate.engine.tenant import Functors
+from tidegate.errors import InvalidRequest
+from tidegate.wire.actions import ToolCall
+from tidegate.wire.decision import Origin
+from tidegate.wire.policies import PolicySource
+
+# A session chooses its files' names, and must not choose where or as what they are written.
+_is_plain_path = re.compile(r"(\w[\w .-]*/)*\w[\w .-]*\.dl").fullmatch
+
+Files = dict[str, str]  # text by relative path
+
+
+def case_files(
+    trail: Trail, step: Checked, tenant: str, published: Mapping[str, Published], functors: Functors
+) -> Files:
+    """Files on which `policy test` passes: it is run on them before they are handed over.
+
+    A case tests one policy, so it is the session's own if that alone gives the answer, and
+    otherwise the floor.
+    """
+    scenario = _case(trail, step, tenant)
+    for origin, (source, metadata) in _deciders(trail, step, published):
+        case = _expecting(replace(scenario, metadata=metadata), step, origin)
+        if case is None:
+            continue
+        files = _files(source, case)
+        if _passes(files, functors):
+            return files
+    raise InvalidRequest(
+        "no policy gives this answer by itself, and a case holds neither labels nor the guard: "
+        "use `tidegate replay` to try policies on this session"
+    )
+
+
+def write_files(folder: Path, files: Files) -> None:
+    for name, text in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(text.encode())
+
+
+def _deciders(
+    trail: Trail, step: Checked, published: Mapping[str, Published]
+) -> Iterator[tuple[Origin, Published]]:
+    opened, decision = trail.opened, step.decision
+    if opened.policy is not None:
+        yield "policy", (opened.policy, opened.policy_metadata)
+    elif decision.policy:
+        source, metadata = published[decision.policy]
+        yield "policy", (source, metadata + opened.policy_metadata)
+    if decision.floor:
+        yield "floor", published[decision.floor]
+
+
+def _expecting(case: cases.Case, step: Checked, origin: Origin) -> cases.Case | None:
+    """The case with what this policy must say, or None if the refusal was not its doing."""
+    decision = step.decision
+    if origin == "floor":
+        case = replace(case, action_metadata=())  # the floor is not shown it
+    if decision.approval:  # a case holds no reviews, so it expects what the policy itself said
+        return replace(case, expect="ask")
+    if decision.verdict == "allow":
+        grants_transforms = origin == "floor" or not decision.floor
+        if decision.transform_ids and not grants_transforms:
+            return None
+        return replace(case, transforms=decision.transform_ids if grants_transforms else None)
+    reasons = [reason for reason in decision.reasons if reason.origin != "approval"]
+    kind = "block" if any(reason.kind == "block" for reason in reasons) else "ask"
+    for reason in reasons:
+        if reason.kind == kind and reason.origin in (origin, "arguments", "engine"):
+            return replace(case, expect="deny" if kind == "block" else "ask", reason=reason.text)
+    return None
+
+
+def _case(trail: Trail, step: Checked, tenant: str) -> cases.Case:
+    check = step.check
+    earlier = trail.steps[: trail.places[check.id]]
+    return cases.Case(
+        name=f"{calls.title(check.action)} as decided in {step.decision.id}",
+        expect=step.decision.verdict,
+        **cases.action_fields(check.action),
+        inputs=check.inputs,
+        tenant=tenant,
+        principal=step.principal,
+        roles=step.roles,
+        entity=check.entity or trail.opened.entity,
+        now=step.time,
+        action_metadata=check.metadata,
+        history=tuple(_message(each, step) for each in earlier if isinstance(each, Recorded)),
+        prior_calls=tuple(
+            cases.Prior(call.name, call.args, each.time)
+            for each in earlier
+            if isinstance(each, Checked) and each.decision.authorized
+            if isinstance(call := each.check.action, ToolCall)
+        ),
+    )
+
+
+def _message(step: Recorded, asked: Checked) -> cases.Recorded:
+    message, inputs = step.message, step.record.inputs
+    if message.refusal and inputs is None and not message.inputs:
+        inputs = ()  # with its call gone, it would read as computed from everything
+    return cases.Recorded(
+        text=message.text,
+        id=message.id,
+        role="agent" if message.refusal else step.record.role,
+        result_of=message.tool,
+        args=message.args or {},
+        error=message.failed and message.tool is not None,
+        inputs=inputs,
+        tool_calls=tuple(cases.Call(call.name, call.args) for call in step.record.tool_calls),
+        agent=message.agent,
+        entity=message.entity,
+        principal=None if message.principal == asked.principal else message.principal,
+        metadata=message.metadata,
+    )
+
+
+def _files(source: PolicySource, case: cases.Case) -> Files:
+    files = {
+        key: text for key, text in source.includes.items() if not key.startswith(LIBRARY_PREFIX)
+    }
+    for path in files:
+        if not _is_plain_path(path):
+            raise InvalidRequest(
+                f"the policy includes {path!r}, which is not a plain .dl file's path"
+            )
+    name = source.name if _is_plain_path(source.name) and "/" not in source.name else "policy.dl"
+    text = cases.dump(cases.CaseFile(cases=(case,)))
+    return files | {name: source.text, name.removesuffix(".dl") + cases.SUFFIX: text}
+
+
+def _passes(files: Files, functors: Functors) -> bool:
+    with tempfile.TemporaryDirectory() as folder:
+        write_files(Path(folder), files)
+        (name,) = (name for name in files if name.endswith(cases.SUFFIX))
+        (result,) = run_file(Path(folder, name), functors).results
+    return not result.failure

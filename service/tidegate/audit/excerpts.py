@@ -1,0 +1,44 @@
+"""The parts of a recorded text that are worth showing, with its evidence marked."""
+
+from collections.abc import Iterable, Iterator
+
+from tidegate.wire.decision import Span
+
+Stretch = tuple[int, int]
+Piece = tuple[str, bool] | int  # text and whether it is evidence, or the length of a gap
+
+
+def merged(stretches: Iterable[Stretch], length: int) -> list[Stretch]:
+    """In order, within the text, and with those that touch or overlap joined."""
+    joined: list[Stretch] = []
+    for start, end in sorted((max(start, 0), min(end, length)) for start, end in stretches):
+        if start >= end:
+            continue
+        if joined and start <= joined[-1][1]:
+            joined[-1] = (joined[-1][0], max(joined[-1][1], end))
+        else:
+            joined.append((start, end))
+    return joined
+
+
+def excerpt(text: str, spans: Iterable[Span], context: int, head: int = 0) -> Iterator[Piece]:
+    """The first `head` code points, and every span whole with `context` more on each side."""
+    marks = merged(((span.start, span.end) for span in spans), len(text))
+    around = [(0, head), *((start - context, end + context) for start, end in marks)]
+    marks.reverse()
+    at = 0
+    for start, end in merged(around, len(text)):
+        if start > at:
+            yield start - at
+        at = start
+        while marks and marks[-1][0] < end:
+            first, last = marks.pop()
+            if first > at:
+                yield text[at:first], False
+            yield text[first:last], True
+            at = last
+        if end > at:
+            yield text[at:end], False
+        at = end
+    if at < len(text):
+        yield len(text) - at

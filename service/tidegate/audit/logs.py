@@ -1,0 +1,54 @@
+"""Fetching sessions' logs, and the operator's policies that they name, from the service."""
+
+import asyncio
+from collections import deque
+from collections.abc import AsyncIterator, Iterable, Sequence
+
+from tidegate.audit.replay import Published
+from tidegate.audit.trail import opening
+from tidegate.client.admin import Admin
+from tidegate.errors import InvalidRequest
+from tidegate.wire.log import Event
+
+READ_AHEAD = 8  # logs; enough to hide the round trips, and few enough to hold in memory
+
+
+async def fetch_events(admin: Admin, session_id: str) -> list[Event]:
+    return [event async for event in admin.events(session_id)]
+
+
+async def fetch_logs(
+    admin: Admin, session_ids: Iterable[str]
+) -> AsyncIterator[tuple[str, list[Event] | InvalidRequest]]:
+    """Each log in turn. One that is gone or damaged comes as its error, and hides no other."""
+
+    async def fetch(session_id: str) -> tuple[str, list[Event] | InvalidRequest]:
+        try:
+            return session_id, await fetch_events(admin, session_id)
+        except InvalidRequest as error:
+            return session_id, error
+
+    ahead: deque[asyncio.Task[tuple[str, list[Event] | InvalidRequest]]] = deque()
+    try:
+        for session_id in session_ids:
+            ahead.append(asyncio.create_task(fetch(session_id)))
+            if len(ahead) == READ_AHEAD:
+                yield await ahead.popleft()
+        while ahead:
+            yield await ahead.popleft()
+    finally:
+        for task in ahead:
+            task.cancel()
+
+
+async def fetch_revisions(
+    admin: Admin, session_id: str, events: Sequence[Event], known: dict[str, Published]
+) -> None:
+    """Add to `known` the floors and named policies that decided. A log holds only their ids."""
+    decisions = [event.decision for event in events if event.decision is not None]
+    wanted = {decision.floor for decision in decisions}
+    if opening(session_id, events).policy_name is not None:
+        wanted |= {decision.policy for decision in decisions}
+    for revision in wanted - known.keys() - {""}:
+        stored = await admin.revision(revision)
+        known[revision] = stored.source, stored.metadata

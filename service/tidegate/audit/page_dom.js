@@ -1,0 +1,79 @@
+// Making elements. Recorded text becomes text nodes here, and nowhere is it parsed as markup.
+
+const KINDS = {
+  system: "System",
+  user: "User",
+  llm: "Model",
+  agent: "Agent",
+  result: "Result",
+  error: "Error",
+  refusal: "Refusal",
+  allow: "Allowed",
+  ask: "Ask",
+  deny: "Denied",
+};
+const SIGNS = {
+  allow: "M-3.2 .2l2.3 2.4 4.1-4.8",
+  ask: "M-2.2-1.8a2.2 2.2 0 1 1 3.2 2q-1 .5-1 1.1M0 3.9v.1",
+  deny: "M-2.8-2.8l5.6 5.6M2.8-2.8l-5.6 5.6",
+};
+
+const byId = (id) => document.getElementById(id);
+const isDecision = (step) => step.kind in SIGNS;
+const isRefused = (step) => step.kind === "deny" || step.kind === "ask";
+const counted = (number, noun) => `${number.toLocaleString("en")} ${noun}${number === 1 ? "" : "s"}`;
+
+// `name` is a tag and its classes, as in "div.row.selected". Empty children are left out.
+function make(name, ...children) {
+  const [tag, ...classes] = name.split(".");
+  const element = document.createElement(tag);
+  element.className = classes.join(" ");
+  for (const child of children.flat(Infinity)) if (child) element.append(child);
+  return element;
+}
+
+function draw(tag, attributes, ...children) {
+  const element = document.createElementNS(byId("overview").namespaceURI, tag);
+  for (const [name, value] of Object.entries(attributes)) element.setAttribute(name, value);
+  element.append(...children.flat());
+  return element;
+}
+
+function button(name, action, ...children) {
+  const element = make(name, children);
+  element.addEventListener("click", action);
+  return element;
+}
+
+// What lies between two NULs names characters that could not be seen.
+function text(string) {
+  return string.split("\0").map((part, index) => (index % 2 ? make("span.unseen", part) : part));
+}
+
+function pieces(list) {
+  return list.map((piece) => {
+    if (typeof piece === "number") return make("span.gap", `… ${counted(piece, "character")} …`);
+    return typeof piece === "string" ? text(piece) : make("mark", text(piece.mark));
+  });
+}
+
+function plain(list) {
+  return list.map((piece) => (typeof piece === "number" ? " … " : (piece.mark ?? piece))).join("");
+}
+
+function glyph(kind, x, y) {
+  let shapes = [draw("circle", { r: 5 })];
+  if (kind in SIGNS) {
+    shapes = [draw("circle", { r: 9 }), draw("path", { d: SIGNS[kind] })];
+  } else if (kind === "result" || kind === "error") {
+    shapes = [draw("rect", { x: -5, y: -5, width: 10, height: 10, rx: 2 })];
+  }
+  return draw("g", { class: `glyph ${kind}`, transform: `translate(${x} ${y})` }, shapes);
+}
+
+function icon(kind) {
+  return draw("svg", { class: "icon", viewBox: "0 0 20 20" }, glyph(kind, 10, 10));
+}
+
+const titleOf = (step) => (isDecision(step) ? step.call.title : step.title || KINDS[step.kind]);
+const callLine = (call) => call.fields.map(([name, value]) => `${name}: ${plain(value)}`).join(", ");

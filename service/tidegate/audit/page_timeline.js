@@ -1,0 +1,132 @@
+// The list of steps with the graph beside it. Only the rows in view exist, at any length.
+
+const ROW = 40; // pixels
+const MARGIN = 24;
+const WIDEST_PITCH = 22;
+const WIDEST_GRAPH = 150;
+const SPARE_ROWS = 12; // drawn beyond each edge of the view, so that scrolling shows no blank
+const PREVIEW = 240; // characters; more than a row can show
+const LEAD_IN = 14; // characters of a preview that come before its evidence
+
+// The rows to show: a place, or a run of places that is folded away.
+function foldRows(count, wanted) {
+  const rows = [];
+  for (let place = 0; place < count; place++) {
+    const last = rows.at(-1);
+    if (wanted(place)) rows.push({ place });
+    else if (last && "first" in last) last.last = place;
+    else rows.push({ first: place, last: place });
+  }
+  return rows;
+}
+
+function paintRows(page) {
+  const { scrollTop, clientHeight } = byId("scroller");
+  const first = Math.max(0, Math.floor(scrollTop / ROW) - SPARE_ROWS);
+  const last = Math.ceil((scrollTop + clientHeight) / ROW) + SPARE_ROWS;
+  const shown = page.rows.slice(first, last).map((row, index) => {
+    const element = "place" in row ? stepRow(page, row.place) : foldRow(page, row);
+    element.style.top = `${(first + index) * ROW}px`;
+    return element;
+  });
+  byId("rows").replaceChildren(...shown);
+}
+
+function graphGeometry(layout) {
+  const widest = layout.reduce((most, row) => Math.max(most, row.lane), 1);
+  const pitch = Math.min(WIDEST_PITCH, WIDEST_GRAPH / widest);
+  return { x: (lane) => MARGIN + lane * pitch, width: MARGIN + widest * pitch + 16 };
+}
+
+function stepRow(page, place) {
+  const step = page.steps[place];
+  const evidence = page.evidence.get(place);
+  const row = button(
+    `div.row.${step.kind}`,
+    () => page.select(place),
+    graphCell(page, place),
+    make("span.number", step.number && String(step.number)),
+    make("span.name", text(titleOf(step))),
+    make("span.preview", preview(step, evidence)),
+    isDecision(step) && make("span.tag", KINDS[step.kind]),
+    evidence && make("span.tag.evidence", "Evidence"),
+  );
+  row.classList.toggle("aside", page.paths.length > 0 && !page.onPath.has(place) && !evidence);
+  row.setAttribute("role", "option");
+  row.setAttribute("aria-selected", place === page.selected);
+  return row;
+}
+
+function preview(step, evidence) {
+  const at = evidence?.findIndex((piece) => piece.mark) ?? -1;
+  if (at >= 0) {
+    const before = plain(evidence.slice(0, at)).split("\0").at(-1);
+    const lead = before.length > LEAD_IN ? `…${[...before].slice(-LEAD_IN).join("")}` : before;
+    return pieces([lead, ...evidence.slice(at)]);
+  }
+  if (isDecision(step)) return text(callLine(step.call).slice(0, PREVIEW));
+  const calls = step.calls.map((call) => `calls ${call.title}`).join(", ");
+  return text((plain(step.text).trim() || calls).slice(0, PREVIEW));
+}
+
+function graphCell(page, place) {
+  const { lane, taps, above, down, stubIn, stubOut } = page.layout[place];
+  const { x } = page.geometry;
+  const middle = ROW / 2;
+  const curve = (from, to, top) =>
+    `M${x(from)} ${top}C${x(from)} ${top + 14} ${x(to)} ${top + 6} ${x(to)} ${top + middle}`;
+  const branch = (from) => `M${x(from)} 0Q${x(from)} ${middle} ${x(lane)} ${middle}`;
+  const join = (to) => `M${x(lane)} ${middle}Q${x(to)} ${middle} ${x(to)} ${ROW}`;
+  const lines = [
+    ...above.map((from) => [`above${from}`, `M${x(from)} 0v${middle}`]),
+    ...taps.map((from) => [`tap${from}`, branch(from)]),
+    ...down.flatMap((to, from) =>
+      to < 0 ? [] : [[`down${from}`, from === lane ? join(to) : curve(from, to, middle)]],
+    ),
+  ];
+  if (stubIn) lines.push(["stubIn", `M${x(lane)} ${middle}l12 -16`]);
+  if (stubOut) lines.push(["stubOut", `M${x(lane)} ${middle}l12 16`]);
+  const node = glyph(page.steps[place].kind, x(lane), middle);
+  return graphOf(page, lines, page.lit.get(place), node);
+}
+
+function graphOf(page, lines, lit, ...nodes) {
+  const isLit = (name) => Number(lit?.has(name) ?? false);
+  const paths = lines
+    .sort(([a], [b]) => isLit(a) - isLit(b)) // lit lines go on top
+    .map(([name, d]) => draw("path", { d, class: isLit(name) ? "edge lit" : "edge" }));
+  return draw("svg", { class: "graph", width: page.geometry.width, height: ROW }, paths, nodes);
+}
+
+function foldRow(page, { first, last }) {
+  const leaving = page.layout[last].down;
+  const lit = [...(page.lit.get(last) ?? [])].flatMap((name) =>
+    name.startsWith("down") ? [leaving[name.slice("down".length)]] : [],
+  );
+  const lanes = new Set([...(page.layout[first - 1]?.down ?? []), ...leaving]);
+  lanes.delete(-1);
+  const lines = [...lanes].map((lane) => [lane, `M${page.geometry.x(lane)} 3v${ROW - 4}`]);
+  const refused = page.refusedBefore[last + 1] - page.refusedBefore[first];
+  return button(
+    "div.row.fold",
+    () => page.unfold(first, last),
+    graphOf(page, lines, new Set(lit)),
+    make("span.number"),
+    make("span.more", counted(last - first + 1, "step"), refused > 0 && `, ${refused} refused`),
+  );
+}
+
+// One tick for each decision, placed by how far into the session it came.
+function paintOverview(page) {
+  const x = (place) => Math.round(((place + 0.5) / page.steps.length) * 1000);
+  const ticks = (name, places, top) => {
+    const d = [...new Set(places.map(x))].map((at) => `M${at} ${top}V20`).join("");
+    return draw("path", { class: name, d });
+  };
+  byId("overview").replaceChildren(
+    ticks("here", page.steps.length ? [page.selected] : [], 0),
+    ticks("allow", page.placesOf.allow, 14),
+    ticks("ask", page.placesOf.ask, 6),
+    ticks("deny", page.placesOf.deny, 6),
+  );
+}

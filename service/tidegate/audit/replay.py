@@ -1,0 +1,142 @@
+"""Run a session's log through a fresh engine, to see what another policy would have said.
+
+Messages stay as they were recorded: nobody can know what the agent would have done after another
+answer. What follows from verdicts (budgets, approvals, what the guard trusts) is worked out anew.
+"""
+
+import sys
+from collections.abc import Iterator, Sequence
+
+from msgspec import Struct, field
+from msgspec.structs import replace
+
+from tidegate.audit.trail import opening
+from tidegate.engine.approvals import reason_key
+from tidegate.engine.history import Caller
+from tidegate.engine.session import Session
+from tidegate.engine.tenant import Functors, Limits, Revision, Tenant
+from tidegate.errors import InvalidRequest
+from tidegate.wire.base import Fact
+from tidegate.wire.decision import Decision
+from tidegate.wire.log import Event
+from tidegate.wire.operations import Check, Open, Review
+from tidegate.wire.policies import PolicySource
+
+Published = tuple[PolicySource, tuple[Fact, ...]]
+
+# The log was accepted under the operator's limits, whatever those were.
+_NO_LIMITS = Limits(*[sys.maxsize] * len(Limits.__struct_fields__))
+
+
+class Trial(Struct, frozen=True):
+    """What to try. Each replaces the text of the recorded one, and keeps its metadata.
+
+    `published` holds the floors and named policies that the logs refer to, by revision.
+    """
+
+    tenant: str
+    policy: PolicySource | None = None
+    floor: PolicySource | None = None
+    published: dict[str, Published] = field(default_factory=dict)
+    functors: Functors = field(default_factory=dict)
+
+
+class Replayed(Struct, frozen=True, gc=False):
+    check: Check
+    time: float
+    before: Decision
+    after: Decision
+
+    @property
+    def changed(self) -> bool:
+        """Whether the agent would have had to act differently. Other wording is no change."""
+        before, after = self.before, self.after
+        same_transforms = set(before.transform_ids) == set(after.transform_ids)
+        return before.verdict != after.verdict or not same_transforms
+
+
+def replay(session_id: str, events: Sequence[Event], trial: Trial) -> Iterator[Replayed]:
+    """Each check of the log, with the answer that it got and the one that it gets now."""
+    opened = opening(session_id, events)
+    if trial.policy is not None and opened.policy_name is None:
+        opened = replace(opened, policy=trial.policy)
+    rerun = _Rerun(session_id, opened, trial)
+    rerun.restore(replace(events[0], operation=opened))
+    for event in events[1:]:
+        match op := event.operation:
+            case Check():
+                yield rerun.check(op, event)
+            case Review():
+                rerun.review(op, event)
+            case _:
+                rerun.restore(event)
+
+
+class _Rerun(Session):
+    def __init__(self, session_id: str, opened: Open, trial: Trial) -> None:
+        super().__init__(
+            Tenant(trial.tenant, functors=trial.functors, limits=_NO_LIMITS), session_id
+        )
+        self._trial = trial
+        self._name = opened.policy_name
+        self._in_force: tuple[str, str] | None = None
+        self._asks: dict[str, Replayed] = {}
+        self._needless: dict[str, Decision] = {}
+        self._refusals: set[str] = set()
+
+    def check(self, op: Check, event: Event) -> Replayed:
+        before = event.decision
+        assert before is not None
+        if not before:
+            self._refusals.add(before.feedback)
+        if before.approval in self._needless:
+            # The first attempt is now allowed, so this repeat would never have been made.
+            # Deciding it again would charge one call to a budget twice.
+            first = self._needless[before.approval]
+            after = replace(first, id=before.id)
+            return Replayed(op, event.time, before, after)
+        self._put_in_force(before)
+        caller = Caller(self.tenant.name, event.principal, event.roles)
+        result, _ = self.apply(op, caller, event.time)
+        assert type(result) is Decision
+        replayed = Replayed(op, event.time, before, result)
+        if before.verdict == "ask":
+            self._asks[op.id] = replayed
+        return replayed
+
+    def review(self, op: Review, event: Event) -> None:
+        asked = self._asks[op.check]
+        seen = set(map(reason_key, asked.before.reasons))
+        covered = seen.issuperset(map(reason_key, asked.after.reasons))
+        if asked.after.verdict == "allow":
+            self._needless[op.id] = asked.after
+        elif asked.after.verdict == "ask" and (covered or not op.grant):
+            self.restore(event)
+
+    def _is_refusal(self, text: str) -> bool:
+        # The agent recorded the words that it was given then. Were they compared with the new
+        # answer's, a refused call would pass for one that had run.
+        return text in self._refusals
+
+    def _put_in_force(self, before: Decision) -> None:
+        recorded = (before.floor, before.policy if self._name is not None else "")
+        # Unreadable arguments are denied before any policy is consulted, so they name none.
+        unread = not (before.floor or before.policy) and before.reasons[0].origin == "arguments"
+        if unread or recorded == self._in_force:
+            return
+        floor, named = recorded
+        if self._in_force is None or floor != self._in_force[0]:
+            self.tenant.floor = self._revision(floor, self._trial.floor)
+        if self._name is not None and (self._in_force is None or named != self._in_force[1]):
+            revision = self._revision(named, self._trial.policy)
+            self.tenant.named = {} if revision is None else {self._name: revision}
+        self._in_force = recorded
+        self.catch_up(sys.maxsize)
+
+    def _revision(self, recorded: str, instead: PolicySource | None) -> Revision | None:
+        if not recorded:
+            return instead and Revision.of(instead, (), self._trial.functors)
+        if recorded not in self._trial.published:
+            raise InvalidRequest(f"the policy revision {recorded} is no longer stored")
+        source, metadata = self._trial.published[recorded]
+        return Revision.of(instead or source, metadata, self._trial.functors)

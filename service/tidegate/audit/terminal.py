@@ -1,0 +1,161 @@
+"""Sessions, decisions and asks as lines for a terminal.
+
+Recorded text is quoted and stays on one line, so it cannot pass for a line or a mark of ours.
+Callers print each line through `printable`.
+"""
+
+import shlex
+from collections.abc import Callable, Iterable, Iterator
+
+from tidegate.audit import calls
+from tidegate.audit.calls import quoted
+from tidegate.audit.edges import path_to, reduced_edges
+from tidegate.audit.excerpts import Piece, excerpt
+from tidegate.audit.trail import Checked, Recorded, Trail
+from tidegate.audit.words import counted, moment, review_line, session_facts
+from tidegate.provenance.graph import Message
+from tidegate.wire.actions import Action
+from tidegate.wire.admin import Ask
+from tidegate.wire.decision import Decision, Evidence
+from tidegate.wire.operations import Check
+
+PREVIEW = 72  # code points of a message or a call in a session's listing
+EVIDENCE_CONTEXT = 60  # code points on each side of a span
+LISTED_INPUTS = 6  # the rest are counted
+PATH_ENDS = 3  # a long path shows this many messages at each end
+
+
+def session_lines(trail: Trail, full: bool) -> Iterator[str]:
+    yield f"session {shlex.quote(trail.id)}"
+    yield from _facts(session_facts(trail))
+    yield ""
+    edges = reduced_edges(trail)
+    width = len(str(len(trail.graph.messages))) + 1
+    indent = " " * (width + 2)
+    for step, parents in zip(trail.steps, edges, strict=True):
+        inputs = _inputs(trail, step, parents)
+        if isinstance(step, Recorded):
+            message = step.message
+            number = f"#{message.index + 1}".rjust(width)
+            yield f"{number}  {_about(message)}{inputs}: {_preview(message.text, full)}"
+            for call in step.record.tool_calls:
+                yield f"{indent}  calls {call_line(call, full)}"
+            continue
+        decision = step.decision
+        yield f"{indent}{decision.verdict.upper()}{inputs}: {call_line(step.check.action, full)}"
+        yield from (f"{indent}  {text}" for text in decision.denial_reasons)
+        if reviewed := trail.review_of(step):
+            yield f"{indent}  {review_line(reviewed)}"
+        yield f"{indent}  id {shlex.quote(decision.id)}"
+
+
+def decision_lines(trail: Trail, step: Checked) -> Iterator[str]:
+    decision = step.decision
+    reviewed = trail.review_of(step)
+    edges = reduced_edges(trail)
+
+    def evidence_lines(item: Evidence) -> Iterator[str]:
+        message = trail.message(item.message)
+        if message is None:
+            yield from _quote_lines(item)
+            return
+        head = 0 if item.spans else 4 * EVIDENCE_CONTEXT
+        yield f"evidence in #{message.index + 1} {_about(message)} ({message.id})"
+        yield f"  {_marked(excerpt(message.text, item.spans, EVIDENCE_CONTEXT, head))}"
+        if path := path_to(trail, edges, trail.places[message.id], trail.places[step.check.id]):
+            yield f"  path: {_path(path)} -> this call"
+
+    facts = {
+        "Asked by": step.principal,
+        "Roles": ", ".join(step.roles),
+        "Time": moment(step.time),
+        "Allowed by": decision.allowed_by,
+        "Transforms": ", ".join(decision.transform_ids),
+        "Review": review_line(reviewed) if reviewed else "",
+        "Policy": decision.policy,
+        "Floor": decision.floor,
+    }
+    return _check_lines(step.check, decision, facts, evidence_lines)
+
+
+def ask_lines(ask: Ask) -> Iterator[str]:
+    """All that an approver rules on. Nothing is shortened."""
+    facts = {"Asked by": ask.requester, "Time": moment(ask.time), "Expires": moment(ask.expires)}
+    return _check_lines(ask.check, ask.decision, facts, _quote_lines)
+
+
+def call_line(action: Action, full: bool = False) -> str:
+    line = f"{calls.title(action)} {calls.one_line(action)}".rstrip()
+    return line if full or len(line) <= PREVIEW else f"{line[:PREVIEW]}..."
+
+
+def _check_lines(
+    check: Check,
+    decision: Decision,
+    facts: dict[str, str],
+    evidence_lines: Callable[[Evidence], Iterator[str]],
+) -> Iterator[str]:
+    yield f"{decision.verdict.upper()} {shlex.quote(decision.id)}"
+    metadata = quoted(check.metadata) if check.metadata else ""
+    yield from _facts(facts | {"Entity": check.entity, "Metadata": metadata})
+    name, fields = calls.title(check.action), calls.fields(check.action)
+    yield ""
+    yield f"  {name}"
+    yield from (f"    {key}: {value}" for key, value in fields)
+    if mixed := calls.look_alikes(check.action):
+        yield f"  warning: look-alike letters in {', '.join(mixed)}"
+    for reason in decision.reasons:
+        argument = f", argument {reason.param}" if reason.param else ""
+        yield ""
+        yield f"  {reason.kind}: {reason.text}"
+        yield f"    from {reason.origin} {reason.rule}".rstrip() + argument
+        for item in reason.evidence:
+            yield from (f"    {line}" for line in evidence_lines(item))
+        if reason.suggestion:
+            yield f"    help: {reason.suggestion}"
+
+
+def _quote_lines(item: Evidence) -> Iterator[str]:
+    yield f"evidence in {item.about or 'a message'} ({item.message})"
+    if item.quote:
+        yield f"  {quoted(item.quote)}"
+
+
+def _facts(facts: dict[str, str]) -> Iterator[str]:
+    given = {name.lower(): value for name, value in facts.items() if value}
+    width = max(map(len, given))
+    return (f"  {name:{width}}  {value}" for name, value in given.items())
+
+
+def _about(message: Message) -> str:
+    about = "refusal" if message.refusal else message.about.removesuffix(" message")
+    return f"{about} [{message.agent}]" if message.agent else about
+
+
+def _inputs(trail: Trail, step: Recorded | Checked, parents: list[int]) -> str:
+    nearest = [trail.steps[place] for place in parents]
+    numbers = [f"#{each.message.index + 1}" for each in nearest if isinstance(each, Recorded)]
+    if len(numbers) < len(nearest) or len(numbers) > LISTED_INPUTS:
+        return f" <- {counted(len(step.inputs), 'message')}"
+    return f" <- {' '.join(numbers)}" if numbers else ""
+
+
+def _path(path: list[Recorded]) -> str:
+    stops = [f"#{step.message.index + 1} {_about(step.message)}" for step in path]
+    if (hidden := len(stops) - 2 * PATH_ENDS) > 1:
+        stops[PATH_ENDS:-PATH_ENDS] = [f"({counted(hidden, 'more message')})"]
+    return " -> ".join(stops)
+
+
+def _marked(pieces: Iterable[Piece]) -> str:
+    words = []
+    for piece in pieces:
+        if isinstance(piece, int):
+            words.append("...")
+        else:
+            words.append(f">>{quoted(piece[0])}<<" if piece[1] else quoted(piece[0]))
+    return " ".join(words)
+
+
+def _preview(text: str, full: bool) -> str:
+    return quoted(text) if full or len(text) <= PREVIEW else f"{quoted(text[:PREVIEW])}..."

@@ -1,0 +1,132 @@
+"""A session's log read back as messages and decisions, in the order in which they happened."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from tidegate.engine.session import Session
+from tidegate.engine.tenant import Tenant
+from tidegate.errors import InvalidRequest
+from tidegate.provenance.graph import Graph, Message
+from tidegate.wire.decision import Decision
+from tidegate.wire.log import Event
+from tidegate.wire.operations import Check, End, Open, Record, Review
+
+
+class Recorded(Struct, frozen=True, gc=False):
+    """A message as the engine understood it, with the operation that brought it."""
+
+    message: Message
+    record: Record
+    time: float
+
+    @property
+    def inputs(self) -> Sequence[int]:
+        return self.message.inputs
+
+
+class Checked(Struct, frozen=True, gc=False):
+    """A check and its answer. `inputs` holds message indexes."""
+
+    check: Check
+    decision: Decision
+    inputs: Sequence[int]
+    principal: str
+    roles: tuple[str, ...]
+    time: float
+
+
+class Reviewed(NamedTuple):
+    review: Review
+    reviewer: str
+    time: float
+
+
+Step = Recorded | Checked
+
+
+class Trail(Struct, frozen=True):
+    """`places` gives the position in `steps` of each message and check, by its operation's id.
+
+    `reviews` finds a review by its own id, and by the id of the check that it rules on.
+    """
+
+    id: str
+    opened: Open
+    owner: str
+    started: float
+    updated: float
+    ended: bool
+    graph: Graph
+    steps: list[Step]
+    places: dict[str, int]
+    reviews: dict[str, Reviewed]
+
+    def checks(self) -> list[Checked]:
+        return [step for step in self.steps if type(step) is Checked]
+
+    def checked(self, check_id: str) -> Checked:
+        step = self.steps[self.places[check_id]] if check_id in self.places else None
+        if type(step) is not Checked:
+            raise InvalidRequest(f"session {self.id!r} holds no check {check_id!r}")
+        return step
+
+    def message(self, message_id: str) -> Message | None:
+        index = self.graph.index_of.get(message_id)
+        return None if index is None else self.graph.messages[index]
+
+    def review_of(self, step: Checked) -> Reviewed | None:
+        """The review that answered this ask, or that this check was allowed by."""
+        return self.reviews.get(step.decision.approval or step.check.id)
+
+
+def read_trail(session_id: str, events: Sequence[Event]) -> Trail:
+    opened = opening(session_id, events)
+    # The engine says what each record means. With no policy, label or guard to follow, it
+    # compiles nothing, indexes no text and needs none of the operator's functors.
+    session = Session(Tenant(""), session_id)
+    session.restore(replace(events[0], operation=Open(opened.id, entity=opened.entity)))
+    graph = session.history.graph
+    steps: list[Step] = []
+    places: dict[str, int] = {}
+    reviews: dict[str, Reviewed] = {}
+    for event in events:
+        match op := event.operation:
+            case Record():
+                session.restore(replace(event, operation=replace(op, label=None)))
+                places[op.id] = len(steps)
+                steps.append(Recorded(graph.messages[-1], op, event.time))
+            case Check():
+                assert event.decision is not None
+                session.restore(event)
+                places[op.id] = len(steps)
+                inputs = graph.resolve(op.inputs)
+                steps.append(
+                    Checked(op, event.decision, inputs, event.principal, event.roles, event.time)
+                )
+            case Review():
+                session.restore(event)
+                reviews[op.id] = reviews[op.check] = Reviewed(op, event.principal, event.time)
+    first, last = events[0], events[-1]
+    ended = type(last.operation) is End
+    return Trail(
+        session_id,
+        opened,
+        first.principal,
+        first.time,
+        last.time,
+        ended,
+        graph,
+        steps,
+        places,
+        reviews,
+    )
+
+
+def opening(session_id: str, events: Sequence[Event]) -> Open:
+    first = events[0].operation if events else None
+    if type(first) is not Open:
+        raise InvalidRequest(f"the log of session {session_id!r} lacks its first entry")
+    return first

@@ -1,0 +1,76 @@
+"""`tidegate explain`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from tidegate.audit.cases import case_files, write_files
+from tidegate.audit.export import explanation
+from tidegate.audit.logs import fetch_events, fetch_revisions
+from tidegate.audit.replay import Published
+from tidegate.audit.terminal import decision_lines
+from tidegate.audit.trail import Trail, read_trail
+from tidegate.cli.inspecting import (
+    FunctorsOption,
+    operator_functors,
+    print_lines,
+    tenant_of,
+    with_service,
+)
+from tidegate.cli.output import JsonOption, ProfileOption, print_json
+from tidegate.cli.worker import SettingsOption
+from tidegate.client.admin import Admin
+from tidegate.client.connection import Client
+from tidegate.errors import InvalidRequest
+from tidegate.wire.decision import split_decision_id
+
+app = typer.Typer()
+
+
+@app.command()
+def explain(
+    decision: Annotated[str, typer.Argument(help="The decision's id: SESSION/CHECK.")],
+    case: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FOLDER",
+            help="Write it to a new folder as a case for `policy test`, with its policy.",
+        ),
+    ] = None,
+    functors: FunctorsOption = None,
+    settings: SettingsOption = None,
+    profile: ProfileOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Show a recorded decision: the call, the rules, the evidence and its path to the call."""
+    session, check = split_decision_id(decision)
+    if not session:
+        raise InvalidRequest(f"{decision!r} is not a decision's id, which is SESSION/CHECK")
+    if case is not None and case.exists():
+        raise InvalidRequest(f"{case} exists: name a new folder, so that no policy is overwritten")
+    published: dict[str, Published] = {}
+
+    async def fetch(_: Client, admin: Admin) -> Trail:
+        events = await fetch_events(admin, session)
+        if case is not None:
+            await fetch_revisions(admin, session, events, published)
+        return read_trail(session, events)
+
+    trail = with_service(profile, fetch)
+    step = trail.checked(check)
+    if case is None:
+        if as_json:
+            print_json(explanation(trail, step))
+        else:
+            print_lines(decision_lines(trail, step))
+        return
+    loaded = operator_functors(functors, settings)
+    files = case_files(trail, step, tenant_of(profile), published, loaded)
+    case.mkdir(mode=0o700, parents=True)  # it holds the session's messages
+    write_files(case, files)
+    paths = [str(case / name) for name in files]
+    if as_json:
+        print_json({"id": decision, "files": paths})
+    else:
+        print_lines(f"wrote {path}" for path in paths)

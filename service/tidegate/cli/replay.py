@@ -1,0 +1,143 @@
+"""`tidegate replay`."""
+
+import shlex
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from msgspec import Struct, field
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TimeRemainingColumn
+
+from tidegate.audit.logs import fetch_logs, fetch_revisions
+from tidegate.audit.replay import Replayed, Trial, replay
+from tidegate.audit.terminal import call_line
+from tidegate.audit.words import counted
+from tidegate.cli.inspecting import (
+    FunctorsOption,
+    operator_functors,
+    print_failure,
+    print_lines,
+    tenant_of,
+    with_service,
+)
+from tidegate.cli.output import JsonOption, ProfileOption, print_json
+from tidegate.cli.worker import SettingsOption
+from tidegate.client.admin import Admin
+from tidegate.client.connection import Client
+from tidegate.client.loading import load_policy
+from tidegate.engine.policy import compile_policy
+from tidegate.errors import InvalidRequest, PolicyError
+from tidegate.wire.decision import Decision
+
+app = typer.Typer()
+
+DECISIONS_PER_UPDATE = 256  # moving the bar costs as much as replaying a decision
+
+
+class Report(Struct):
+    sessions: int = 0
+    decisions: int = 0
+    changes: list[Replayed] = field(default_factory=list)
+    failed: list[str] = field(default_factory=list)
+
+
+@app.command("replay")
+def replay_command(
+    sessions: Annotated[
+        list[str] | None, typer.Argument(help="Their ids; by default, all of the tenant's.")
+    ] = None,
+    policy: Annotated[
+        Path | None, typer.Option(help="Try this in place of each session's own policy.")
+    ] = None,
+    floor: Annotated[Path | None, typer.Option(help="Try this in place of the floor.")] = None,
+    using: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAME", help="Only sessions with this policy, as `sessions list` names it."
+        ),
+    ] = None,
+    functors: FunctorsOption = None,
+    settings: SettingsOption = None,
+    profile: ProfileOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Show which recorded decisions another policy would change. Exits 1 if any would."""
+    if sessions and using is not None:
+        raise InvalidRequest("name sessions by their ids or with --using, not both")
+    trial = Trial(
+        tenant_of(profile),
+        policy and load_policy(policy),
+        floor and load_policy(floor),
+        functors=operator_functors(functors, settings),
+    )
+    for source in filter(None, (trial.policy, trial.floor)):
+        compile_policy(source, trial.functors)  # one diagnostic, and not one for each session
+
+    async def run(_: Client, admin: Admin) -> Report:
+        wanted = sessions or [s.id async for s in admin.sessions() if using in (None, s.policy)]
+        return await _replay_all(admin, list(dict.fromkeys(wanted)), trial)
+
+    report = with_service(profile, run)
+    if as_json:
+        print_json(report)
+    else:
+        print_lines(_report_lines(report))
+    if not report.decisions and not report.failed:
+        raise InvalidRequest("there was no decision to replay")  # which is not "nothing changes"
+    raise typer.Exit(2 if report.failed else 1 if report.changes else 0)
+
+
+async def _replay_all(admin: Admin, sessions: list[str], trial: Trial) -> Report:
+    report = Report()
+    columns = "replaying", BarColumn(), TaskProgressColumn(), TimeRemainingColumn()
+    with Progress(*columns, console=Console(stderr=True)) as progress:
+        bar = progress.add_task("", total=len(sessions))
+        async for session, events in fetch_logs(admin, sessions):
+            done = report.sessions + len(report.failed)
+            try:
+                if isinstance(events, InvalidRequest):
+                    raise events
+                await fetch_revisions(admin, session, events, trial.published)
+                checks = sum(event.decision is not None for event in events)
+                for number, replayed in enumerate(replay(session, events, trial), 1):
+                    report.decisions += 1
+                    if replayed.changed:
+                        report.changes.append(replayed)
+                    if number % DECISIONS_PER_UPDATE == 0:
+                        progress.update(bar, completed=done + number / checks)
+                report.sessions += 1
+            except (InvalidRequest, PolicyError) as error:
+                print_failure(session, error)
+                report.failed.append(session)
+            progress.update(bar, completed=done + 1)
+    return report
+
+
+def _report_lines(report: Report) -> Iterator[str]:
+    for change in report.changes:
+        yield f"{_shift(change)}  {shlex.quote(change.before.id)}"
+        yield f"  {call_line(change.check.action)}"
+        now, was = change.after.denial_reasons, change.before.denial_reasons
+        yield from (f"  - {text}" for text in was if text not in now)
+        yield from (f"  + {text}" for text in now if text not in was)
+        yield ""
+    shifts = Counter(map(_shift, report.changes)).most_common()
+    summary = (
+        f"{len(report.changes):,} of {counted(report.decisions, 'decision')} "
+        f"in {counted(report.sessions, 'session')} would change"
+    )
+    yield ": ".join(filter(None, (summary, ", ".join(f"{n:,} {shift}" for shift, n in shifts))))
+    if report.failed:
+        yield f"{counted(len(report.failed), 'session')} could not be replayed"
+
+
+def _shift(change: Replayed) -> str:
+    return f"{_outcome(change.before)} -> {_outcome(change.after)}"
+
+
+def _outcome(decision: Decision) -> str:
+    transforms = " and ".join(decision.transform_ids)
+    return f"{decision.verdict} with {transforms}" if transforms else decision.verdict

@@ -1,0 +1,36 @@
+"""The real command line, as a process."""
+
+import asyncio
+import json
+import sys
+from contextlib import asynccontextmanager
+from subprocess import PIPE
+from typing import NamedTuple
+
+
+class Ran(NamedTuple):
+    code: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        return json.loads(self.out)
+
+
+@asynccontextmanager
+async def started(profile, *words, **options):
+    command = [sys.executable, "-m", "tidegate", *map(str, words), "--profile", str(profile)]
+    process = await asyncio.create_subprocess_exec(*command, stdout=PIPE, stderr=PIPE, **options)
+    try:
+        yield process
+    finally:
+        if process.returncode is None:
+            process.kill()
+        await process.wait()
+
+
+async def run(profile, *words, **options):
+    async with started(profile, *words, **options) as process:
+        out, err = await process.communicate()
+    return Ran(process.returncode, out.decode(), err.decode())
