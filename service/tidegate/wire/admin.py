@@ -16,7 +16,7 @@ from tidegate.wire.results import Failure
 
 T = TypeVar("T")
 
-Cursor = Annotated[int, Meta(ge=0, lt=2**63)]
+Cursor = Annotated[int, Meta(ge=0, lt=2**53)]
 PolicyName = Annotated[str, Meta(min_length=1, max_length=128)]
 
 
