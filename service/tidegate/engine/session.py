@@ -110,6 +110,13 @@ class Session:
         """Do a slice of the work that a new floor or named policy needs. True once none is left."""
         return self.opened is None or self._checks.advance(steps)
 
+    def waiting(self, check_id: str, now: float) -> Event | None:
+        """The check's event, if it was answered `ask` and can still be reviewed."""
+        asked = self._decided.get(check_id)
+        if self.ended or asked is None or asked.decision is None or asked.decision.verdict != "ask":
+            return None
+        return asked if self._checks.approvals.standing(asked, now).standing == "pending" else None
+
     def _authorize(self, op: Operation, caller: Caller) -> None:
         if self.opened is None:
             if type(op) is Open:
