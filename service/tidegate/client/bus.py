@@ -1,10 +1,11 @@
 """A NATS connection, for clients and workers alike.
 
 This is the one place that touches nats-py's private parts. It adds a path with no task or queue
-per message, and mends what would let one bad message or one long pause end the connection.
+per message, and mends what would let one bad message end the connection.
 """
 
 import asyncio
+import contextlib
 import logging
 import re
 import ssl
@@ -50,7 +51,7 @@ class Bus(Client):
         return self._server_info
 
     async def listen(self, subject: str, listener: Listener) -> Callable[[], Any]:
-        """Have the read loop itself call `listener`. Returns the coroutine function that stops it."""
+        """Have the read loop itself call `listener`. Await what is returned to stop it."""
         subscription = await self.subscribe(subject)
         sid = b"%d" % subscription._id
         self.listeners[sid] = listener
@@ -84,12 +85,25 @@ class Bus(Client):
             cause = "no answer came" if self.is_connected else "NATS is out of reach"
             raise Unavailable(cause) from None
 
+    async def settle(self) -> None:
+        """Return once the server has seen all that was sent, subscriptions included."""
+        await asyncio.sleep(0)  # nats-py writes a ping ahead of what it has queued
+        try:
+            await self.flush()
+        except errors.Error as error:
+            raise Unavailable(f"NATS did not answer: {_describe(error)}") from None
+
+    async def shut(self) -> None:
+        """Close, even with the server gone or frozen."""
+        with contextlib.suppress(OSError, RuntimeError):
+            await asyncio.wait_for(self.close(), PING_SECONDS)
+
     async def _process_err(self, err_msg: str) -> None:
         self.trouble = err_msg.strip("'")
         _log.warning("NATS says: %s", self.trouble)
         if "permissions violation" in err_msg:
             self.on_denied(self.trouble)
-        else:  # nats-py would close for good, even on the "stale connection" that follows a pause
+        else:  # reconnect, where nats-py would close for good
             raise errors.ProtocolError
 
 

@@ -53,7 +53,7 @@ async def write_roles(
         await prepare(storage, replicas, tenant)
         before = await update(storage, tenant, lambda old, _: replace(old, roles=listed))
     finally:
-        await storage.bus.close()
+        await storage.bus.shut()
     # A new principal need not wait: a worker reads again before it refuses a stranger.
     if any(listed.get(principal) != held for principal, held in before.roles.items()):
         await asyncio.sleep(CONFIRM_SECONDS)

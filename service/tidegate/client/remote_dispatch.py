@@ -1,0 +1,326 @@
+"""Packs operations into messages, and sends them again until they are answered or out of time.
+
+Each session has a lane, and a lane sends nothing new until all that it last sent is answered.
+That keeps a session's operations in order through any retry. There is one timer for everything.
+"""
+
+import asyncio
+import random
+from collections import deque
+from time import monotonic
+
+import msgspec
+from msgspec import Struct, field
+
+from tidegate.client.bus import NO_RESPONDERS, Bus, frame, too_large
+from tidegate.client.transport import Route
+from tidegate.errors import InvalidRequest
+from tidegate.wire import subjects
+from tidegate.wire.envelope import Reply, Request
+from tidegate.wire.operations import Check, Operation, Protect, Record
+from tidegate.wire.results import Failure, Result
+
+BATCH_OPERATIONS = 64  # small enough that client, server and worker each have one to work on
+BATCH_BYTES = 256 * 1024
+WINDOW_OPERATIONS = 1_024  # in flight; more would only wait at the worker, and then be resent
+WINDOW_BYTES = 16 * 2**20  # well under what the server lets pile up for one worker
+TICK_SECONDS = 0.05
+PATIENCE_SECONDS = 0.4  # before a first resend: a dead worker's sessions answer within a second
+SLOWEST_BYTES_PER_SECOND = 2 * 2**20  # a large message is given longer
+LONGEST_PAUSE_SECONDS = 0.5  # between refused tries
+
+_encode = msgspec.json.Encoder().encode
+_decode = msgspec.json.Decoder(list[Reply] | Reply).decode
+
+
+class _Call(Struct, eq=False):
+    route: Route
+    operation: Operation
+    future: "asyncio.Future[Result | Failure]"
+    deadline: float
+    succeeded: bool = False
+
+
+class _Lane(Struct, eq=False):
+    session: str
+    calls: list[_Call]
+    flying: int = 0
+    refusals: int = 0
+    silences: int = 0
+    trouble: str = ""
+    pause: float = 0.0  # to take before the next try
+
+
+class _Flight(Struct, eq=False):
+    """One message. An empty `worker` stands for the queue group."""
+
+    worker: str
+    calls: list[tuple[_Lane, _Call] | None] = field(default_factory=list)
+    parts: list[bytes] = field(default_factory=list)
+    size: int = 0
+    left: int = 0
+    number: int = 0
+    sent: float = 0.0
+    silences: int = 0
+
+
+class Dispatcher:
+    def __init__(self, bus: Bus, tenant: str, principal: str, timeout: float) -> None:
+        self.bus = bus
+        self._sender = tenant, principal
+        self._timeout = timeout
+        self._loop = asyncio.get_running_loop()
+        self._inbox = bus.new_inbox().encode()
+        self._lanes: dict[str, _Lane] = {}
+        self._ready: deque[_Lane] = deque()
+        self._paused: list[tuple[float, _Lane]] = []
+        self._flights: dict[int, _Flight] = {}
+        self._heard: dict[str, tuple[float, int]] = {}  # each worker's latest reply, and to what
+        self._sent = self._flying = self._flying_bytes = 0
+        self._flush_due = False
+        self._tick_due = 0.0
+        self._denied = ""
+
+    async def start(self) -> None:
+        self.bus.on_denied = self._on_denied
+        self.bus.on_reconnect = self._on_reconnect
+        await self.bus.listen(f"{self._inbox.decode()}.*", self._on_reply)
+        await self.bus.settle()
+        if self._denied:
+            raise InvalidRequest(self._denied)
+
+    def submit(self, route: Route, operation: Operation) -> "asyncio.Future[Result | Failure]":
+        call = _Call(route, operation, self._loop.create_future(), monotonic() + self._timeout)
+        lane = self._lanes.get(route.session)
+        if lane is not None:
+            lane.calls.append(call)
+            return call.future
+        lane = self._lanes[route.session] = _Lane(route.session, [call])
+        self._ready.append(lane)
+        if not self._flush_due:
+            self._flush_due = True
+            self._loop.call_soon(self._flush)
+        return call.future
+
+    def abandon(self, failure: Failure) -> None:
+        for lane in self._lanes.values():
+            for call in lane.calls:
+                _finish(call, failure)
+
+    def _flush(self) -> None:
+        self._flush_due = False
+        now = monotonic()
+        filling: dict[str, _Flight] = {}
+        ready, room = self._ready, min(BATCH_BYTES, self.bus.room)
+        while ready and self._flying < WINDOW_OPERATIONS and self._flying_bytes < WINDOW_BYTES:
+            lane = ready.popleft()
+            if lane.calls[0].future.done() if len(lane.calls) == 1 else lane.calls != []:
+                _prune(lane)
+            if not lane.calls:
+                del self._lanes[lane.session]
+                continue
+            # The queue group gets one session a message, since a message is forwarded whole.
+            worker = lane.calls[0].route.home
+            flight = filling.pop(worker, None) or _Flight(worker)
+            if not self._board(lane, flight, now, room) or not worker:
+                self._launch(flight, now)
+            else:
+                filling[worker] = flight
+        for flight in filling.values():
+            self._launch(flight, now)
+        if not self._tick_due and self._lanes:
+            self._tick_due = now + TICK_SECONDS
+            self._loop.call_later(TICK_SECONDS, self._tick)
+
+    def _board(self, lane: _Lane, flight: _Flight, now: float, room: int) -> bool:
+        """Add the lane's first calls. Returns whether there is room for more."""
+        more = True
+        for call in lane.calls:
+            budget = int((call.deadline - now) * 1000)
+            request = Request(lane.session, call.operation, max(budget, 1), call.route.position)
+            try:
+                part = _encode(request)
+            except (TypeError, ValueError, OverflowError) as error:
+                _finish(call, Failure("invalid_request", f"this cannot be sent: {error}"))
+                break
+            size = len(part) + 2
+            if flight.size + size > room:
+                if size > self.bus.room:
+                    _finish(call, Failure.of(too_large(size, self.bus)))
+                    break
+                more = False
+                if flight.parts:
+                    break
+            flight.parts.append(part)
+            flight.calls.append((lane, call))
+            flight.size += size
+            lane.flying += 1
+            self._flying_bytes += size
+            if not more or len(flight.parts) >= BATCH_OPERATIONS:
+                more = False
+                break
+        if not lane.flying:
+            self._ready.appendleft(lane)
+        elif lane.silences > flight.silences:
+            flight.silences = lane.silences
+        self._flying += lane.flying
+        return more
+
+    def _launch(self, flight: _Flight, now: float) -> None:
+        if not flight.parts:
+            return
+        self._sent += 1
+        flight.number, flight.sent, flight.left = self._sent, now, len(flight.parts)
+        body, flight.parts = b"[%b]" % b",".join(flight.parts), []
+        self._flights[flight.number] = flight
+        if flight.worker:
+            subject = subjects.direct(*self._sender, flight.worker)
+        else:
+            subject = subjects.any_worker(*self._sender)
+        if not self.bus.send(frame(subject.encode(), b"%b.%d" % (self._inbox, self._sent), body)):
+            self._recall(flight, "NATS is out of reach", refused=True)
+
+    def _on_reply(self, subject: bytes, _reply: bytes, header: bytes, body: bytes) -> None:
+        flight = self._flights.get(int(subject[len(self._inbox) + 1 :]))
+        if flight is None:
+            return
+        if header.startswith(NO_RESPONDERS):
+            self._heard.pop(flight.worker, None)
+            self._recall(flight, "no worker is running", refused=not flight.worker)
+            return
+        self._heard[flight.worker] = monotonic(), flight.number
+        replies = _decode(body)
+        if isinstance(replies, Reply):
+            replies = [Reply(replies.result, 0, replies.home, n) for n in range(len(flight.calls))]
+        for reply in replies:
+            if (sent := flight.calls[reply.index]) is None:
+                continue
+            flight.calls[reply.index] = None
+            flight.left -= 1
+            lane, call = sent
+            result, route = reply.result, call.route
+            route.home = reply.home
+            if reply.position > route.position:
+                route.position = reply.position
+            if type(result) is not Failure:
+                call.succeeded = True
+                lane.refusals = lane.silences = 0
+                if not call.future.done():
+                    call.future.set_result(result)
+            elif result.code == "unavailable":
+                _back_off(lane, result.message)
+            else:
+                _finish(call, result)
+            self._land(lane)
+        if not flight.left:
+            del self._flights[flight.number]
+            self._flying_bytes -= flight.size
+        self._flush_soon()
+
+    def _land(self, lane: _Lane) -> None:
+        """One of the lane's calls is no longer in flight."""
+        self._flying -= 1
+        lane.flying -= 1
+        if lane.flying:
+            return
+        if len(lane.calls) == 1 and lane.calls[0].succeeded:
+            del self._lanes[lane.session]
+        elif lane.pause:
+            self._paused.append((monotonic() + lane.pause, lane))
+            lane.pause = 0.0
+        else:
+            _prune(lane)
+            self._ready.append(lane)
+
+    def _recall(self, flight: _Flight, trouble: str, *, refused: bool, via: str = "") -> None:
+        """Give up on a message. Its calls go again, to the worker `via` or the queue group."""
+        del self._flights[flight.number]
+        self._flying_bytes -= flight.size
+        for lane, call in filter(None, flight.calls):
+            call.route.home, lane.trouble, lane.silences = via, trouble, flight.silences
+            if refused:
+                _back_off(lane, trouble)
+            self._land(lane)
+        self._flush_soon()
+
+    def _flush_soon(self) -> None:
+        if self._ready and not self._flush_due:
+            self._flush_due = True
+            self._loop.call_soon(self._flush)
+
+    def _tick(self) -> None:
+        now = monotonic()
+        for flight in list(self._flights.values()):
+            # After the program has held this loop up, the replies are yet to be read.
+            if self._is_lost(flight, min(now, self._tick_due)):
+                flight.silences += 1
+                self._heard.pop(flight.worker, None)
+                # A frozen worker stays in the queue group, so one that has answered is a safer bet.
+                answering = (worker for worker, (at, _) in self._heard.items() if now - at < 5)
+                via = max(answering, default="") if flight.silences > 1 else ""
+                self._recall(flight, "no worker answered", refused=False, via=via)
+        for lane in self._lanes.values():
+            if lane.calls and lane.calls[0].deadline <= self._tick_due + TICK_SECONDS:
+                self._expire(lane, self._tick_due + TICK_SECONDS)
+        self._ready.extend(lane for until, lane in self._paused if until <= now)
+        self._paused = [paused for paused in self._paused if paused[0] > now]
+        self._tick_due = 0.0
+        self._flush()
+
+    def _is_lost(self, flight: _Flight, now: float) -> bool:
+        patience = PATIENCE_SECONDS * 1.4**flight.silences + flight.size / SLOWEST_BYTES_PER_SECOND
+        heard, number = self._heard.get(flight.worker, (0.0, 0))
+        # While earlier messages are being answered, this one is only waiting its turn.
+        queued = number <= flight.number and now - heard < patience
+        return now - flight.sent >= patience and not queued
+
+    def _expire(self, lane: _Lane, now: float) -> None:
+        cause = lane.trouble or "no worker answered"
+        if self.bus.trouble and not self.bus.is_connected:
+            cause = f"NATS is out of reach ({self.bus.trouble})"
+        failure = Failure("unavailable", f"no answer within {self._timeout:g} s: {cause}")
+        for call in lane.calls:
+            if call.deadline <= now:
+                _finish(call, failure)
+        _prune(lane)
+
+    def _on_reconnect(self) -> None:
+        for flight in list(self._flights.values()):
+            self._recall(flight, "the connection to NATS was lost", refused=False)
+
+    def _on_denied(self, violation: str) -> None:
+        if subjects.approvals(self._sender[0]).lower() not in violation:
+            self._denied = (
+                f"these credentials are not those of {'.'.join(self._sender)}: check the "
+                f"profile's tenant and principal (NATS says: {violation})"
+            )
+            self.abandon(Failure("invalid_request", self._denied))
+
+
+def _finish(call: _Call, failure: Failure) -> None:
+    if not call.future.done():
+        call.future.set_result(failure)
+
+
+def _back_off(lane: _Lane, trouble: str) -> None:
+    lane.trouble = trouble
+    if not lane.pause:
+        longest = min(TICK_SECONDS * 2 ** min(lane.refusals, 8), LONGEST_PAUSE_SECONDS)
+        lane.pause = random.uniform(longest / 2, longest)
+        lane.refusals += 1
+
+
+def _prune(lane: _Lane) -> None:
+    """Drop the finished calls. A check behind a failed record fails too: it would miss the text."""
+    waiting = []
+    failure = None
+    for call in lane.calls:
+        if failure is not None and type(call.operation) is Check:
+            _finish(call, failure)
+        if not call.future.done():
+            waiting.append(call)
+        elif not call.succeeded and type(call.operation) in (Record, Protect):
+            cause = None if call.future.cancelled() else call.future.result()
+            cause = cause if isinstance(cause, Failure) else Failure("unavailable", "cancelled")
+            failure = Failure(cause.code, f"an earlier record failed: {cause.message}")
+    lane.calls = waiting

@@ -1,0 +1,219 @@
+"""Answers operators and approvers. Any worker can: it all comes from storage, not from memory."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Awaitable, Callable
+from contextlib import aclosing
+from time import monotonic
+
+import msgspec
+from msgspec.structs import replace
+
+from tidegate.client.bus import Bus, frame, too_large
+from tidegate.engine.session import MAX_SESSION_ID_BYTES
+from tidegate.errors import InvalidRequest, TidegateError, Unavailable
+from tidegate.wire import admin as wire
+from tidegate.wire import subjects
+from tidegate.wire.admin import AdminReply, Page, Published, SessionSummary
+from tidegate.wire.log import Event
+from tidegate.wire.operations import End, Open
+from tidegate.wire.policies import revision_of
+from tidegate.wire.results import DONE, Failure
+from tidegate.worker import asks, journal, registry, retention
+from tidegate.worker.batches import read_json
+from tidegate.worker.registry import CONFIRM_SECONDS, Configuration
+from tidegate.worker.storage import Storage
+from tidegate.worker.tenants import TenantState
+
+PAGE_BYTES = 512 * 1024  # a page is built on the loop that also decides checks
+PAGE_SESSIONS = 2_000
+PAGE_SECONDS = 0.5  # well within the time that a client waits for one
+MAX_NAMED_POLICIES = 256  # every worker keeps them all compiled
+
+_log = logging.getLogger("tidegate.worker")
+
+
+class Admin:
+    def __init__(
+        self,
+        bus: Bus,
+        storage: Storage,
+        workers: Callable[[str], Awaitable[list[wire.WorkerStatus]]],
+    ) -> None:
+        self._bus = bus
+        self._storage = storage
+        self._workers = workers
+
+    async def answer(self, tenant: TenantState, principal: str, reply: str, body: bytes) -> None:
+        try:
+            data = msgspec.json.encode(AdminReply(await self._handle(tenant, principal, body)))
+            if len(data) > self._bus.room:
+                raise too_large(len(data), self._bus)
+        except TidegateError as error:
+            self.refuse(reply, Failure.of(error))
+        else:
+            self._bus.send(frame(reply.encode(), b"", data))
+
+    def refuse(self, reply: str, failure: Failure) -> None:
+        self._bus.send(frame(reply.encode(), b"", msgspec.json.encode(AdminReply(None, failure))))
+
+    async def _handle(self, tenant: TenantState, principal: str, body: bytes) -> object:
+        storage, name = self._storage, tenant.name
+        # Straight from storage, so that an operator can replace a floor that no worker can load.
+        configuration, version = await registry.read(storage, name)
+        if principal not in configuration.roles:
+            raise InvalidRequest(tenant.stranger(principal))
+        request = _authorized(body, principal, configuration.roles[principal])
+        room = min(PAGE_BYTES, self._bus.room // 2)
+        match request:
+            case wire.PushPolicy() | wire.SetFloor() | wire.ClearFloor():
+                return await self._publish(tenant, principal, request)
+            case wire.ListPolicies():
+                return wire.Policies(configuration.floor, configuration.named, version)
+            case wire.GetRevision():
+                return await registry.read_revision(storage, name, request.id)
+            case wire.ListSessions():
+                return await _sessions(storage, name, request.cursor, room)
+            case wire.ReadLog():
+                return await _events(storage, name, _session(request.session), request.cursor, room)
+            case wire.DeleteSession():
+                await retention.delete(storage, name, _session(request.session))
+                who = {"tenant": name, "principal": principal}
+                _log.info("deleted a session", extra=who | {"session": request.session})
+                return DONE
+            case wire.ListAsks():
+                return await asks.page(storage, name, request.cursor, room)
+            case wire.GetAsk():
+                return await asks.find(storage, name, request.decision)
+            case wire.GetStatus():
+                await tenant.measure()
+                return wire.Status(
+                    name,
+                    storage.bus.server["version"],
+                    tenant.replicas,
+                    tenant.stored_sessions,
+                    tenant.stored_bytes,
+                    tuple(await self._workers(name)),
+                )
+
+    async def _publish(
+        self,
+        tenant: TenantState,
+        principal: str,
+        request: wire.PushPolicy | wire.SetFloor | wire.ClearFloor,
+    ) -> object:
+        published = None
+        if not isinstance(request, wire.ClearFloor):
+            source = await tenant.compiled(request.source)
+            stored = wire.StoredRevision(
+                revision_of(source, request.metadata), source, request.metadata
+            )
+            await registry.write_revision(self._storage, tenant.name, stored)
+            name = request.name if isinstance(request, wire.PushPolicy) else source.name
+            published = Published(name, stored.id, principal, time.time(), request.metadata)
+
+        def change(old: Configuration, version: int) -> Configuration:
+            if request.version not in (None, version):
+                raise Unavailable("the tenant's policies changed meanwhile")
+            if not isinstance(request, wire.PushPolicy):
+                return replace(old, floor=published)
+            assert published is not None
+            if request.name not in old.named and len(old.named) >= MAX_NAMED_POLICIES:
+                raise InvalidRequest(f"a tenant has at most {MAX_NAMED_POLICIES} named policies")
+            return replace(old, named=old.named | {request.name: published})
+
+        await registry.update(self._storage, tenant.name, change)
+        details = {"tenant": tenant.name, "principal": principal}
+        what = type(request).__struct_config__.tag
+        _log.info("%s", what, extra=details | {"revision": published and published.revision})
+        await asyncio.sleep(CONFIRM_SECONDS)
+        return published or DONE
+
+
+def _authorized(body: bytes, principal: str, roles: tuple[str, ...]) -> wire.AdminRequest:
+    try:
+        request: wire.AdminRequest = msgspec.convert(read_json(body), wire.AdminRequest)
+    except msgspec.ValidationError as error:
+        raise InvalidRequest(f"the request is not valid: {str(error)[:500]}") from None
+    role = "approver" if isinstance(request, wire.ListAsks | wire.GetAsk) else "admin"
+    if role not in roles and "admin" not in roles:
+        raise InvalidRequest(f"{principal!r} does not hold the {role!r} role")
+    return request
+
+
+def _session(session: str) -> str:
+    if not 0 < len(session.encode()) <= MAX_SESSION_ID_BYTES:
+        raise InvalidRequest(f"there is no session {session[:80]!r}")
+    return session
+
+
+async def _events(
+    storage: Storage, tenant: str, session: str, cursor: int, room: int
+) -> Page[Event]:
+    """The cursor is the sequence of the last entry given."""
+    stream, subject = subjects.log_stream(tenant), subjects.log(tenant, session)
+    last = await storage.last(stream, subject)
+    if last is None:
+        raise InvalidRequest(f"there is no session {session!r}")
+    number = 0
+    if cursor and (previous := await storage.first(stream, subject, cursor)):
+        if previous.sequence != cursor:
+            raise journal.erased(session)
+        number = journal.decode_entry(previous).number
+    events: list[Event] = []
+    async with aclosing(journal.entries(storage, stream, subject, cursor, number)) as entries:
+        async for sequence, entry in entries:
+            room -= len(msgspec.json.encode(entry))
+            if events and room < 0:
+                break
+            events += entry.events
+            cursor = sequence
+    if cursor < last.sequence and not events:
+        raise Unavailable("JetStream gave none of the session's entries")
+    return Page(events, cursor if cursor < last.sequence else 0)
+
+
+async def _sessions(storage: Storage, tenant: str, cursor: int, room: int) -> Page[SessionSummary]:
+    """The cursor is an offset among the stream's subjects, which the server sorts.
+
+    No subject ever goes, so a session that opens meanwhile can cause a repeat but not a miss.
+    """
+    stream = subjects.log_stream(tenant)
+    every = subjects.logs(tenant)
+    info = await storage.call(f"STREAM.INFO.{stream}", subjects_filter=every, offset=cursor)
+    names = sorted(info["state"].get("subjects") or ())[:PAGE_SESSIONS]
+    found: list[SessionSummary] = []
+    until = monotonic() + PAGE_SECONDS
+    for subject in names:
+        if summary := await _summary(storage, stream, subject):
+            room -= len(msgspec.json.encode(summary))
+            if found and room < 0:
+                break
+            found.append(summary)
+        cursor += 1
+        if monotonic() > until:
+            break
+    return Page(found, cursor if names and cursor < info["state"]["num_subjects"] else 0)
+
+
+async def _summary(storage: Storage, stream: str, subject: str) -> SessionSummary | None:
+    ends = await asyncio.gather(storage.first(stream, subject), storage.last(stream, subject))
+    if ends[0] is None or ends[1] is None:
+        return None
+    session = subjects.session_of(subject)
+    try:
+        first, last = journal.decode_entry(ends[0]), journal.decode_entry(ends[1])
+    except InvalidRequest:  # listed all the same, so that the operator can find it
+        return SessionSummary(session, "", 0.0, 0.0, 0)
+    if first.tombstone or last.tombstone:
+        return None
+    opening, latest = first.events[0], last.events[-1]
+    ended = isinstance(latest.operation, End)
+    summary = SessionSummary(
+        session, opening.principal, opening.time, latest.time, last.number, ended
+    )
+    if not isinstance(opened := opening.operation, Open):
+        return summary
+    policy = opened.policy_name or (opened.policy.name if opened.policy else "")
+    return replace(summary, policy=policy, entity=opened.entity, share_with=opened.share_with)

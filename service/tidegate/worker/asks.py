@@ -1,0 +1,77 @@
+"""The index of asks that wait for a person, so that approvers need not search the logs.
+
+It is brought up to date after the log and before the reply. A worker that dies in between has
+told the caller nothing, and the caller's retry finishes the job.
+"""
+
+import time
+from contextlib import aclosing
+
+import msgspec
+
+from tidegate.client.bus import Bus, frame
+from tidegate.engine.session import Session
+from tidegate.wire import subjects
+from tidegate.wire.admin import Ask, AskNotice, Page
+from tidegate.wire.base import Tolerant
+from tidegate.wire.decision import Decision, split_decision_id
+from tidegate.wire.log import FORMAT_VERSION
+from tidegate.wire.operations import APPROVAL_SECONDS, Check, End, Review
+from tidegate.wire.results import Failure, Result
+from tidegate.worker.batches import Job
+from tidegate.worker.registry import require_known_format
+from tidegate.worker.storage import ASKS, Storage
+
+
+class _Indexed(Tolerant, frozen=True):
+    version: int
+    ask: Ask
+
+
+async def update(
+    storage: Storage, bus: Bus, session: Session, answers: list[tuple[Job, Result | Failure]]
+) -> None:
+    """Reflect committed operations in the index."""
+    tenant = session.tenant.name
+    for job, result in answers:
+        match job.request.operation, result:
+            case _, Failure():
+                pass
+            case End(), _:
+                await storage.purge(ASKS.name, subjects.asks(tenant, session.id))
+            case Review(check=check), _:
+                await storage.purge(ASKS.name, subjects.asks(tenant, session.id, check))
+            case Check() as check, Decision(verdict="ask") as decision:
+                asked = session.waiting(check.id, time.time())
+                if asked is None:  # this is a repeat, and things have moved on
+                    continue
+                expires = asked.time + APPROVAL_SECONDS
+                ask = Ask(session.id, asked.principal, asked.time, expires, check, decision)
+                data = msgspec.json.encode(_Indexed(FORMAT_VERSION, ask))
+                await storage.put(subjects.asks(tenant, session.id, check.id), data)
+                notice = msgspec.json.encode(AskNotice(decision.id))
+                bus.send(frame(subjects.approvals(tenant).encode(), b"", notice))
+
+
+async def find(storage: Storage, tenant: str, decision_id: str) -> Ask | None:
+    stored = await storage.last(ASKS.name, subjects.asks(tenant, *split_decision_id(decision_id)))
+    return stored and _pending(stored.data)
+
+
+async def page(storage: Storage, tenant: str, cursor: int, room: int) -> Page[Ask]:
+    items: list[Ask] = []
+    async with aclosing(storage.read(ASKS.name, subjects.asks(tenant), cursor)) as pages:
+        async for found in pages:
+            for stored in found:
+                room -= len(stored.data)
+                if items and room < 0:
+                    return Page(items, stored.sequence)
+                if ask := _pending(stored.data):
+                    items.append(ask)
+    return Page(items)
+
+
+def _pending(data: bytes) -> Ask | None:
+    indexed = msgspec.json.decode(data, type=_Indexed)
+    require_known_format(indexed.version)
+    return indexed.ask if time.time() < indexed.ask.expires else None

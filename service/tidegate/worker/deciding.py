@@ -1,0 +1,132 @@
+"""Applies a session's waiting requests in memory. Nothing here is durable yet, or told."""
+
+import time
+from time import monotonic
+
+from msgspec.structs import replace
+
+from tidegate.errors import TidegateError
+from tidegate.wire.decision import Decision
+from tidegate.wire.log import Event
+from tidegate.wire.operations import Check, End, Lookup, Open, Poll, Protect, Record, Review
+from tidegate.wire.policies import PolicySource
+from tidegate.wire.results import Failure, Result
+from tidegate.worker.batches import Job, after
+from tidegate.worker.settings import WorkerSettings
+from tidegate.worker.tenants import Slot, policy_key
+
+APPEND_BYTES = 256 * 1024  # operations share an append up to this; a larger one goes alone
+CATCH_UP_STEPS = 64  # of history between looks at the clock
+
+
+class NeedsCompiling(Exception):
+    """The first waiting request brings a policy that this worker has not seen."""
+
+
+def catch_up(slot: Slot, until: float) -> bool:
+    """Show the history to a new floor or policy, for one turn. True once nothing is left."""
+    while not slot.session.catch_up(CATCH_UP_STEPS):
+        if monotonic() >= until:
+            return False
+    slot.policy_epoch = slot.tenant.policy_epoch
+    return True
+
+
+def decide(slot: Slot, until: float, settings: WorkerSettings) -> list[Event]:
+    """Move one append's worth of requests from the queue to `held`, and return their events.
+
+    If this raises, the request to blame is the first in the queue.
+    """
+    tenant, session, queue, held = slot.tenant, slot.session, slot.queue, slot.held
+    events: list[Event] = []
+    full = tenant.stored_bytes >= settings.tenant_bytes
+    weight = 0
+    try:
+        for job in queue:
+            weight += job.weight
+            if held and (weight > APPEND_BYTES or monotonic() >= until):
+                break
+            if type(job.request.operation) is Open and not _has_compiled(slot, job):
+                if held:
+                    break
+                raise NeedsCompiling
+            request, batch = job.request, job.batch
+            operation, caller = request.operation, tenant.callers.get(batch.principal)
+            result: Result | Failure | None = None
+            if (
+                caller is None
+                or batch.failed
+                or request.position > slot.number
+                or full
+                or tenant.broken
+                or job.refusal
+                or session.opened is None
+            ):
+                result = _refusal(slot, job, settings)
+            if result is None:
+                try:
+                    result, event = session.apply(operation, caller, time.time())  # type: ignore[arg-type]
+                except TidegateError as error:
+                    result = Failure.of(error)
+                else:
+                    if event is not None:
+                        events.append(event)
+            if type(result) is Decision:
+                if result.verdict == "ask":
+                    slot.asked = slot.reindex = True
+            elif type(result) is Failure:
+                if result.code == "unavailable" or type(operation) in (Record, Protect, Open):
+                    batch.bar(session.id, result)
+            elif slot.asked and type(operation) in (Review, End):
+                slot.reindex = True
+            held.append((job, result))
+    finally:
+        del queue[: len(held)]
+    return events
+
+
+def use_policy(job: Job, policy: PolicySource | Failure) -> None:
+    job.compiled = True
+    if isinstance(policy, Failure):
+        job.refusal = policy
+    else:
+        job.request = replace(job.request, operation=replace(job.request.operation, policy=policy))
+
+
+def _has_compiled(slot: Slot, job: Job) -> bool:
+    operation = job.request.operation
+    assert isinstance(operation, Open)
+    if job.compiled or operation.policy is None:
+        return True
+    if (known := slot.tenant.known_policies.get(policy_key(operation.policy))) is not None:
+        use_policy(job, known)
+    return job.compiled
+
+
+def _refusal(slot: Slot, job: Job, settings: WorkerSettings) -> Failure | None:
+    tenant, session, kind = slot.tenant, slot.session, type(job.request.operation)
+    earlier = job.batch.failed and job.batch.failed.get(session.id)
+    if earlier and (earlier.code == "unavailable" or kind is Check):
+        return after(earlier)
+    if job.refusal:
+        return job.refusal
+    if tenant.broken and kind is Check:
+        return Failure("unavailable", tenant.broken)
+    if job.batch.principal not in tenant.callers:
+        problem = tenant.stranger(job.batch.principal)
+    elif job.request.position > slot.number:
+        problem = (
+            f"the log of session {session.id!r} ends before entry {job.request.position}, which "
+            "was acknowledged: the server has lost data, so this session cannot go on"
+        )
+    elif tenant.stored_bytes >= settings.tenant_bytes and kind not in (End, Poll, Lookup):
+        problem = f"the tenant's log is at its limit of {settings.tenant_bytes:,} bytes"
+    elif (
+        kind is Open
+        and session.opened is None
+        and tenant.stored_sessions >= settings.tenant_sessions
+    ):
+        problem = f"the tenant is at its limit of {settings.tenant_sessions:,} sessions"
+    else:
+        return None
+    return Failure("invalid_request", problem)

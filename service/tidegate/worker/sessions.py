@@ -1,0 +1,246 @@
+"""The data path: requests wait by session, are decided, and are answered once the log vouches.
+
+A round that changes the session is vouched for by its fenced append. One that changes nothing is
+vouched for by reading that the log still ends where the session does. If either fails, the session
+is rebuilt from the log and the round is decided again. A session that is not in memory needs no
+path of its own: it starts out empty, which is merely stale.
+"""
+
+import asyncio
+import logging
+from collections.abc import Coroutine
+from time import monotonic
+from typing import Any
+
+import msgspec
+
+from tidegate.client.bus import Bus, too_large
+from tidegate.engine.session import Session
+from tidegate.errors import TidegateError, Unavailable
+from tidegate.wire import subjects
+from tidegate.wire.envelope import Reply, Request
+from tidegate.wire.log import FORMAT_VERSION, Entry
+from tidegate.wire.operations import Open
+from tidegate.wire.results import Failure
+from tidegate.worker import asks, deciding
+from tidegate.worker.batches import Batch, Job
+from tidegate.worker.journal import Appender
+from tidegate.worker.metrics import Metrics
+from tidegate.worker.reloading import Reloader
+from tidegate.worker.replies import Replies
+from tidegate.worker.settings import WorkerSettings
+from tidegate.worker.storage import Storage
+from tidegate.worker.tasks import Tasks
+from tidegate.worker.tenants import Slot, TenantState
+from tidegate.worker.turns import Turns
+
+ENTRY_MARGIN_BYTES = 1_024  # so that any stored event also fits in a reply to an operator
+LONGEST_PAUSE_SECONDS = 0.25  # between tries at a log that keeps failing
+
+_encode = msgspec.json.Encoder().encode
+_log = logging.getLogger("tidegate.worker")
+
+
+class Sessions:
+    def __init__(
+        self,
+        bus: Bus,
+        storage: Storage,
+        settings: WorkerSettings,
+        replies: Replies,
+        metrics: Metrics,
+        tasks: Tasks,
+    ) -> None:
+        self.tenants: dict[str, TenantState] = {}
+        self.appender: Appender[Slot] = Appender(storage.bus, self._stored, self._not_stored)
+        self._bus = bus
+        self._storage = storage
+        self._settings = settings
+        self._replies = replies
+        self._metrics = metrics
+        self._tasks = tasks
+        self._reloader = Reloader(storage)
+        self._turns = Turns(self.tenants, tasks, self._work, self._fail, self.appender.flush)
+
+    def submit(self, tenant: TenantState, batch: Batch, requests: list[Request | Failure]) -> None:
+        self._replies.count(tenant, batch.count, batch.size)
+        weight, slots = batch.size // batch.count, tenant.slots
+        for index, request in enumerate(requests):
+            if isinstance(request, Request):
+                slot = slots.get(request.session) or _new_slot(tenant, request.session)
+                if type(slot) is Slot:
+                    slot.used = batch.received
+                    slot.queue.append(Job(batch, index, request, weight))
+                    if not slot.busy:
+                        self._turns.add(slot)
+                    continue
+                request = slot  # type: ignore[assignment]
+            batch.replies.append(Reply(request, index=index))  # type: ignore[arg-type]
+            batch.left -= 1
+            self._metrics.outcomes["invalid_request"] += 1
+        if batch.left:
+            self._turns.start()
+        else:
+            self._replies.finish(tenant, batch)
+
+    def _work(self, slot: Slot, until: float) -> None:
+        first = slot.queue[0]
+        if (until - first.batch.received) * 1000 > first.request.budget_ms and self._shed(slot):
+            return
+        try:
+            if slot.policy_epoch != slot.tenant.policy_epoch and not deciding.catch_up(slot, until):
+                self._turns.add(slot)
+                return
+            events = deciding.decide(slot, until, self._settings)
+            entry = _encode(Entry(FORMAT_VERSION, slot.number + 1, events))  # type: ignore[arg-type]
+        except deciding.NeedsCompiling:
+            self._aside(slot, self._compile(slot))
+            return
+        except Exception as error:
+            job = slot.queue.pop(0) if slot.queue else slot.held.pop()[0]
+            self._replies.give_up(slot, job, _internal(slot, error))
+            self._start_over(slot, "the engine failed")
+            return
+        if not events:
+            self._aside(slot, self._confirm(slot))
+        elif len(entry) <= self._storage.bus.room - ENTRY_MARGIN_BYTES:
+            slot.tenant.stored_bytes += len(entry)
+            self.appender.append(slot, slot.subject, slot.sequence, entry)
+        else:
+            if len(slot.held) == 1:
+                slot.held[0][0].refusal = Failure.of(too_large(len(entry), self._storage.bus))
+            for job, _ in slot.held:
+                job.weight = deciding.APPEND_BYTES + 1
+            self._start_over(slot, "an append was too large")
+
+    def _stored(self, slot: Slot, sequence: int) -> None:
+        self._metrics.appends += 1
+        if not slot.number:
+            slot.tenant.stored_sessions += 1
+        slot.sequence = sequence
+        slot.number += 1
+        if slot.reindex:
+            self._aside(slot, self._reindex(slot))
+        else:
+            self._release(slot)
+
+    def _not_stored(self, slot: Slot, why: str) -> None:
+        self._metrics.refused_appends += 1
+        self._start_over(slot, why)
+
+    def _release(self, slot: Slot) -> None:
+        """Tell the results that the log has vouched for, and go on to the next round."""
+        held, slot.held = slot.held, []
+        for job, result in held:
+            self._replies.answer(slot, job, result)
+        slot.setbacks = 0
+        self._next(slot)
+
+    def _next(self, slot: Slot) -> None:
+        if slot.queue:
+            self._turns.add(slot)
+            self._turns.start_soon()
+            return
+        slot.busy = False
+        if slot.session.ended or not slot.number:
+            del slot.tenant.slots[slot.session.id]
+
+    def _fail(self, slot: Slot, failure: Failure) -> None:
+        queue, slot.queue = slot.queue, []
+        for job in queue:
+            self._replies.give_up(slot, job, failure)
+        self._next(slot)
+
+    def _shed(self, slot: Slot) -> bool:
+        """Refuse the requests whose callers have stopped waiting. True if that was all of them."""
+        now = monotonic()
+        why = (slot.setbacks and slot.trouble) or "the worker is busy"
+        late = Failure("unavailable", f"the request's time ran out: {why}")
+        queue, slot.queue = slot.queue, []
+        for job in queue:
+            if (now - job.batch.received) * 1000 > job.request.budget_ms:
+                self._replies.give_up(slot, job, late)
+            else:
+                slot.queue.append(job)
+        if not slot.queue:
+            self._next(slot)
+        return not slot.queue
+
+    def _start_over(self, slot: Slot, why: str) -> None:
+        """Drop a session that may hold what the log does not, or lack what it does."""
+        slot.put_back()
+        slot.clear()
+        slot.setbacks += 1
+        slot.trouble = why
+        self._aside(slot, self._recover(slot))
+
+    async def _recover(self, slot: Slot) -> None:
+        if slot.setbacks > 1:
+            await asyncio.sleep(min(0.002 * slot.setbacks**3, LONGEST_PAUSE_SECONDS))
+        if not self._shed(slot):
+            await self._confirm(slot)
+
+    async def _confirm(self, slot: Slot) -> None:
+        last = await self._storage.last(slot.tenant.stream.name, slot.subject.decode())
+        if (last.sequence if last else 0) != slot.sequence:
+            slot.put_back()
+            slot.clear()
+            self._metrics.reloads += 1
+            await self._reloader.reload(slot, last)
+            if last is not None and not slot.number:
+                raise Unavailable("JetStream gave none of the session's entries")
+            self._next(slot)
+        elif slot.held:
+            await self._reindex(slot)
+        else:
+            self._next(slot)
+
+    async def _reindex(self, slot: Slot) -> None:
+        if slot.reindex:
+            await asks.update(self._storage, self._bus, slot.session, slot.held)
+            slot.reindex = False
+        self._release(slot)
+
+    async def _compile(self, slot: Slot) -> None:
+        job = slot.queue[0]
+        operation = job.request.operation
+        assert isinstance(operation, Open) and operation.policy is not None
+        try:
+            deciding.use_policy(job, await slot.tenant.compiled(operation.policy))
+        except TidegateError as error:
+            deciding.use_policy(job, Failure.of(error))
+        self._next(slot)
+
+    def _aside(self, slot: Slot, step: Coroutine[Any, Any, None]) -> None:
+        """Give the slot to a task. Whatever happens, its requests go on or are refused."""
+
+        async def guarded() -> None:
+            try:
+                await step
+            except Unavailable as error:
+                self._start_over(slot, str(error))
+            except Exception as error:
+                known = isinstance(error, TidegateError)
+                failure = Failure.of(error) if known else _internal(slot, error)  # type: ignore[arg-type]
+                slot.put_back()
+                slot.clear()
+                self._fail(slot, failure)
+
+        self._tasks.spawn(guarded()).add_done_callback(lambda _: step.close())
+
+
+def _new_slot(tenant: TenantState, session_id: str) -> Slot | Failure:
+    try:
+        session = Session(tenant.engine, session_id)
+    except TidegateError as error:
+        return Failure.of(error)
+    subject = subjects.log(tenant.name, session_id).encode()
+    slot = tenant.slots[session_id] = Slot(tenant, subject, session, [], [])
+    return slot
+
+
+def _internal(slot: Slot, error: Exception) -> Failure:
+
+    details = {"tenant": slot.tenant.name, "session": slot.session.id}
+    _log.error("the engine failed", exc_info=error, extra=details)
+    return Failure("unavailable", f"the engine failed ({type(error).__name__}): see its log")

@@ -1,0 +1,198 @@
+"""What a worker holds for one tenant: its configuration, its sessions and its share of the work."""
+
+import asyncio
+import logging
+from collections import deque
+from time import monotonic
+from typing import Any
+
+from msgspec import Struct
+
+from tidegate.client.loading import load_policy
+from tidegate.engine.history import Caller
+from tidegate.engine.policy import compile_policy
+from tidegate.engine.session import Session
+from tidegate.engine.tenant import Functors, Revision, Tenant
+from tidegate.errors import InvalidRequest, PolicyError, TidegateError
+from tidegate.wire.admin import Published
+from tidegate.wire.policies import PolicySource
+from tidegate.wire.results import Failure, Result
+from tidegate.worker import registry, retention
+from tidegate.worker.batches import Job
+from tidegate.worker.settings import WorkerSettings
+from tidegate.worker.storage import Storage, log_stream
+
+MAX_LOADS = 16  # at once for one tenant: enough to hide the round trips, and each holds a page
+KNOWN_POLICIES = 64  # fewer than the compiler keeps, so that a known one is still compiled
+USAGE_SECONDS = 5.0
+
+_log = logging.getLogger("tidegate.worker")
+
+
+class Slot(Struct, eq=False):
+    """A session in memory: a cache of its log up to entry `number`, at the stream's `sequence`.
+
+    While `busy`, it is in its tenant's ready queue, or one append or task has it. Its session may
+    then hold events that are not in the log yet, whose results wait in `held`.
+    """
+
+    tenant: "TenantState"
+    subject: bytes
+    session: Session
+    queue: list[Job]
+    held: list[tuple[Job, Result | Failure]]
+    sequence: int = 0
+    number: int = 0
+    busy: bool = False
+    used: float = 0.0
+    home: str = ""
+    home_epoch: int = 0
+    policy_epoch: int = 0
+    asked: bool = False  # whether the index of asks may hold one of its
+    reindex: bool = False  # whether `held` changes that index
+    setbacks: int = 0
+    trouble: str = ""
+
+    def clear(self) -> None:
+        self.session = Session(self.tenant.engine, self.session.id)
+        self.sequence = self.number = self.policy_epoch = 0
+
+    def put_back(self) -> None:
+        """Forget the results that nothing has vouched for. Their requests are decided again."""
+        for job, result in self.held:
+            failed = job.batch.failed
+            if failed and failed.get(self.session.id) is result:
+                del failed[self.session.id]
+        self.queue[:0] = (job for job, _ in self.held)
+        self.held = []
+
+
+class TenantState:
+    def __init__(
+        self, name: str, storage: Storage, settings: WorkerSettings, functors: Functors
+    ) -> None:
+        self.name = name
+        self.stream = log_stream(name)
+        self.engine = Tenant(name, functors=functors, limits=settings.limits)
+        self.callers: dict[str, Caller] = {}
+        self.policy_epoch = 1  # changes with the floor and the named policies
+        self.confirmed = float("-inf")  # when the last good read of the configuration began
+        self.broken = ""  # why no check can be decided, if none can
+        self.slots: dict[str, Slot] = {}
+        self.ready: deque[Slot] = deque()
+        self.loads = asyncio.Semaphore(MAX_LOADS)
+        self.known_policies: dict[object, PolicySource | Failure] = {}
+        self.pending = self.pending_bytes = self.operations = self.counted = 0
+        self.stored_bytes = self.stored_sessions = self.replicas = 0
+        self.rate = 0.0
+        self.active = 0.0
+        self.scheduled = False  # whether it has a turn coming
+        self._storage = storage
+        self._settings = settings
+        self._sequence = 0
+        self._measured = float("-inf")
+        self._allowance = float(settings.tenant_rate)
+        self.confirming = asyncio.Lock()
+        self._compiling = asyncio.Lock()
+        self._failed: tuple[float, Failure] | None = None
+
+    def within_rate(self, count: int, now: float) -> bool:
+        rate = self._settings.tenant_rate
+        self._allowance = min(rate, self._allowance + (now - self.active) * rate)
+        self.active = now
+        if self._allowance <= 0:
+            return False
+        self._allowance -= count
+        return True
+
+    async def confirm(self, since: float) -> None:
+        """Make sure of the configuration as it stood at `since` or later."""
+        async with self.confirming:
+            if self.confirmed >= since:
+                return
+            if self._failed is not None and self._failed[0] >= since:
+                raise self._failed[1].exception()  # or each waiter would time out in turn
+            began = monotonic()
+            try:
+                await self._read()
+            except TidegateError as error:
+                self._failed = monotonic(), Failure.of(error)
+                raise
+            self.confirmed, self._failed = began, None
+
+    async def caller(self, principal: str, now: float) -> Caller:
+        known = principal in self.callers and self._failed is None
+        await self.confirm(now - registry.CONFIRM_SECONDS if known else now)
+        if principal not in self.callers:
+            raise InvalidRequest(self.stranger(principal))
+        return self.callers[principal]
+
+    def stranger(self, principal: str) -> str:
+        return f"the operator has not listed {principal!r} as a principal of tenant {self.name!r}"
+
+    async def measure(self) -> None:
+        """Learn what the log holds, and that its stream is still safe to use."""
+        info = await self._storage.ensure(self.stream, self._settings.replicas, create=False)
+        swept, _ = await retention.progress(self._storage, self.name)
+        self.stored_bytes, self.replicas = info["state"]["bytes"], info["config"]["num_replicas"]
+        self.stored_sessions = info["state"].get("num_subjects", 0) - swept.tombstones
+        self._measured = monotonic()
+
+    async def compiled(self, source: PolicySource) -> PolicySource:
+        """The source with its includes, compiled off the loop, one at a time for each tenant."""
+
+        def build() -> PolicySource:
+            whole = load_policy(source)
+            compile_policy(whole, self.engine.functors)
+            return whole
+
+        key = policy_key(source)
+        known = self.known_policies
+        if key not in known:
+            async with self._compiling:
+                if key not in known:
+                    try:
+                        known[key] = await asyncio.to_thread(build)
+                    except TidegateError as error:
+                        known[key] = Failure.of(error)
+                if len(known) > KNOWN_POLICIES:
+                    del known[next(other for other in known if other != key)]
+        found = known[key]
+        if isinstance(found, Failure):
+            raise found.exception()
+        return found
+
+    async def _read(self) -> None:
+        configuration, sequence = await registry.read(self._storage, self.name)
+        if sequence and monotonic() - self._measured >= USAGE_SECONDS:
+            await self.measure()
+        if sequence == self._sequence:
+            return
+        floor = configuration.floor and await self._revision(configuration.floor)
+        named = {name: await self._revision(item) for name, item in configuration.named.items()}
+        self.broken = ""
+        if configuration.floor and floor is None:
+            self.broken = "this worker cannot compile the floor: does it lack a functor?"
+        self.engine.floor = floor
+        # The engine denies every call of a session whose named policy is missing.
+        self.engine.named = {name: revision for name, revision in named.items() if revision}
+        self.callers = {p: Caller(self.name, p, roles) for p, roles in configuration.roles.items()}
+        self.policy_epoch += 1
+        self._sequence = sequence
+
+    async def _revision(self, published: Published) -> Revision | None:
+        # Sessions compare revisions by identity, so an unchanged one must stay the same object.
+        for held in (self.engine.floor, *self.engine.named.values()):
+            if held is not None and held.id == published.revision:
+                return held
+        stored = await registry.read_revision(self._storage, self.name, published.revision)
+        try:
+            functors = self.engine.functors
+            return await asyncio.to_thread(Revision.of, stored.source, stored.metadata, functors)
+        except PolicyError:
+            _log.error("cannot compile", extra={"tenant": self.name, "revision": stored.id})
+            return None
+
+
+def policy_key(source: PolicySource) -> Any:
+    return source.text, source.name, *source.includes.items()
