@@ -2,7 +2,7 @@
 
 import tomllib
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 from msgspec import field
@@ -17,6 +17,7 @@ SUFFIX = ".cases.toml"
 
 # A table, or JSON text for what TOML cannot say: null, a duplicate key, broken syntax.
 Json = dict[str, Any] | str
+T = TypeVar("T")
 
 
 class Call(Strict, frozen=True):
@@ -119,11 +120,13 @@ class CaseFile(Strict, frozen=True):
 
     `policy` is a path from the file's folder, and `metadata` is every case's `PolicyMetadata`.
     `setup` is Datalog that is added to the policy for these cases alone, such as its settings.
+    `history` comes before each case's own.
     """
 
     policy: str = ""
     setup: str = ""
     metadata: tuple[Fact, ...] = ()
+    history: tuple[Recorded, ...] = ()
     cases: tuple[Case, ...] = field(default=(), name="case")
 
 
@@ -152,10 +155,10 @@ def dump(file: CaseFile) -> str:
     return tomli_w.dumps(data)
 
 
-def read(path: Path) -> CaseFile:
-    """Read a case file, or raise `InvalidRequest` with the place and the cause."""
+def read(path: Path, kind: type[T]) -> T:
+    """Read a `CaseFile` or a `Scenario`, or raise `InvalidRequest` with the place and the cause."""
     try:
-        return msgspec.convert(tomllib.loads(path.read_text("utf-8-sig")), CaseFile)
+        return msgspec.convert(tomllib.loads(path.read_text("utf-8-sig")), kind)
     except OSError as error:
         raise InvalidRequest(printable(f"{path}: {error.strerror}")) from None
     except (ValueError, RecursionError, msgspec.ValidationError) as error:

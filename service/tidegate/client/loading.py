@@ -6,7 +6,8 @@ from collections.abc import Callable, Iterator
 from functools import cache, lru_cache, partial
 from pathlib import Path
 
-from tidegate.datalog import include_path
+from tidegate.datalog import Diagnostic, ProgramError, include_path
+from tidegate.datalog.syntax import Span
 from tidegate.datalog.tokens import clean
 from tidegate.errors import PolicyError
 from tidegate.wire.policies import PolicySource
@@ -82,9 +83,9 @@ def _gather(name: str, text: str, read: Callable[[str], str]) -> PolicySource:
                     raise ValueError(f"a policy may include at most {MAX_INCLUDES} files")
                 includes[key] = _clean(read(key))
             except ValueError as cause:
-                line = contents.count("\n", 0, offset) + 1
-                lines = f'error: cannot include "{written[:200]}": {cause}', f" --> {file}:{line}"
-                raise PolicyError("\n".join(map(printable, lines))) from None
+                message = f'cannot include "{written}": {cause}'
+                problem = Diagnostic(message, _span(file, contents, offset, len(written)))
+                raise ProgramError([problem], {file: contents}) from None
             waiting.append((key, key, includes[key]))
     return PolicySource(text, name, includes)
 
@@ -94,7 +95,11 @@ def _directives(text: str) -> Iterator[tuple[str, int]]:
     if "include" in text:
         for found in _DIRECTIVE.finditer(text):
             if found[1] is not None:
-                yield found[1], found.start()
+                yield found[1], found.start(1)
+
+
+def _span(file: str, text: str, offset: int, width: int) -> Span:
+    return Span(file, text.count("\n", 0, offset) + 1, offset - text.rfind("\n", 0, offset), width)
 
 
 def _read_supplied(supplied: dict[str, str], key: str) -> str:
@@ -120,7 +125,8 @@ def _read_beside(folder: Path, key: str) -> str:
 def _read_library(key: str) -> str:
     library = library_policies()
     if key not in library:
-        raise ValueError(f"the library holds {', '.join(sorted(library))}")
+        names = sorted(name.removeprefix(LIBRARY_PREFIX) for name in library)
+        raise ValueError(f"the library holds {', '.join(names)}")
     return library[key]
 
 

@@ -1,0 +1,33 @@
+"""Everything that can be said about a policy without running it."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+from msgspec import Struct
+
+from tidegate.authoring.spelling import Tools, misspellings
+from tidegate.client.loading import load_policy
+from tidegate.datalog import Diagnostic, ProgramError, parse
+from tidegate.datalog.diagnostics import in_order
+from tidegate.engine.policy import compile_policy
+from tidegate.engine.tenant import Functors
+
+
+class Checked(Struct, frozen=True):
+    """A policy's errors or, if it has none, its warnings. `sources` is for rendering them."""
+
+    diagnostics: tuple[Diagnostic, ...]
+    sources: Mapping[str, str]
+
+
+def check_policy(path: Path, functors: Functors, tools: Tools | None = None) -> Checked:
+    """Raises `PolicyError` only if the file itself cannot be read."""
+    try:
+        source = load_policy(path)
+        warnings = list(compile_policy(source, functors).warnings)
+    except ProgramError as error:
+        return Checked(error.diagnostics, error.sources)
+    program = parse(source.text, source.name, source.includes)
+    if tools is not None:
+        warnings += misspellings(program, tools)
+    return Checked(in_order(warnings), program.sources)

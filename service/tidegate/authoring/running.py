@@ -1,0 +1,176 @@
+"""Run cases through the same engine that serves sessions, and see which rules they reach."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from tidegate.authoring import cases
+from tidegate.authoring.cases import Case, CaseFile, Recorded, Scenario, json_text
+from tidegate.client.loading import LIBRARY_PREFIX, load_policy
+from tidegate.engine.history import Caller, History, Query
+from tidegate.engine.policy import compile_policy
+from tidegate.engine.session import Session
+from tidegate.engine.tenant import Functors, Tenant
+from tidegate.errors import InvalidRequest
+from tidegate.wire.actions import ToolCall
+from tidegate.wire.decision import Decision
+from tidegate.wire.log import Event
+from tidegate.wire.operations import Check, Open, Record
+from tidegate.wire.policies import PolicySource
+from tidegate.wire.text import parse_arguments
+
+SETUP = "(setup)"  # the file that a case file's `setup` seems to come from
+
+
+class Result(Struct, frozen=True):
+    """One case's outcome. `failure` is empty if it passed."""
+
+    name: str
+    failure: str
+    decision: Decision
+
+
+class Report(Struct, frozen=True):
+    """One case file's results. `uncovered` holds the `file:line` of each rule that never held."""
+
+    file: str
+    results: tuple[Result, ...]
+    rules: int
+    uncovered: tuple[str, ...]
+
+
+def find_case_files(paths: Iterable[Path]) -> list[Path]:
+    """The case files that these folders hold, these policies have, and these files are."""
+    found: list[Path] = []
+    for path in paths:
+        if path.is_dir():
+            found += sorted(_case_files_below(path))
+        else:
+            found.append(path.with_suffix(cases.SUFFIX) if path.suffix == ".dl" else path)
+    return list(dict.fromkeys(found))
+
+
+def run_file(path: Path, functors: Functors) -> Report:
+    file = cases.read(path, CaseFile)
+    source = _source_of(file, path)
+    policy = compile_policy(source, functors)
+    results = []
+    covered: set[str] = set()
+    for own in file.cases:
+        case = replace(
+            own, history=file.history + own.history, metadata=file.metadata + own.metadata
+        )
+        try:
+            session = _replay(source, case, functors)
+            # Coverage comes first, because an allowed call joins the history.
+            if query := _query(session.history, case):
+                covered |= policy.bind(session.history, case.metadata, "policy").coverage(query)
+            decision = _check(session, case)
+        except InvalidRequest as error:
+            raise InvalidRequest(f"{path}: case {case.name!r}: {error}") from None
+        results.append(Result(case.name, _failure(case, decision), decision))
+    rules = [place for place in policy.rules if not place.startswith((LIBRARY_PREFIX, SETUP))]
+    uncovered = tuple(place for place in rules if place not in covered)
+    return Report(str(path), tuple(results), len(rules), uncovered)
+
+
+def decide(source: PolicySource, scenario: Scenario, functors: Functors) -> Decision:
+    return _check(_replay(source, scenario, functors), scenario)
+
+
+def _case_files_below(folder: Path) -> Iterable[Path]:
+    # A virtual environment holds the library's cases, which would pass in place of the user's.
+    for entry in folder.iterdir():
+        if entry.name.endswith(cases.SUFFIX):
+            yield entry
+        elif entry.is_dir() and not (
+            entry.is_symlink() or entry.name.startswith(".") or (entry / "pyvenv.cfg").exists()
+        ):
+            yield from _case_files_below(entry)
+
+
+def _source_of(file: CaseFile, path: Path) -> PolicySource:
+    stem = path.name.removesuffix(".toml").removesuffix(".cases")
+    source = load_policy(path.parent / (file.policy or f"{stem}.dl"))
+    if not file.setup:
+        return source
+    text = f'{source.text}\n#include "{SETUP}"'
+    return load_policy(PolicySource(text, source.name, source.includes | {SETUP: file.setup}))
+
+
+def _caller(scenario: Scenario) -> Caller:
+    return Caller(scenario.tenant, scenario.principal, scenario.roles)
+
+
+def _replay(source: PolicySource, scenario: Scenario, functors: Functors) -> Session:
+    """A session that has seen the scenario's history and allowed its earlier calls."""
+    session = Session(Tenant(scenario.tenant, functors=functors), "case")
+    caller = _caller(scenario)
+    others = tuple(m.principal for m in scenario.history if m.principal is not None)
+    session.apply(Open("(open)", source, None, scenario.metadata, "", others), caller, 0.0)
+    for n, message in enumerate(scenario.history, 1):
+        if message.id in session.history.graph.index_of:
+            raise InvalidRequest(f"two messages have the id {message.id!r}")
+        who = caller if message.principal is None else Caller(caller.tenant, message.principal)
+        session.apply(_record(message, f"#{n}"), who, 0.0)
+    calls = [(scenario.now if c.time is None else c.time, c) for c in scenario.prior_calls]
+    for n, (time, call) in enumerate(sorted(calls, key=lambda pair: pair[0])):
+        if time > scenario.now:
+            raise InvalidRequest("a prior call's `time` is later than `now`")
+        check = Check(f"(call {n})", ToolCall(call.tool, json_text(call.args)))
+        session.restore(Event(check, caller.principal, caller.roles, time, Decision("", "allow")))
+    return session
+
+
+def _record(message: Recorded, unnamed: str) -> Record:
+    if message.args and message.result_of is None:
+        raise InvalidRequest("a message has `args` but no `result_of`")
+    call = message.result_of
+    return Record(
+        message.id or unnamed,
+        json_text(message.text),
+        message.role,
+        message.inputs,
+        None if call is None else ToolCall(call, json_text(message.args)),
+        message.error,
+        tuple(call.action() for call in message.tool_calls),
+        message.agent,
+        message.entity,
+        json_text(message.metadata),
+    )
+
+
+def _check(session: Session, scenario: Scenario) -> Decision:
+    action, inputs = scenario.action(), scenario.inputs
+    check = Check("check", action, inputs, scenario.entity, scenario.action_metadata)
+    decision, _ = session.apply(check, _caller(scenario), scenario.now)
+    assert isinstance(decision, Decision)
+    return decision
+
+
+def _query(history: History, case: Case) -> Query | None:
+    """What the policy will be asked, or None if the check is refused before it gets that far."""
+    action = case.action()
+    try:
+        arguments = parse_arguments(action.args) if isinstance(action, ToolCall) else {}
+        inputs = history.graph.resolve(case.inputs)
+    except (ValueError, KeyError):
+        return None
+    ancestry, caller = history.graph.ancestry(inputs), _caller(case)
+    return Query(
+        action, arguments, inputs, ancestry, caller, case.now, case.entity, case.action_metadata
+    )
+
+
+def _failure(case: Case, decision: Decision) -> str:
+    if decision.verdict != case.expect:
+        return f"expected {case.expect}, got {decision.verdict}"
+    if case.reason and not any(case.reason in text for text in decision.denial_reasons):
+        return f"no reason holds {case.reason!r}"
+    if case.transforms is not None and set(case.transforms) != set(decision.transform_ids):
+        return (
+            f"expected the transforms {list(case.transforms)}, got {list(decision.transform_ids)}"
+        )
+    return ""

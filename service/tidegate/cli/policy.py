@@ -1,0 +1,149 @@
+"""`tidegate policy check|test|eval`: write policies with no server."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from msgspec.structs import replace
+
+from tidegate.authoring import cases
+from tidegate.authoring.checking import check_policy
+from tidegate.authoring.running import Report, decide, find_case_files, run_file
+from tidegate.authoring.spelling import read_tools
+from tidegate.cli.output import JsonOption, print_json
+from tidegate.client.loading import load_policy
+from tidegate.engine.tenant import Functors
+from tidegate.errors import InvalidRequest
+from tidegate.wire.text import printable, scrub
+
+app = typer.Typer()
+
+FunctorsOption = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="MODULE:ATTRIBUTE",
+        envvar="TIDEGATE_FUNCTORS",
+        help="The operator's functors, as the workers have them.",
+    ),
+]
+
+
+@app.command()
+def check(
+    policies: Annotated[list[Path], typer.Argument(help="Policy files.")],
+    tools: Annotated[
+        Path | None,
+        typer.Option(
+            envvar="TIDEGATE_TOOLS",
+            help="The tools' schemas (JSON), to find misspelt tool and argument names.",
+        ),
+    ] = None,
+    strict: Annotated[
+        bool, typer.Option("--strict", envvar="TIDEGATE_STRICT", help="Fail on a warning too.")
+    ] = False,
+    functors: FunctorsOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Report every error and warning in a policy."""
+    schemas, registered = read_tools(tools) if tools else None, _load(functors)
+    failed = False
+    for path in policies:
+        found = check_policy(path, registered, schemas)
+        errors = sum(item.severity == "error" for item in found.diagnostics)
+        warnings = len(found.diagnostics) - errors
+        failed |= bool(errors or (strict and warnings))
+        if as_json:
+            print_json({"file": str(path), "diagnostics": found.diagnostics})
+            continue
+        for item in found.diagnostics:
+            print(item.render(found.sources), end="\n\n", file=sys.stderr)
+        counts = f"{_count(errors, 'error')}, {_count(warnings, 'warning')}"
+        print(printable(f"{path}: {counts if found.diagnostics else 'ok'}"))
+    raise typer.Exit(int(failed))
+
+
+@app.command()
+def test(
+    paths: Annotated[
+        list[Path] | None,
+        typer.Argument(help=f"NAME{cases.SUFFIX} files, policies or folders. [default: .]"),
+    ] = None,
+    strict: Annotated[
+        bool,
+        typer.Option("--strict", envvar="TIDEGATE_STRICT", help="Fail if a rule is not covered."),
+    ] = False,
+    functors: FunctorsOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Run a policy's cases, and say which rules they never reach."""
+    registered = _load(functors)
+    reports = [run_file(path, registered) for path in find_case_files(paths or [Path()])]
+    for report in reports:
+        (print_json if as_json else _print_report)(report)
+    if not reports or not all(report.results for report in reports):
+        empty = next((report.file for report in reports if not report.results), "")
+        where = f"{empty} holds no [[case]]" if empty else f"found no *{cases.SUFFIX} file"
+        print(printable(f"error: no cases: {where}"), file=sys.stderr)
+        raise typer.Exit(1)
+    failures = any(result.failure for report in reports for result in report.results)
+    raise typer.Exit(int(failures or (strict and any(report.uncovered for report in reports))))
+
+
+@app.command("eval")
+def evaluate(
+    policy: Annotated[Path, typer.Argument(help="The policy file.")],
+    tool: Annotated[str | None, typer.Argument(help="The tool that is called.")] = None,
+    args: Annotated[str, typer.Argument(help="Its arguments, as JSON.")] = "{}",
+    given: Annotated[
+        Path | None,
+        typer.Option(
+            envvar="TIDEGATE_GIVEN",
+            help="A TOML file with the keys of one case: history, earlier calls, an action.",
+        ),
+    ] = None,
+    role: Annotated[
+        list[str] | None, typer.Option(envvar="TIDEGATE_ROLE", help="A role of the caller.")
+    ] = None,
+    functors: FunctorsOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Decide one action, and explain the verdict."""
+    if tool is None and given is None:
+        raise InvalidRequest("name a tool to call, or pass --given with an action in it")
+    scenario = cases.read(given, cases.Scenario) if given else cases.Scenario()
+    scenario = replace(scenario, roles=(*scenario.roles, *map(scrub, role or ())))
+    if tool is not None:
+        call = cases.Call(scrub(tool), scrub(args))
+        scenario = replace(scenario, call=call, request=None, message=None)
+    decision = decide(load_policy(policy), scenario, _load(functors))
+    if as_json:
+        print_json(decision)
+    else:
+        print(decision.explain())
+    raise typer.Exit(0 if decision.authorized else 1)
+
+
+def _load(references: list[str] | None) -> Functors:
+    if not references:
+        return {}
+    from tidegate.worker.settings import load_functors
+
+    return load_functors(tuple(references))
+
+
+def _print_report(report: Report) -> None:
+    failed = [result for result in report.results if result.failure]
+    lines = [
+        f"{report.file}: {len(report.results) - len(failed)} passed, {len(failed)} failed, "
+        f"{report.rules - len(report.uncovered)} of {_count(report.rules, 'rule')} covered"
+    ]
+    for result in failed:
+        lines.append(f"  FAILED {result.name}: {result.failure}")
+        lines += (f"  {line}" for line in result.decision.explain().split("\n")[1:])
+    lines += (f"  not covered: {place}" for place in report.uncovered)
+    print("\n".join(map(printable, lines)))
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"
