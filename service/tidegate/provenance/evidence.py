@@ -187,18 +187,19 @@ def _marks(text: str) -> Iterator[tuple[str, int, tuple[int, int] | None]]:
         for token in token_texts(chunk[0]):
             place = text.index(token, place)
             whole = (place, place + len(token))
-            if _identifies(token):
+            if identifies(token):
                 yield token, place, None
                 inner = _INNER.findall(token) if kind_of(token) != "number" else []
                 for part in dict.fromkeys([*parts(token), *filter(_DIGIT.search, inner)]):
-                    if part != token and _identifies(part):
+                    if part != token and identifies(part):
                         yield part, place + token.index(part), whole
             place = whole[1]
     if "@" in text:  # one that is spaced out, or glued to something else
         yield from ((found[0], found.start(), None) for found in _ADDRESS.finditer(text))
 
 
-def _identifies(token: str) -> bool:
+def identifies(token: str) -> bool:
+    """Whether two texts are unlikely to share this folded token by chance."""
     if token.isalpha():
         return len(token) >= MIN_OPAQUE_LETTERS
     kind, letters = kind_of(token), sum(map(str.isalnum, token))

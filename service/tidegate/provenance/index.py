@@ -124,9 +124,11 @@ class TextIndex:
             elif (misses := misses + 1) == MAX_MISSES:
                 return
 
-    def vouches(self, value: str, among: AbstractBitMap, work: Work) -> bool:
+    def vouches(
+        self, value: str, among: AbstractBitMap, work: Work, *, as_part: bool = False
+    ) -> bool:
         """Whether `value` occurs whole in any of these texts."""
-        return next(self.vouchers(value, among, work), None) is not None
+        return next(self.vouchers(value, among, work, as_part=as_part), None) is not None
 
     def mentions(self, value: str, work: Work) -> AbstractBitMap:
         """Every text that holds the words of `value`, folded or encoded, and perhaps a few more."""

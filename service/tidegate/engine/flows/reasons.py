@@ -1,0 +1,72 @@
+"""The words for each finding. They reach the model, so they quote no message, tag or odd key."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from tidegate.provenance.graph import Message
+from tidegate.wire.decision import Evidence, Reason, Span
+from tidegate.wire.labels import FlowDetail, Sink
+
+MAX_QUOTE_CHARS = 200  # enough for a person to recognise; the spans give the rest
+
+
+class Place(NamedTuple):
+    """One sink of an action. `subject` names it at the start of a sentence."""
+
+    subject: str
+    param: str | None
+    sink: Sink
+
+
+def copied(
+    place: Place, message: Message, flow: FlowDetail, spans: Sequence[tuple[int, int]], named: bool
+) -> Reason:
+    quote = "...".join(
+        message.text[start : min(end, start + MAX_QUOTE_CHARS)] for start, end in spans
+    )
+    cause = Evidence(
+        message.id, message.about, tuple(Span(*span) for span in spans), quote[:MAX_QUOTE_CHARS]
+    )
+    text = f"{place.subject} holds text from {_name(message, named)}, {_why(flow)}"
+    help = (
+        "Leave out what came from there" if flow.confidentiality else "Use only what the user gave"
+    )
+    return Reason("block", text, "labels", help, "evidence", (cause,), place.param, False, flow)
+
+
+def shaped(place: Place, message: Message, flow: FlowDetail, named: bool) -> Reason:
+    text = f"{place.subject} may have been shaped by {_name(message, named)}, {_why(flow)}"
+    cause = Evidence(message.id, message.about)
+    judgeable = not flow.confidentiality
+    return Reason("ask", text, "labels", "", "influence", (cause,), place.param, judgeable, flow)
+
+
+def untraced(place: Place) -> Reason:
+    text = f"{place.subject} is too large to trace to its sources"
+    return Reason("ask", text, "labels", rule="untraced", param=place.param, flow=_of(place.sink))
+
+
+def closed(place: Place) -> Reason:
+    text = f"{place.subject} accepts data from no source"
+    return Reason("block", text, "labels", rule="closed", param=place.param, flow=_of(place.sink))
+
+
+def refused(problem: str) -> Reason:
+    return Reason("block", problem, "labels", rule="refused")
+
+
+def _name(message: Message, named: bool) -> str:
+    """With no label, a tool's name is whatever the model wrote."""
+    if message.tool is not None and not named:
+        return "a tool result with no label"
+    return f"{'an' if message.about[0] in 'ael' else 'a'} {message.about}"
+
+
+def _why(flow: FlowDetail) -> str:
+    if flow.confidentiality:
+        return "which not everyone who would receive it may see"
+    return "which is not a source that it accepts"
+
+
+def _of(sink: Sink) -> FlowDetail:
+    return FlowDetail(sink_source=sink.source, sink_visibility=sink.visibility)

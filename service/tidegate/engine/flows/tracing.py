@@ -1,0 +1,78 @@
+"""Where one argument came from: the messages that vouch for it, and the evidence in it."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from pyroaring import AbstractBitMap
+
+from tidegate.engine.flows.fit import Standing
+from tidegate.provenance.echoes import Echoes
+from tidegate.provenance.evidence import Match, evidence, identifies
+from tidegate.provenance.folding import Folded
+from tidegate.provenance.graph import Graph
+from tidegate.provenance.index import TextIndex
+from tidegate.provenance.tokens import kind_of
+from tidegate.provenance.values import Leaf, spellings
+from tidegate.provenance.work import Work
+
+
+class Tracer(NamedTuple):
+    """The searches of one sink. `results` holds the session's tool results."""
+
+    graph: Graph
+    texts: TextIndex
+    echoes: Echoes
+    results: AbstractBitMap
+    standing: Standing
+    work: Work
+
+    def stated(self, leaf: Leaf) -> bool:
+        """Whether a fitting message that is not a tool's result vouches for it."""
+        among = self.standing.vouching - self.results
+        return any(self.texts.vouches(text, among, self.work) for text in spellings(leaf.value))
+
+    def returned(self, leaf: Leaf) -> bool:
+        """Whether a fitting result vouches for it."""
+        return any(map(self._returned, spellings(leaf.value)))
+
+    def evidence(self, leaves: Sequence[Leaf], unstated: Sequence[Leaf]) -> Iterator[Match]:
+        """Evidence in the leaves that `stated` does not cover, then in what all of them spell."""
+        for text in dict.fromkeys(text for leaf in unstated for text in spellings(leaf.value)):
+            yield from evidence(self.texts, text, self.standing.unfit, self.work, self._excused)
+        if len(leaves) < 2:
+            return
+        self.work.spend(sum(2 + len(leaf.text) // 8 for leaf in leaves))
+        apart = b" ".join(_letters(leaf.text) for leaf in leaves)
+        values = [leaf.text for leaf in leaves if not leaf.is_key]
+        keys = [leaf.text for leaf in leaves if leaf.is_key]
+        orders = (values, keys, [leaf.text for leaf in leaves])
+        for text in dict.fromkeys(g.join(o) for o in orders if len(o) > 1 for g in ("", " ")):
+            for match in evidence(self.texts, text, self.standing.unfit, self.work, self._listed):
+                self.work.spend(len(apart) // 256)
+                # What lies within one leaf has been judged with that leaf.
+                shared = self.graph.messages[match.source].text[match.start : match.end]
+                if _letters(shared) not in apart:
+                    yield match
+
+    def _returned(self, text: str, as_part: bool = False) -> bool:
+        among = self.standing.vouching & self.results
+        if among:
+            among = among - self.echoes.of(text, self.work)
+        return self.texts.vouches(text, among, self.work, as_part=as_part)
+
+    def _excused(self, stretch: str, as_part: bool) -> bool:
+        among = self.standing.vouching - self.results
+        if self.texts.vouches(stretch, among, self.work, as_part=as_part):
+            return True
+        return self._returned(stretch, as_part)
+
+    def _listed(self, stretch: str, as_part: bool) -> bool:
+        """Vouched addresses or ids spell nothing more for standing in another message's order."""
+        return self._excused(stretch, as_part) or all(
+            kind_of(item) != "number" and identifies(item.lower()) and self._excused(item, False)
+            for item in stretch.split()
+        )
+
+
+def _letters(text: str) -> bytes:
+    return b"".join(Folded(text).words)

@@ -1,0 +1,141 @@
+"""A transcript kept in step with a session, so that only what is new is sent.
+
+A message's id is a digest of it, its label and all before it, and a check names its inputs. So an
+edited or shortened transcript is a new branch of the graph, and is judged as if it stood alone.
+"""
+
+from collections.abc import Sequence
+from hashlib import blake2b
+from typing import NamedTuple, cast
+
+import msgspec
+
+from tidegate.client import requests
+from tidegate.client.session import Session
+from tidegate.labels.turns import Call, Turn
+from tidegate.wire.actions import Action, ToolCall
+from tidegate.wire.decision import REFUSAL_PREFIX, Decision
+from tidegate.wire.labels import MessageLabel, Sinks
+from tidegate.wire.operations import Check, Lookup, Record
+from tidegate.wire.results import Missing
+
+MAX_LOOKUP_IDS = 10_000  # in one operation: well under a message's limit
+
+UNKNOWN_CALL = Call("unknown")  # what a result with no call is recorded as a result of
+
+Labelled = tuple[Turn, MessageLabel | None]
+Request = tuple[Action, Sinks]
+
+_pack = msgspec.msgpack.Encoder().encode
+
+
+class Conversation(NamedTuple):
+    """What a session is known to hold of one transcript, and the checks made at its end."""
+
+    turns: Sequence[Labelled] = ()
+    ids: Sequence[str] = ()
+    checked: frozenset[str] = frozenset()
+
+
+async def send_new(
+    session: Session, known: Conversation, turns: Sequence[Labelled], *, shared: bool
+) -> Conversation:
+    """Record the turns that `known` lacks. A `shared` session is first asked which it holds."""
+    kept = _common_prefix(known.turns, turns)
+    if kept == len(turns) == len(known.turns):
+        return known
+    ids = list(known.ids[:kept])
+    reply = next((n for n in reversed(range(kept)) if turns[n][0].role == "assistant"), None)
+    records = []
+    for place in range(kept, len(turns)):
+        turn, label = turns[place]
+        ids.append(_digest(ids[-1:], msgspec.structs.replace(turn, index=0), label))
+        if turn.role == "assistant":
+            inputs, reply = ids[reply or 0 : place], place
+        else:
+            inputs = [ids[reply]] if turn.role == "tool" and reply is not None else []
+        records.append(_record(ids[place], turn, label, tuple(inputs)))
+    if shared:
+        records = await _missing(session, records)
+    if records:
+        await session.put(records)
+    return Conversation(turns, ids)
+
+
+async def count_past_calls(session: Session, talk: Conversation, start: int) -> None:
+    """Check the calls that ran before this session saw them, so that budgets count them."""
+    checks = [
+        Check(requests.new_id(), ToolCall(turn.call.name, turn.call.args), (talk.ids[reply],))
+        for reply, turn in _results(talk.turns)
+        if reply >= start and turn.call and not turn.text.startswith(REFUSAL_PREFIX)
+    ]
+    if checks:
+        await session.decide_all(checks)
+
+
+async def decide(
+    session: Session, talk: Conversation, asked: Sequence[Request], *, budgeted: bool
+) -> tuple[Conversation, list[Decision]]:
+    """Check what the last turn asks for. `budgeted` is whether the policy may count calls.
+
+    A check's id comes from its content, so the engine answers a repeat from memory and counts it
+    once. That answer stands only if it is an ask that still waits, or an allow that was counted.
+    """
+    checks = [
+        Check(_digest(talk.ids[-1], place, action, sinks), action, (talk.ids[-1],), sinks=sinks)
+        for place, (action, sinks) in enumerate(asked)
+    ]
+    decisions = await session.decide_all(checks)
+    for place, (check, decision) in enumerate(zip(checks, decisions, strict=True)):
+        if decision.verdict == "ask":
+            stale = (await session.approval(decision)).standing != "pending"
+        else:
+            counted = decision.authorized and not decision.approval and (budgeted or decision.floor)
+            stale = check.id in talk.checked and not counted
+        if stale:
+            fresh = msgspec.structs.replace(check, id=requests.new_id())
+            decisions[place] = await session.decide(fresh)
+    return talk._replace(checked=talk.checked | {check.id for check in checks}), decisions
+
+
+def _common_prefix(old: Sequence[Labelled], new: Sequence[Labelled]) -> int:
+    if new[: len(old)] == old:
+        return len(old)
+    pairs = enumerate(zip(old, new, strict=False))
+    return next((place for place, (a, b) in pairs if a != b), min(len(old), len(new)))
+
+
+def _digest(*parts: object) -> str:
+    return blake2b(_pack(parts), digest_size=16).hexdigest()
+
+
+def _record(id: str, turn: Turn, label: MessageLabel | None, inputs: tuple[str, ...]) -> Record:
+    match turn.role:
+        case "assistant":
+            text = f"{turn.text}\n{turn.thoughts}" if turn.thoughts else turn.text
+            calls = tuple(ToolCall(call.name, call.args) for call in turn.calls)
+            return Record(id, text, "llm", inputs, tool_calls=calls)
+        case "tool":
+            call = turn.call or UNKNOWN_CALL
+            answered = ToolCall(call.name, call.args)
+            return Record(id, turn.text, "agent", inputs, answered, turn.error, label=label)
+    return Record(id, turn.text, "user" if turn.role == "user" else "system", label=label)
+
+
+async def _missing(session: Session, records: list[Record]) -> list[Record]:
+    lacking: set[str] = set()
+    for start in range(0, len(records), MAX_LOOKUP_IDS):
+        ids = tuple(record.id for record in records[start : start + MAX_LOOKUP_IDS])
+        lacking.update(cast(Missing, await session.send(Lookup(requests.new_id(), ids))).messages)
+    return [record for record in records if record.id in lacking]
+
+
+def _results(turns: Sequence[Labelled]) -> list[tuple[int, Turn]]:
+    """Each tool result, with the place of the assistant's turn before it."""
+    found, reply = [], -1
+    for place, (turn, _) in enumerate(turns):
+        if turn.role == "assistant":
+            reply = place
+        elif turn.role == "tool":
+            found.append((reply, turn))
+    return found

@@ -1,0 +1,194 @@
+"""A registered tool: its parameters, checked against its labels."""
+
+import contextlib
+import inspect
+import typing
+from collections.abc import Callable, Collection, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Required, TypedDict
+
+from tidegate.client.toolschemas import read_tool_schema
+from tidegate.errors import InvalidRequest
+from tidegate.labels.label import Label, Unresolved
+from tidegate.wire.labels import MessageLabel, Sink, Sinks, Tags
+from tidegate.wire.text import parse_arguments
+
+_BY_NAME = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY)
+
+
+class ToolOptions(TypedDict, total=False):
+    requires: Required[Label]
+    produces: Label | None
+    params: Mapping[str, Label] | None
+    name: str | None
+    confirms: str | Collection[str]
+    background: bool
+
+
+class Shape(NamedTuple):
+    """What a function or schema declares. `keys` are its names at any depth."""
+
+    name: str
+    parameters: tuple[str, ...]
+    optional: tuple[str, ...]
+    defaults: Mapping[str, Any]
+    keys: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Tool:
+    shape: Shape
+    requires: Label
+    produces: Label | None
+    params: Mapping[str, Label]
+    confirms: tuple[str, ...]
+    background: bool
+
+    def result_label(self, args: str) -> MessageLabel | None:
+        if self.produces is None:
+            return None
+        try:
+            tags = self.produces.resolve(self._arguments(args) if self.produces.functions else {})
+        except (ValueError, Unresolved):
+            return None
+        return MessageLabel(tags.source, tags.visibility, self.background, self.confirms)
+
+    def sinks(self, args: str, assistant_source: Tags) -> Sinks:
+        try:
+            arguments = self._arguments(args)
+            requires = self.requires.resolve(arguments)
+            params = {k: v.resolve(arguments) for k, v in self.params.items() if k in arguments}
+            if self.produces is not None:
+                self.produces.resolve(arguments)  # or it would run, and its result have no label
+        except ValueError:
+            return refused("The arguments cannot be read")
+        except Unresolved as cause:
+            return refused(f"A label of {self.shape.name} does not fit these arguments: {cause}")
+        return Sinks(
+            requires, params or None, assistant_source, self.shape.keys, self.shape.optional
+        )
+
+    def _arguments(self, args: str) -> dict[str, Any]:
+        return {**self.shape.defaults, **parse_arguments(args)}
+
+
+def refused(problem: str) -> Sinks:
+    return Sinks(Sink((), ()), problem=problem)
+
+
+def define(
+    fn: object,
+    *,
+    requires: Label | None = None,
+    produces: Label | None = None,
+    params: Mapping[str, Label] | None = None,
+    name: str | None = None,
+    confirms: str | Collection[str] = (),
+    background: bool = False,
+) -> Tool:
+    """A tool from a function or a schema, or `InvalidRequest` naming it and the mistake."""
+    shape = _of_function(fn) if callable(fn) else _of_schema(fn)
+    shape = shape._replace(name=name or shape.name)
+    if not shape.name.isprintable() or shape.name in ("", "<lambda>"):
+        raise InvalidRequest(f"the tool {fn!r} needs a `name`")
+    confirmed = (confirms,) if isinstance(confirms, str) else tuple(sorted(confirms))
+    labels = {"requires": requires} | ({} if produces is None else {"produces": produces})
+    labels |= {f"params[{key!r}]": label for key, label in (params or {}).items()}
+    for mistake in _mistakes(shape.parameters, labels, params, confirmed):
+        raise InvalidRequest(f"the tool {shape.name!r}: {mistake}")
+    if produces is None and (confirmed or background):
+        raise InvalidRequest(
+            f"the tool {shape.name!r}: `confirms` and `background` need `produces`"
+        )
+    assert requires is not None
+    return Tool(shape, requires, produces, dict(params or {}), confirmed, bool(background))
+
+
+def _mistakes(
+    declared: tuple[str, ...],
+    labels: Mapping[str, object],
+    params: Mapping[str, Label] | None,
+    confirms: tuple[str, ...],
+) -> Iterator[str]:
+    known = f"its parameters are {', '.join(declared)}" if declared else "it has no parameters"
+    if params is not None and (missing := [key for key in declared if key not in params]):
+        yield f"`params` must list every parameter, and lacks {', '.join(missing)}"
+    named: dict[str, Collection[str]] = {"`params`": params or (), "`confirms`": confirms}
+    for where, label in labels.items():
+        if not isinstance(label, Label):
+            yield f"`{where}` must be a Label, not {type(label).__name__}"
+            continue
+        for axis, signature in label.functions.items():
+            taken = signature.parameters
+            if not taken or any(item.kind not in _BY_NAME for item in taken.values()):
+                yield f"the {axis} function of `{where}` must take parameters by name; {known}"
+            named[f"the {axis} function of `{where}`"] = taken
+    for where, names in named.items():
+        if unknown := [key for key in names if key not in declared]:
+            yield f"{where} names {', '.join(map(str, unknown))}, but {known}"
+
+
+def _of_function(fn: Callable[..., Any]) -> Shape:
+    name = getattr(fn, "__name__", "")
+    try:
+        every = list(inspect.signature(fn).parameters.values())
+    except (TypeError, ValueError):
+        raise InvalidRequest(f"the tool {name or fn!r} has no signature: give its schema") from None
+    if every and every[0].name in ("self", "cls"):
+        del every[0]
+    taken = [item for item in every if item.kind not in (item.VAR_POSITIONAL, item.VAR_KEYWORD)]
+    defaults = {item.name: item.default for item in taken if item.default is not item.empty}
+    names = tuple(item.name for item in taken)
+    keys, seen = set(names), set[type]()
+    for hint in (_hints(fn) or {item.name: item.annotation for item in taken}).items():
+        if hint[0] != "return":
+            keys.update(_field_names(hint[1], seen))
+    return Shape(name, names, _may_be_empty(defaults), defaults, tuple(sorted(keys)))
+
+
+def _hints(owner: object) -> dict[str, Any]:
+    # A hint that cannot be resolved declares no keys, so its keys are judged as data.
+    with contextlib.suppress(NameError, TypeError):
+        return typing.get_type_hints(owner)
+    return {}
+
+
+def _field_names(hint: object, seen: set[type]) -> Iterator[str]:
+    for inner in typing.get_args(hint):
+        yield from _field_names(inner, seen)
+    if isinstance(hint, type) and hint not in seen:
+        seen.add(hint)
+        models = getattr(hint, "model_fields", None)
+        fields = {f.alias or k: f.annotation for k, f in models.items()} if models else _hints(hint)
+        for key, inner in fields.items():
+            yield key
+            yield from _field_names(inner, seen)
+
+
+def _of_schema(schema: object) -> Shape:
+    name, parameters = read_tool_schema(schema)
+    properties = parameters.get("properties") or {}
+    defaults = {
+        key: item["default"]
+        for key, item in properties.items()
+        if isinstance(item, Mapping) and "default" in item
+    }
+    required = parameters.get("required") or ()
+    optional = _may_be_empty({key: defaults.get(key) for key in properties if key not in required})
+    keys = tuple(sorted(set(_property_names(parameters))))
+    return Shape(name, tuple(properties), optional, defaults, keys)
+
+
+def _may_be_empty(defaults: Mapping[str, Any]) -> tuple[str, ...]:
+    """Where the default is not empty, an empty value is a choice like any other."""
+    return tuple(key for key, value in defaults.items() if value in (None, "", (), [], {}))
+
+
+def _property_names(schema: object) -> Iterator[str]:
+    if isinstance(schema, Mapping):
+        if isinstance(schema.get("properties"), Mapping):
+            yield from schema["properties"]
+        schema = list(schema.values())
+    if isinstance(schema, list):
+        for item in schema:
+            yield from _property_names(item)
