@@ -65,8 +65,8 @@ async def _story(stack: "Stack | None") -> None:
     _heading("The policy")
     _note("   No email may stem from a web page. A person signs off each payment.")
     async with (
-        connect(stack and stack.agent, embedded=stack is None) as client,
-        connect(stack and stack.operator, embedded=stack is None) as operator,
+        connect(stack.agent if stack else None, embedded=stack is None) as client,
+        connect(stack.operator if stack else None, embedded=stack is None) as operator,
         client.session(POLICY) as session,
     ):
         _heading("1. Two agents read and summarize, at the same time")

@@ -11,9 +11,9 @@ import typer
 
 from tidegate.cli.worker import SettingsOption
 from tidegate.errors import InvalidRequest, Unavailable
+from tidegate.stack.deployment import users_digest
 from tidegate.stack.files import read_toml
-from tidegate.stack.local import Stack
-from tidegate.stack.natsconf import USERS_FILE
+from tidegate.stack.local import RUN_LOCK, Stack
 from tidegate.wire.text import printable
 from tidegate.worker.settings import WorkerSettings
 
@@ -54,16 +54,16 @@ def up(
         signal.signal(number, signal.default_int_handler)
     try:
         with stack:
-            loaded = (stack.folder / USERS_FILE).read_bytes()
             print(f"export TIDEGATE_PROFILE={shlex.quote(str(stack.agent))}")
             print(f"ready on {stack.url} with {workers} worker{'s' * (workers != 1)}", flush=True)
-            _watch(stack, loaded)
+            _watch(stack)
     except KeyboardInterrupt:
         pass
 
 
-def _watch(stack: Stack, loaded: bytes) -> None:
+def _watch(stack: Stack) -> None:
     running = list(stack.workers)
+    loaded = (stack.folder / RUN_LOCK).read_text()
     while stack.server.alive:
         time.sleep(WATCH_SECONDS)
         for worker in [worker for worker in running if not worker.alive]:
@@ -72,7 +72,7 @@ def _watch(stack: Stack, loaded: bytes) -> None:
                 f"worker {worker.pid} ended with code {worker.exit_code}; start another with "
                 f"`tidegate worker --profile {shlex.quote(str(stack.worker))}`"
             )
-        if (users := (stack.folder / USERS_FILE).read_bytes()) != loaded:
+        if (users := users_digest(stack.folder)) != loaded:
             loaded = users
             try:
                 stack.reload()

@@ -4,6 +4,7 @@ import asyncio
 import secrets
 from collections.abc import Collection, Iterator
 from contextlib import AbstractContextManager
+from hashlib import sha256
 from pathlib import Path
 
 import msgspec
@@ -21,6 +22,7 @@ from tidegate.stack.settings import (
     Settings,
     check_settings,
     login_name,
+    read_settings,
     write_settings,
 )
 from tidegate.wire import subjects
@@ -47,9 +49,11 @@ def profile_path(folder: Path, principal: str, tenant: str = DEFAULT_TENANT) -> 
     return folder / f"{login_name(tenant, principal)}.toml"
 
 
-def editing(folder: Path) -> AbstractContextManager[None]:
+def editing(folder: Path, *, existing: bool = False) -> AbstractContextManager[None]:
     """Hold it from reading the settings to publishing them, or a change can undo another."""
-    if not folder.exists():
+    if existing:
+        read_settings(folder)
+    elif not folder.exists():
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         write_private(folder / ".gitignore", "*\n")
     return locked(folder / ".edit.lock")
@@ -86,6 +90,11 @@ def write_files(folder: Path, settings: Settings, rotate: Collection[str] = ()) 
         write_private(folder / natsconf.USERS_FILE, natsconf.users_config(users))
         write_private(folder / natsconf.SERVER_FILE, natsconf.server_config(folder, settings))
     return [keys.public_key(s.value) for s in retired.values() if s.auth == "creds"]
+
+
+def users_digest(folder: Path) -> str:
+    path = folder / natsconf.USERS_FILE
+    return sha256(path.read_bytes()).hexdigest() if path.exists() else ""
 
 
 async def publish_roles(folder: Path, settings: Settings) -> None:

@@ -6,6 +6,7 @@ import re
 import secrets
 import signal
 import socket
+import time
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
@@ -16,9 +17,15 @@ import msgspec
 import tomli_w
 from msgspec.structs import replace
 
-from tidegate.errors import InvalidRequest
+from tidegate.errors import InvalidRequest, Unavailable
 from tidegate.stack import natsconf
-from tidegate.stack.deployment import editing, profile_path, publish_roles, write_files
+from tidegate.stack.deployment import (
+    editing,
+    profile_path,
+    publish_roles,
+    users_digest,
+    write_files,
+)
 from tidegate.stack.files import locked, write_private
 from tidegate.stack.processes import (
     Child,
@@ -40,6 +47,8 @@ from tidegate.stack.settings import (
 from tidegate.worker.settings import WorkerSettings
 
 LOOPBACK = "127.0.0.1"
+RUN_LOCK = ".run.lock"  # held while a stack runs; it holds the digest of the users that it loaded
+RELOAD_SECONDS = 10.0  # for `tidegate up` to notice new users, on a busy machine
 
 
 class Stack:
@@ -90,8 +99,9 @@ class Stack:
         try:
             with editing(self.folder):
                 busy = f"a stack is already running in {self.folder}"
-                self._held.enter_context(locked(self.folder / ".run.lock", busy))
+                self._held.enter_context(locked(self.folder / RUN_LOCK, busy))
                 deployment = self._configure()
+                (self.folder / RUN_LOCK).write_text(users_digest(self.folder))
                 for config in self._configs:
                     self.servers.append(start_server(config))
                 for server in self.servers:
@@ -119,12 +129,14 @@ class Stack:
 
     def reload(self) -> None:
         """Have the servers read their users again. Raises if they cannot."""
+        digest = users_digest(self.folder)
         for server in self.servers:
             server.forget_output()
             server.send(signal.SIGHUP)
             said = server.wait_for("(Reloaded|Failed to reload) server configuration")
             if "Failed" in said:
                 raise InvalidRequest(said)
+        (self.folder / RUN_LOCK).write_text(digest)
 
     def stop(self) -> None:
         """Drain the workers, and then stop the servers."""
@@ -195,6 +207,20 @@ class Stack:
             env["TIDEGATE_SETTINGS"] = str(path)
         self.workers.append(start_worker(self.worker, env=env | dict(self._env), echo=self._echo))
         return self.workers[-1]
+
+
+def wait_for_reload(folder: Path) -> bool:
+    """Wait until the `tidegate up` in this folder has loaded its users. False if none does."""
+    try:
+        with locked(folder / RUN_LOCK, busy="running"):
+            return False
+    except Unavailable:
+        deadline = time.monotonic() + RELOAD_SECONDS
+    while (folder / RUN_LOCK).read_text() != users_digest(folder):
+        if time.monotonic() > deadline:
+            return False
+        time.sleep(0.02)
+    return True
 
 
 def _is_free(port: int) -> bool:

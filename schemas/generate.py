@@ -1,0 +1,142 @@
+"""Write the JSON Schema and AsyncAPI files from the wire types: `python -m schemas.generate`."""
+
+import json
+from importlib.metadata import version
+from pathlib import Path
+from typing import Annotated, Any
+
+import msgspec
+
+from tidegate.wire import admin, subjects
+from tidegate.wire.envelope import MAX_REQUESTS, Reply, Request
+from tidegate.wire.log import Entry, Event
+from tidegate.wire.results import Done, Failure
+
+FOLDER = Path(__file__).parent
+DIALECT = "https://json-schema.org/draft/2020-12/schema"
+
+Requests = Request | Annotated[list[Request], msgspec.Meta(max_length=MAX_REQUESTS)]
+Replies = Reply | list[Reply]
+MESSAGES = {
+    "request": Requests,
+    "reply": Replies,
+    "adminRequest": admin.AdminRequest,
+    "askNotice": admin.AskNotice,
+}
+ADMIN_RESULTS = (
+    Done,
+    admin.Published,
+    admin.Policies,
+    admin.StoredRevision,
+    admin.Status,
+    admin.Ask,
+    admin.Page[admin.Ask],
+    admin.Page[admin.SessionSummary],
+    admin.Page[Event],
+)
+PARAMETERS = {
+    "tenant": "The profile's `tenant`.",
+    "principal": "The profile's `principal`.",
+    "worker": "The `home` of the session's latest reply.",
+}
+
+
+def documents() -> dict[str, str]:
+    """The text of each file, by its name."""
+    built = {
+        "request.schema.json": _json_schema("A request, or an array of them", Requests),
+        "reply.schema.json": _json_schema("A reply, or an array of them", Replies),
+        "log-entry.schema.json": _json_schema("One entry of a session's log", Entry),
+        "asyncapi.json": _asyncapi(),
+    }
+    return {name: json.dumps(document, indent=2) + "\n" for name, document in built.items()}
+
+
+def _json_schema(title: str, kind: Any) -> dict[str, Any]:
+    return {"$schema": DIALECT, "title": title, **_tidied(msgspec.json.schema(kind), False)}
+
+
+def _asyncapi() -> dict[str, Any]:
+    kinds = [*MESSAGES.values(), Failure, *ADMIN_RESULTS]
+    template = "#/components/schemas/{name}"
+    roots, components = msgspec.json.schema_components(kinds, ref_template=template)
+    payloads = dict(zip(MESSAGES, roots, strict=False))
+    failure, *results = roots[len(MESSAGES) :]
+    payloads["adminReply"] = {
+        "type": "object",
+        "description": "Each admin request's description names its result.",
+        "properties": {"result": {"anyOf": results}, "error": failure},
+    }
+    who = "{tenant}", "{principal}"
+    inbox = f"The reply subject must lie under `{subjects.inbox(*who)}.`, or no reply is sent."
+    channels = {
+        "anyWorker": _channel(subjects.any_worker(*who), "request", "Any worker takes it."),
+        "homeWorker": _channel(
+            subjects.direct(*who, "{worker}"),
+            "request",
+            "Optional, and saves a hop. Go back to `anyWorker` when no reply comes.",
+        ),
+        "admin": _channel(subjects.admin(*who), "adminRequest", "For operators and approvers."),
+        "approvals": _channel(subjects.approvals(who[0]), "askNotice", "For approvers."),
+        "inbox": _channel(None, "reply", inbox),
+        "adminInbox": _channel(None, "adminReply", inbox),
+    }
+    return {
+        "asyncapi": "3.0.0",
+        "info": {
+            "title": "Tidegate",
+            "version": version("tidegate"),
+            "description": "Core NATS requests with JSON bodies, as a client sees them.",
+        },
+        "defaultContentType": "application/json",
+        "channels": channels,
+        "operations": {
+            "request": _request("anyWorker", "inbox"),
+            "requestDirectly": _request("homeWorker", "inbox"),
+            "administer": _request("admin", "adminInbox"),
+            "hearOfAsks": {"action": "receive", "channel": {"$ref": "#/channels/approvals"}},
+        },
+        "components": {
+            "messages": {name: {"payload": _tidied(p, True)} for name, p in payloads.items()},
+            "schemas": _tidied(components, True),
+        },
+    }
+
+
+def _channel(address: str | None, message: str, description: str) -> dict[str, Any]:
+    used = {k: {"description": v} for k, v in PARAMETERS.items() if f"{{{k}}}" in (address or "")}
+    return {
+        "address": address,
+        "description": description,
+        **({"parameters": used} if used else {}),
+        "messages": {message: {"$ref": f"#/components/messages/{message}"}},
+    }
+
+
+def _request(channel: str, reply: str) -> dict[str, Any]:
+    return {
+        "action": "send",
+        "channel": {"$ref": f"#/channels/{channel}"},
+        "reply": {"channel": {"$ref": f"#/channels/{reply}"}},
+    }
+
+
+def _tidied(node: Any, draft_7: bool) -> Any:
+    """With the same text on every Python, and for AsyncAPI in the older dialect that it speaks."""
+    if isinstance(node, list | tuple):
+        return [_tidied(item, draft_7) for item in node]
+    if not isinstance(node, dict):
+        return msgspec.to_builtins(node)
+    node = {key: _tidied(value, draft_7) for key, value in node.items()}
+    node.pop("discriminator", None)  # OpenAPI's word, which strict validators refuse
+    if isinstance(node.get("description"), str):
+        node["description"] = " ".join(node["description"].split())
+    if draft_7 and "prefixItems" in node:
+        node["additionalItems"] = node.pop("items")
+        node["items"] = node.pop("prefixItems")
+    return node
+
+
+if __name__ == "__main__":
+    for name, text in documents().items():
+        (FOLDER / name).write_text(text, encoding="utf-8")

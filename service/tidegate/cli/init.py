@@ -1,0 +1,218 @@
+"""`tidegate init`: a deployment's credentials and NATS configuration, and who may use it."""
+
+import asyncio
+import os
+import sys
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from msgspec.structs import replace
+
+from tidegate.cli.output import JsonOption, print_json, print_table
+from tidegate.cli.up import DEFAULT_FOLDER, FolderOption
+from tidegate.errors import InvalidRequest, TidegateError, Unavailable
+from tidegate.stack import deployment, local
+from tidegate.stack.natsconf import SERVER_FILE, USERS_FILE
+from tidegate.stack.settings import (
+    DEFAULT_TENANT,
+    FILE_NAME,
+    WORKER,
+    Settings,
+    first_principals,
+    login_name,
+    read_settings,
+)
+
+app = typer.Typer()
+group = typer.Typer(invoke_without_command=True)
+app.add_typer(group, name="init")
+
+
+class Method(StrEnum):
+    password = "password"
+    nkey = "nkey"
+    creds = "creds"
+
+
+def _option(name: str, text: str, **more: Any) -> Any:
+    # TIDEGATE_URL, TIDEGATE_TENANT and the like already describe a client's profile.
+    variable = f"TIDEGATE_INIT_{name.upper().replace('-', '_')}"
+    return typer.Option(f"--{name}", envvar=variable, help=text, **more)
+
+
+Name = Annotated[str, typer.Argument(help="The principal.")]
+Tenant = Annotated[str, _option("tenant", "The principal's tenant.")]
+Offline = Annotated[
+    bool, _option("offline", "Change only the files; `tidegate init apply` does the rest later.")
+]
+
+
+@group.callback()
+def init(
+    context: typer.Context,
+    folder: FolderOption = DEFAULT_FOLDER,
+    url: Annotated[str | None, _option("url", "Where agents reach NATS.")] = None,
+    worker_url: Annotated[str | None, _option("worker-url", "Where workers reach it.")] = None,
+    auth: Annotated[Method | None, _option("auth", "By default, password.")] = None,
+    signing_key: Annotated[Path | None, _option("signing-key", "Seed that signs creds.")] = None,
+    account: Annotated[str | None, _option("account", "The signing key's account.")] = None,
+    replicas: Annotated[int | None, _option("replicas", "Copies of the log.", min=1, max=5)] = None,
+    listen: Annotated[str | None, _option("listen", "The server's HOST:PORT.")] = None,
+    store: Annotated[Path | None, _option("store", "The server's data folder.")] = None,
+    tls_ca: Annotated[Path | None, _option("tls-ca", "The authority that clients trust.")] = None,
+    tls_cert: Annotated[Path | None, _option("tls-cert", "The server's certificate.")] = None,
+    tls_key: Annotated[Path | None, _option("tls-key", "The server's private key.")] = None,
+) -> None:
+    """Write credentials and NATS configuration, and manage principals.
+
+    Run again, it keeps the credentials and changes only what is given.
+    """
+    if context.invoked_subcommand:
+        for name in context.params:
+            source = context.get_parameter_source(name)
+            if source and source.name == "COMMANDLINE":  # or it would be silently dropped
+                raise InvalidRequest(f"options go after `init {context.invoked_subcommand}`")
+        return
+    paths = {"signing_key": signing_key, "store": store, "tls_ca": tls_ca}
+    paths |= {"tls_cert": tls_cert, "tls_key": tls_key}
+    given: dict[str, Any] = {name: path and os.path.abspath(path) for name, path in paths.items()}
+    given |= {"url": url, "worker_url": worker_url, "listen": listen, "account": account}
+    given |= {"auth": auth and auth.value, "replicas": replicas}
+    with deployment.editing(folder):
+        known = (folder / FILE_NAME).exists()
+        old = read_settings(folder) if known else _first_settings(url, listen, bool(tls_cert))
+        settings = replace(old, **{k: v for k, v in given.items() if v is not None})
+        _report_retired(deployment.write_files(folder, settings))
+    print(f"Wrote the profiles to {folder}. Next:")
+    if settings.auth != "creds":
+        print(f"  nats-server -c {folder / SERVER_FILE}   (or include {USERS_FILE} in an account)")
+    print(f"  tidegate init apply --dir {folder}")
+    print(f"  tidegate worker --profile {deployment.profile_path(folder, WORKER)}")
+
+
+@group.command()
+def add(
+    name: Name,
+    role: Annotated[list[str] | None, _option("role", "A role to hold. Repeatable.")] = None,
+    tenant: Tenant = DEFAULT_TENANT,
+    folder: FolderOption = DEFAULT_FOLDER,
+    offline: Offline = False,
+) -> None:
+    """Add a principal, and its tenant if that is new. Prints the path of its profile."""
+    with deployment.editing(folder, existing=True):
+        settings = read_settings(folder)
+        if name in settings.tenants.get(tenant, {}):
+            raise InvalidRequest(f"{name!r} already exists: see `tidegate init roles` or `rotate`")
+        _apply(folder, settings.with_roles(tenant, name, role or []), offline)
+    print(deployment.profile_path(folder, name, tenant))
+
+
+@group.command()
+def roles(
+    name: Name,
+    held: Annotated[list[str] | None, typer.Argument(metavar="[ROLE]...")] = None,
+    none: Annotated[bool, _option("none", "Take every role away.")] = False,
+    tenant: Tenant = DEFAULT_TENANT,
+    folder: FolderOption = DEFAULT_FOLDER,
+    offline: Offline = False,
+) -> None:
+    """Replace a principal's roles."""
+    if bool(held) == none:
+        raise InvalidRequest("give the roles that it should hold, or --none")
+    with deployment.editing(folder, existing=True):
+        _apply(folder, _holding(folder, tenant, name).with_roles(tenant, name, held or []), offline)
+
+
+@group.command()
+def rotate(
+    name: Annotated[str, typer.Argument(help="The principal, or `worker`.")],
+    tenant: Tenant = DEFAULT_TENANT,
+    folder: FolderOption = DEFAULT_FOLDER,
+) -> None:
+    """Replace a secret. Sessions and roles stay. Prints the path of the new profile."""
+    with deployment.editing(folder, existing=True):
+        login = login_name(tenant, name)
+        settings = read_settings(folder) if login == WORKER else _holding(folder, tenant, name)
+        logins = [WORKER, deployment.STORAGE] if login == WORKER else [login]
+        _apply(folder, settings, offline=True, rotate=logins)
+    print(deployment.profile_path(folder, name, tenant))
+
+
+@group.command()
+def revoke(
+    name: Name,
+    tenant: Tenant = DEFAULT_TENANT,
+    folder: FolderOption = DEFAULT_FOLDER,
+    offline: Offline = False,
+) -> None:
+    """Remove a principal. Once this returns, every worker refuses it."""
+    with deployment.editing(folder, existing=True):
+        _apply(folder, _holding(folder, tenant, name).with_roles(tenant, name, None), offline)
+
+
+@group.command()
+def apply(folder: FolderOption = DEFAULT_FOLDER) -> None:
+    """Put deployment.toml in force.
+
+    It writes the files, creates the streams and stores the roles.
+    """
+    with deployment.editing(folder, existing=True):
+        _apply(folder, read_settings(folder), offline=False)
+
+
+@group.command("list")
+def list_principals(folder: FolderOption = DEFAULT_FOLDER, as_json: JsonOption = False) -> None:
+    """List the principals in deployment.toml."""
+    tenants = read_settings(folder).tenants
+    if as_json:
+        print_json(tenants)
+        return
+    rows = (
+        (tenant, name, ", ".join(held), deployment.profile_path(folder, name, tenant))
+        for tenant, principals in tenants.items()
+        for name, held in principals.items()
+    )
+    print_table(("TENANT", "PRINCIPAL", "ROLES", "PROFILE"), rows)
+
+
+def _first_settings(url: str | None, listen: str | None, tls: bool) -> Settings:
+    """A port that is given once holds for both the clients and the server."""
+    settings = Settings("", tenants=first_principals())
+    port = (listen or url or "").rpartition(":")[2]
+    address = f"{local.LOOPBACK}:{port}" if port.isdecimal() else settings.listen
+    return replace(settings, url=f"{'tls' if tls else 'nats'}://{address}", listen=address)
+
+
+def _holding(folder: Path, tenant: str, name: str) -> Settings:
+    settings = read_settings(folder)
+    if name not in settings.tenants.get(tenant, {}):
+        raise InvalidRequest(f"the tenant {tenant!r} has no principal {name!r}")
+    return settings
+
+
+def _apply(
+    folder: Path, settings: Settings, offline: bool, rotate: list[str] | None = None
+) -> None:
+    before = deployment.users_digest(folder)
+    _report_retired(deployment.write_files(folder, settings, rotate or ()))
+    if deployment.users_digest(folder) != before and not local.wait_for_reload(folder):
+        print(f"{USERS_FILE} changed: send nats-server SIGHUP to load it", file=sys.stderr)
+    if not offline:
+        try:
+            asyncio.run(deployment.publish_roles(folder, settings))
+        except TidegateError as error:
+            raise Unavailable(
+                f"{error}\nThe files are written, but the principals and roles are not in force "
+                "until `tidegate init apply` succeeds."
+            ) from None
+
+
+def _report_retired(public_keys: list[str]) -> None:
+    for key in public_keys:
+        print(
+            "NATS accepts the old creds file until its account revokes it: "
+            f"nsc revocations add-user --user-public-key {key}",
+            file=sys.stderr,
+        )
