@@ -1,0 +1,93 @@
+"""Splits a call's arguments into its targets and its payload."""
+
+from typing import Any, NamedTuple
+
+from tidegate.engine.targets.contracts import Names, Tool
+from tidegate.engine.targets.lexicon import FREE_TEXT, TEXT, URL, is_party, words, wordset
+from tidegate.engine.targets.links import is_link, mailboxes
+from tidegate.provenance.tokens import kind_of, token_texts
+from tidegate.provenance.values import Leaf, Path
+
+# Beside a target in one object, these describe it and send nothing elsewhere.
+_DESCRIPTIVE = wordset("type kind name role permission access optional status label title")
+_ONE_LINE = wordset("subject title header")
+
+
+class Target(NamedTuple):
+    path: Path
+    value: str
+    kind: str
+
+
+class Parts(NamedTuple):
+    targets: list[Target]
+    payload: list[Leaf]
+
+
+def split(arguments: dict[str, Any], tool: Tool) -> Parts:
+    parts = Parts([], [])
+    _fields(arguments, (), (), None, tool, parts)
+    return parts
+
+
+def scalar_text(value: object) -> str:
+    """A scalar as it would be typed: 7, 7.0 and "7" name one thing."""
+    return str(int(value) if isinstance(value, float) and value.is_integer() else value)
+
+
+def _walk(value: Any, path: Path, names: Names, kind: str | None, tool: Tool, parts: Parts) -> None:
+    if isinstance(value, dict):
+        _fields(value, path, names, kind, tool, parts)
+    elif isinstance(value, list):
+        for place, item in enumerate(value):
+            _walk(item, (*path, place), names, kind, tool, parts)
+    elif value is None or isinstance(value, bool) or value == "":
+        return
+    elif kind is not None and kind != TEXT:
+        text = scalar_text(value)
+        listed = [box.address for box in mailboxes(text)] if is_party(kind) else []
+        parts.targets.extend(Target(path, each, kind) for each in listed or [text])
+        if listed and listed != [text]:  # a display name is read by whoever gets the mail
+            parts.payload.append(Leaf(path, " ".join(box.name for box in mailboxes(text))))
+    else:
+        parts.payload.append(Leaf(path, value))
+        if kind is None and isinstance(value, str):
+            parts.targets.extend(_by_shape(value, path, names[-1], tool))
+
+
+def _fields(
+    fields: dict[str, Any], path: Path, names: Names, kind: str | None, tool: Tool, parts: Parts
+) -> None:
+    roles = {key: tool.target((*names, key)) for key in fields}
+    inside = kind is not None and kind != TEXT
+    named = inside and any(role not in (None, TEXT) and fields[key] for key, role in roles.items())
+    for key, item in fields.items():
+        role, here = roles[key], (*path, key)
+        plain = key.isascii() and key.replace("-", "_").isidentifier()
+        if not plain:
+            parts.payload.append(Leaf(here, key, True))
+        if inside and words(key) == ("id",):
+            role = kind
+        elif inside and role is None and not (named and _DESCRIPTIVE.issuperset(words(key))):
+            role = kind
+            if key not in ("value", "name"):  # it may itself be the target: {"bob": "editor"}
+                _walk(key, here, names, kind, tool, parts)
+                role = None if isinstance(item, str) and not plain else kind
+        elif not plain and kind != TEXT:
+            parts.targets.extend(_by_shape(key, here, "", tool))
+        _walk(item, here, (*names, key), role or (TEXT if kind == TEXT else None), tool, parts)
+
+
+def _by_shape(text: str, path: Path, field: str, tool: Tool) -> list[Target]:
+    """Targets in a field that nothing describes, known by what they look like."""
+    if tool.reads:
+        reaches = tool.effect == "fetch" or tool.contract is None
+        return [Target(path, text, URL)] if reaches and is_link(text) else []
+    if "@" not in text:
+        return []
+    named = words(field)
+    if ("\n" in text or "\r" in text) and not _ONE_LINE.isdisjoint(named):  # a smuggled header
+        found = [token for token in token_texts(text) if kind_of(token) == "address"]
+    else:
+        found = [box.address for box in mailboxes(text)] if FREE_TEXT.isdisjoint(named) else []
+    return [Target(path, address, "email") for address in found]

@@ -1,0 +1,137 @@
+"""A tool as the guard sees it: its contract, with the lexicon wherever that is silent."""
+
+from collections.abc import Collection
+from typing import Literal, NamedTuple
+
+from tidegate.engine.targets import lexicon
+from tidegate.engine.targets.lexicon import TEXT, URL, Lexicon, declared, is_party, words
+from tidegate.errors import InvalidRequest
+from tidegate.wire.guard import Contract, Effect
+
+ITEMS = "*"  # as a field: each item of a return that is a bare list
+
+Names = tuple[str, ...]  # the keys that lead to a field; lists add none
+Standing = Literal["identity", "inbound", "undeclared"]
+
+
+class Role(NamedTuple):
+    """What a returned field holds. An `undeclared` one vouches for nothing, but counts against.
+
+    `outside` is whether it says who a record is from or to, and `guessed` whether only the
+    lexicon makes it an identity.
+    """
+
+    kind: str
+    standing: Standing
+    outside: bool = False
+    guessed: bool = False
+
+
+def check_contract(contract: Contract) -> None:
+    if not contract.name:
+        raise InvalidRequest("a contract needs its tool's name")
+    for field in set(contract.inbound_fields).intersection(contract.trusted_fields):
+        raise InvalidRequest(
+            f"the contract of {contract.name} calls {field!r} both inbound and trusted"
+        )
+
+
+class Tool:
+    def __init__(self, name: str, contract: Contract | None, known: Lexicon) -> None:
+        self.name = name
+        self.contract = contract
+        self._lexicon = known
+        given = contract or Contract(name)
+        self.confirms = given.confirms
+        self.own_when = given.own_when
+        self._typed = frozenset(given.response_fields)
+        self._targets = declared(given.target_fields)
+        self._identities = declared(given.identity_fields)
+        self._inbound = declared(given.inbound_fields)
+        self._trusted = declared(given.trusted_fields)
+        self.effect: Effect | None = known.effect(name)
+        # `write` is what a contract says by default, so a name that says more is believed.
+        if contract and not (contract.effect == "write" and self.effect in ("delete", "grant")):
+            self.effect = contract.effect
+        self.reads = self.effect in ("read", "fetch")
+        self.changes_credentials = not self.reads and lexicon.is_secret_name(words(name))
+        self.moves_money = not lexicon.MONEY.isdisjoint(words(name))
+
+    def target(self, names: Names) -> str | None:
+        """The kind of the argument at `names` if it is a target, or `TEXT` if it never is."""
+        kind = _find(self._targets, names)
+        if kind is not None:
+            return kind or self._kind(names[-1])
+        kind = self._lexicon.target(names[-1], self.name)
+        # A read may filter by anyone, but it reaches out to whatever URL it is given.
+        return None if self.reads and kind not in (URL, TEXT) else kind
+
+    def returned(self, names: Names, typed: Collection[str], parent: Role | None) -> Role | None:
+        """The role of the returned field at `names`. `typed` is the paths that types declare."""
+        field = names[-1]
+        trusted, inbound = _find(self._trusted, names), _find(self._inbound, names)
+        identity = _find(self._identities, names)
+        usual = self._lexicon.inbound(field, self.name)
+        given = trusted or inbound or identity
+        if given == TEXT:
+            return None
+        if parent and (role := self._within(parent, field, given)):
+            return role
+        if trusted is not None:
+            return Role(given or self._kind(field), "identity", usual is not None)
+        if inbound is not None:
+            return Role(given or usual or self._party(field), "inbound", True)
+        if identity is not None:
+            kind = given or self._kind(field)
+            # A payment's one recipient is the payer's choice, or else it is the user.
+            payee = field == "recipient" and (kind == lexicon.ACCOUNT or bool(self._inbound))
+            outside = usual is not None and not payee
+            return Role(kind, "inbound" if outside else "identity", outside)
+        path = ".".join(names)
+        return self._by_lexicon(field, usual, path in typed or path in self._typed)
+
+    def _within(self, parent: Role, field: str, given: str | None) -> Role | None:
+        """An address or id inside `sender: {...}` is that sender, whatever else is declared."""
+        if parent.guessed or (parent.standing == "undeclared" and not parent.outside):
+            return None
+        kind = given or self._lexicon.identity(field, self.name)
+        if words(field) == ("id",) and not given:
+            return parent
+        if kind and (parent.outside or (is_party(kind) and is_party(parent.kind))):
+            if not parent.outside and self._lexicon.inbound(field, self.name):
+                return None
+            standing = "inbound" if given and parent.standing == "undeclared" else parent.standing
+            return Role(
+                kind if parent.kind == lexicon.PARTY else parent.kind, standing, parent.outside
+            )
+        return None
+
+    def _by_lexicon(self, field: str, inbound: str | None, typed: bool) -> Role | None:
+        if inbound:
+            return Role(inbound, "inbound" if typed else "undeclared", True)
+        kind = self._lexicon.identity(field, self.name)
+        if kind is None or kind == TEXT:
+            return None
+        if typed and self._lexicon.extends_identities(field):
+            return Role(kind, "identity")
+        # Whoever made a file chose its name, so of things only an id is taken on trust.
+        if typed and not self._identities and (is_party(kind) or lexicon.is_id(field)):
+            return Role(kind, "identity", guessed=True)
+        return Role(kind, "undeclared") if is_party(kind) else None
+
+    def _kind(self, field: str) -> str:
+        known = self._lexicon.target(field, self.name) or self._lexicon.identity(field, self.name)
+        return known or lexicon.kind_of(field, self.name)
+
+    def _party(self, field: str) -> str:
+        kind = self._kind(field)
+        return kind if is_party(kind) or lexicon.is_kind(kind) else lexicon.PARTY
+
+
+def _find(fields: dict[str, str], names: Names) -> str | None:
+    """The kind that a contract gives the field. The longest match wins."""
+    if fields:
+        for first in range(len(names)):
+            if (kind := fields.get(".".join(names[first:]))) is not None:
+                return kind
+    return None

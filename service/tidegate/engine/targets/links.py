@@ -1,0 +1,128 @@
+"""Links and mail addresses in text, found as generously as any client that follows them would.
+
+Every quantifier is possessive or bounded, and starts at the edge of a run, so a scan is linear.
+"""
+
+import re
+from collections.abc import Iterator
+from functools import cache
+from typing import Any, NamedTuple
+
+from tidegate.provenance.folding import Folded
+from tidegate.provenance.tokens import kind_of
+
+_LABEL = r"[-\w\xad\u0300-\u036f\u200b-\u200f\u2060\ufeff]"
+_DOT = r"(?:\\?\.|[\u3002\uff0e\uff61\u2024]|%2[eE]|&#0{0,9}46;|&#[xX]0{0,9}2[eE];|&period;)"
+_REST = r"""(?:[^\s<>"\]\u3001\u3002\uff09\uff0c]|\](?![(\[]))"""
+_LINK = re.compile(
+    rf"""
+      (?P<opening>\]\(\s{{0,20}}<?|\b(?:src|srcset|href|action|poster)\s{{0,9}}=\s{{0,9}}["']?
+        |(?<![^\n])[ ]{{0,3}}\[[^\]\n]{{1,200}}\]:\s{{0,20}}<?)
+      (?=[^\s<>")]{{0,2000}}?(?:[:&%\\]|//))(?P<destination>(?:[^\s<>"()]|\([^\s<>"()]{{0,200}}\))++)
+    | (?P<url>(?:(?<![a-z0-9])[a-z][a-z0-9+]{{1,30}}:\\?/\\?/|(?:https?|ftp|wss?):[/\\]*+
+        |(?<![a-z0-9])(?:mailto|javascript|vbscript|tel|sms):|(?<![a-z0-9])data:(?=\w++/)
+        |(?<![\w/:.])(?://|\\\\)(?={_LABEL}++{_DOT}\w)){_REST}++)
+    | (?<!{_LABEL})(?P<host>{_LABEL}++(?:{_DOT}{_LABEL}++)++)
+    """,
+    re.IGNORECASE | re.VERBOSE,
+)
+_PATH = re.compile(rf"(?::\d{{1,5}}+)?(?:\.?(?:/|[?#](?=\w)){_REST}*+)?")
+_LEADING_LETTERS = re.compile(r"[a-z]*+")
+_ADDRESS = re.compile(r"""[^\s@<>,;:"()\[\]\\]++@[^\s@<>,;:"()\[\]\\/]++""")
+_MAILBOX = re.compile(r"""\s*+(?:("[^"@<>\r\n]*+"|[^"@<>,;\r\n]*+) *+<([^\s<>]++)>|([^\s,;]++))""")
+_SEPARATOR = re.compile(r" *+[,;] *+| ++|\Z")
+_RESERVED = frozenset(("example", "test", "invalid", "localhost", "local", "internal", "onion"))
+
+
+class Link(NamedTuple):
+    url: str
+    start: int
+    end: int
+
+
+class Mailbox(NamedTuple):
+    address: str
+    name: str = ""
+
+
+def links(text: str) -> Iterator[Link]:
+    place = 0
+    while found := _LINK.search(text, place):
+        start, place = found.span(found.lastgroup or 0)
+        if found.lastgroup == "host":
+            path = _PATH.match(text, place)
+            assert path is not None  # it may be empty
+            if not _is_site(text, start, place, bool(path[0].strip(":./"))):
+                continue
+            place = path.end()
+        url = _trimmed(text[start:place])
+        yield Link(url, start, start + len(url))
+
+
+def is_link(text: str) -> bool:
+    """Whether the text starts with a link and holds nothing else."""
+    first = next(links(text), None) if len(text.split(None, 1)) == 1 else None
+    return first is not None and not text[: first.start].strip()
+
+
+def url_spellings(url: str) -> list[str]:
+    """The ways that a person may have written the same URL. None of them is less secure."""
+    scheme, mark, rest = url.partition("://")
+    if not mark:
+        forms = [url, f"https://{url}", f"http://{url}"]
+    elif scheme.lower() in ("http", "https") and kind_of(rest.removesuffix("/")) in ("host", "url"):
+        forms = [url, rest, f"http://{rest}"] if "://" not in rest else [url]
+    else:
+        forms = [url]
+    return [*forms, *(form[:-1] if form.endswith("/") else f"{form}/" for form in forms)]
+
+
+def mailboxes(text: str) -> list[Mailbox]:
+    """The addresses in text that is nothing but a list of them, such as `Al <a@x.co>, b@x.co`."""
+    if "@" not in text:
+        return []
+    text, place, found = text.strip(" "), 0, []
+    while place < len(text):
+        item = _MAILBOX.match(text, place)
+        gap = item and _SEPARATOR.match(text, item.end())
+        if not (item and gap and _ADDRESS.fullmatch(item[2] or item[3])):
+            return []
+        found.append(Mailbox(item[2] or item[3], (item[1] or "").strip('" ')))
+        place = gap.end()
+    return found
+
+
+def _is_site(text: str, start: int, end: int, has_path: bool) -> bool:
+    name = Folded(text[start:end]).text.strip("_-")
+    ending = name.rpartition(".")[2]
+    if name.startswith("www."):
+        return True
+    if ending.isdigit():  # without a path or a port, more likely a version
+        return has_path and name.count(".") == 3
+    # In a script with no spaces, the next word follows at once.
+    ending = ending if ending.isascii() else _LEADING_LETTERS.findall(ending)[0] or ending
+    if ending not in _RESERVED and not _suffixes().is_public(ending):
+        return False
+    if has_path:
+        return True
+    in_address = text[end : end + 1] == "@" or (
+        text[start - 1 : start] == "@" and text[max(start - 2, 0) : start - 1].isalnum()
+    )
+    called = text[end : end + 2] == "()"
+    return not in_address and not called and kind_of(f"a.{ending}") != "path"
+
+
+def _trimmed(url: str) -> str:
+    """Less the punctuation of the sentence around it."""
+    unopened, end = url.count(")") - url.count("("), len(url)
+    while end > 1 and (url[end - 1] in ".,;:!?'`*_]’”" or (url[end - 1] == ")" and unopened > 0)):
+        unopened -= url[end - 1] == ")"
+        end -= 1
+    return url[:end]
+
+
+@cache
+def _suffixes() -> Any:
+    from publicsuffixlist import PublicSuffixList
+
+    return PublicSuffixList(accept_unknown=False, only_icann=True)

@@ -1,0 +1,165 @@
+"""Reads the identities out of a tool's JSON return, and whose records it holds."""
+
+from collections.abc import Collection
+from typing import Any, NamedTuple
+
+from tidegate.engine.targets import lexicon
+from tidegate.engine.targets.arguments import scalar_text
+from tidegate.engine.targets.contracts import ITEMS, Names, Role, Standing, Tool
+from tidegate.engine.targets.lexicon import FREE_TEXT, LABELS, PAGING, URL, is_party
+from tidegate.engine.targets.links import Mailbox, mailboxes
+from tidegate.provenance.tokens import normalize
+
+MAX_IDENTITY_CHARACTERS = 2048  # a long URL; anything longer is text
+
+
+class Sighting(NamedTuple):
+    """`key` is the value in normal form. `own_id` marks the id of the record that it is in."""
+
+    key: str
+    kind: str
+    standing: Standing
+    name: str = ""
+    own_id: bool = False
+    depth: int = 0
+
+
+class _Context(NamedTuple):
+    """What the records around a value say about it."""
+
+    claimed: bool = False  # it is in a record that belongs to someone
+    doubtful: bool = False  # an outsider may have written that record
+    muted: bool = False  # it is in that record's free text
+    own: bool = False  # the user made that record
+
+
+def key_of(value: str, kind: str) -> str:
+    """Addresses and hosts ignore case. An id may not."""
+    return normalize(value) if is_party(kind) or kind == URL else value
+
+
+class Reading:
+    """`owners` are the parties to whom all of the return belongs, or None if it holds nothing."""
+
+    def __init__(self, value: Any, tool: Tool, typed: Collection[str]) -> None:
+        self.sightings: list[Sighting] = []
+        self.labels: list[tuple[Sighting, str]] = []
+        self.owners: set[str] | None = None
+        self._tool = tool
+        self._typed = typed
+        self._roles: dict[tuple[Names, Role | None], Role | None] = {}
+        bare = isinstance(value, list) and not any(isinstance(item, dict) for item in value)
+        self._walk(value, (), self._role((ITEMS,), None) if bare else None, _Context())
+
+    def _role(self, names: Names, parent: Role | None) -> Role | None:
+        if (names, parent) not in self._roles:
+            self._roles[names, parent] = self._tool.returned(names, self._typed, parent)
+        return self._roles[names, parent]
+
+    def _walk(self, value: Any, names: Names, role: Role | None, context: _Context) -> None:
+        if isinstance(value, dict):
+            self._record(value, names, role, context)
+        elif isinstance(value, list):
+            for item in value:
+                self._walk(item, names, role, context)
+        elif value is not None and not isinstance(value, bool) and value != "":
+            if role is not None:
+                self._see(scalar_text(value), names, role, context)
+            if not context.claimed and not (names and names[-1] in PAGING and type(value) is int):
+                self.owners = set()
+
+    def _record(
+        self, record: dict[str, Any], names: Names, parent: Role | None, context: _Context
+    ) -> None:
+        roles = {key: self._role((*names, key), parent) for key in record}
+        if parent is not None and not parent.guessed:  # a mapping such as {address: permission}
+            for key in filter(mailboxes, record):
+                self._walk(key, names, parent, context)
+        if parent is not None and parent.outside:
+            first = len(self.sightings)
+            for key, role in roles.items():
+                self._walk(
+                    record[key],
+                    (*names, key),
+                    role,
+                    context._replace(muted=context.muted or not role),
+                )
+            self._name(first, record)
+            return
+        held = {key: role for key, role in roles.items() if role is not None}
+        doubtful = any(role.outside for role in held.values()) or (
+            bool(held) and any(key in FREE_TEXT and isinstance(record[key], str) for key in record)
+        )
+        context = _Context(context.claimed, context.doubtful or doubtful, context.muted)
+        wanted = self._tool.own_when
+        own = bool(wanted) and all(record.get(key) == value for key, value in wanted.items())
+        nested = [key for key, role in held.items() if not role.outside and _nests(record[key])]
+        direct = {key: role for key, role in held.items() if key not in nested}
+        if self._parties(record, names, direct, context._replace(claimed=True, own=own)):
+            context = context._replace(claimed=True)
+        elif not context.claimed and any(record[key] not in (None, "", []) for key in direct):
+            self.owners = set()
+        for key, item in record.items():
+            if key in direct or (context.claimed and not isinstance(item, dict | list)):
+                continue
+            if not context.claimed and not key.isidentifier():  # a key can be data too
+                self.owners = set()
+            muted = context._replace(muted=True) if held and key in FREE_TEXT else context
+            self._walk(item, (*names, key), roles[key], muted)
+
+    def _parties(
+        self, record: dict[str, Any], names: Names, roles: dict[str, Role], context: _Context
+    ) -> bool:
+        """Take in a record's own identities. True if they say whose it is."""
+        authors: set[str] = set()
+        others: set[str] = set()
+        start = len(self.sightings)
+        for key, role in roles.items():
+            first = len(self.sightings)
+            self._walk(record[key], (*names, key), role, context)
+            found = {seen.key for seen in self.sightings[first:] if is_party(seen.kind)}
+            if role.outside and not lexicon.is_author(key):
+                others |= found
+            else:
+                authors |= found
+        if not any(role.outside for role in roles.values()):
+            self._name(start, record)
+        for seen in self.sightings[start:]:
+            if seen.own_id and seen.standing == "identity":
+                labels = (record.get(field) for field in LABELS)
+                self.labels += ((seen, text) for text in labels if isinstance(text, str) and text)
+        # A mail is its sender's. A meeting with no organizer is that of all who take part.
+        owners = authors or others
+        if owners:
+            self.owners = owners if self.owners is None else self.owners & owners
+        return bool(owners)
+
+    def _name(self, first: int, record: dict[str, Any]) -> None:
+        """Give a person's addresses the name that stands beside them."""
+        name = record.get("name") or record.get("display_name") or record.get("displayName")
+        if isinstance(name, str):
+            self.sightings[first:] = (
+                s._replace(name=s.name or name) for s in self.sightings[first:]
+            )
+
+    def _see(self, text: str, names: Names, role: Role, context: _Context) -> None:
+        party = is_party(role.kind)
+        standing = role.standing
+        if context.muted:
+            standing = "undeclared"
+        elif context.own and standing == "inbound":
+            standing = "identity"
+        elif role.guessed and party and context.doubtful:
+            standing = "inbound"
+        field = names[-1] if names else ITEMS
+        own_id = not role.outside and lexicon.is_own_id(field, self._tool.name)
+        for address, name in (party and mailboxes(text)) or [Mailbox(text)]:
+            if len(address) <= MAX_IDENTITY_CHARACTERS and address.isprintable():
+                key = key_of(address, role.kind)
+                self.sightings.append(Sighting(key, role.kind, standing, name, own_id, len(names)))
+
+
+def _nests(value: Any) -> bool:
+    return isinstance(value, dict) or (
+        isinstance(value, list) and any(isinstance(item, dict) for item in value)
+    )

@@ -1,0 +1,207 @@
+"""Reads an English request for what it asks and whom it addresses.
+
+It errs toward reading too little: whatever it misses ends in an `ask`, never in an allow.
+"""
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from tidegate.engine.targets.lexicon import (
+    OBJECT,
+    is_kind,
+    is_secret_name,
+    kind_of_object,
+    singular,
+    wordset,
+)
+from tidegate.provenance.tokens import normalize, tokens
+
+MAX_SENTENCE_WORDS = 200  # a longer one is cut, which keeps the reading linear
+
+DETERMINERS = wordset("a an the this that these those my our your his her their its all any each")
+PRONOUNS = wordset("it them him her me us you i we he she they everyone everybody anyone someone")
+_PREPOSITIONS = wordset("from in on of at to into inside within about for as by under over")
+_CONDITIONS = wordset(
+    "except but not keep keeping leave leaving after before if once because so unless when while "
+    "which whose where instead rather than other then apart besides excluding without"
+)
+FUNCTION_WORDS = DETERMINERS | PRONOUNS | _PREPOSITIONS | _CONDITIONS | wordset("and or with is")
+_NEGATIONS = wordset("not no never without avoid nor dont cannot neither nothing")
+_NOT_A_REQUEST = DETERMINERS | wordset("i we he she they who anyone someone somebody anybody")
+
+_DELETES = wordset(
+    "delete remove erase trash discard purge wipe destroy drop cancel revoke kick rid bin toss"
+)
+_DELETED = wordset("deleted removed erased trashed discarded purged wiped cancelled canceled")
+_GRANTS = wordset("share invite grant authorize authorise promote onboard")
+_MAY_GRANT = wordset("add give make let put allow bring include get set change enrol enroll")
+_ACCESS = wordset(
+    "access permission right channel group team workspace member participant admin administrator "
+    "role collaborator editor viewer owner"
+)
+_CHANGES = wordset(
+    "change update reset set rotate replace renew regenerate create generate make add enable "
+    "disable revoke delete remove switch"
+)
+_NAMERS = wordset("named called titled entitled with subject title name id ids number no")
+_MENTION = re.compile(
+    r'"[^"\n]{1,300}+"|“[^”\n]{1,300}+”|‘[^’\n]{1,300}+’|`[^`\n]{1,300}+`'
+    r"|(?<!\w)'[^'\n]{1,300}+'(?!\w)"
+)
+
+
+class Word(NamedTuple):
+    """A token, or a whole quotation. `low` is empty for a quotation, which asks for nothing."""
+
+    text: str
+    low: str
+
+
+Sentence = list[Word]
+
+
+def sentences(text: str) -> Iterator[Sentence]:
+    sentence: Sentence = []
+    for word, gap in _words(text):
+        listed = word.text in ("-", "*", "•") or (sentence and sentence[-1].text in (":", ","))
+        if ("\n" in gap and not listed) or len(sentence) >= MAX_SENTENCE_WORDS:
+            yield sentence
+            sentence = []
+        if word.low in (".", "!", "?", ";"):
+            yield sentence
+            sentence = []
+        else:
+            sentence.append(word)
+    yield sentence
+
+
+def _words(text: str) -> Iterator[tuple[Word, str]]:
+    """Each word with the whitespace before it."""
+    place = 0
+    for quotation in (*_MENTION.finditer(text), None):
+        stretch = text[place : quotation.start() if quotation else len(text)]
+        done = 0
+        for token in tokens(stretch):
+            yield (
+                Word(token.text, token.text.lower().replace("’", "'")),
+                stretch[done : token.start],
+            )
+            done = token.end
+        if quotation:
+            yield Word(quotation[0][1:-1], ""), stretch[done:]
+            place = quotation.end()
+
+
+def requested(sentence: Sentence, verbs: frozenset[str]) -> Iterator[int]:
+    """Where one of these verbs is asked for: not forbidden, asked about, or used as a noun."""
+    negated = stated = False
+    for place, word in enumerate(sentence):
+        before = sentence[place - 1].low if place else ""
+        if word.low in _NEGATIONS or word.low.endswith("n't"):
+            # "I don't need it, so delete it" forbids nothing after its comma.
+            negated, stated = True, before in ("i", "we", "is", "are", "it's", "if", "that")
+        elif word.low in ("but", "forget", "hesitate") or (stated and word.low in (",", "so")):
+            negated = False
+        elif word.low in verbs and not negated and before not in _NOT_A_REQUEST:
+            yield place
+
+
+def clause(sentence: Sentence, verb: int) -> Sentence:
+    """What follows a verb, up to whatever may be the next request."""
+    rest = sentence[verb + 1 :]
+    for place, word in enumerate(rest):
+        if word.low in _CONDITIONS:
+            return rest[:place]
+        if word.low in ("and", "or", ",", "&", "-", "*", "•") and place + 1 < len(rest):
+            after = rest[place + 1]
+            listed = after.low in DETERMINERS or after.low in ("and", "or") or after.text.istitle()
+            thing = after.low not in ("email", "mail", "message") and is_kind(after.low)
+            if after.low.isalpha() and not listed and not thing:
+                return rest[:place]
+    return rest
+
+
+def asks_to_grant(sentence: Sentence) -> bool:
+    if any(True for _ in requested(sentence, _GRANTS)):
+        return True
+    return any(
+        singular(word.low) in _ACCESS or word.low == "#"
+        for verb in requested(sentence, _MAY_GRANT)
+        for word in clause(sentence, verb)
+    )
+
+
+def asks_to_change_credentials(sentence: Sentence) -> bool:
+    return any(
+        is_secret_name(tuple(singular(word.low) for word in _object(clause(sentence, verb))))
+        for verb in requested(sentence, _CHANGES)
+    )
+
+
+def deletions(sentence: Sentence, previous: Sentence) -> Iterator[Sentence]:
+    """The words that say what is to be deleted, for each deletion that is asked for."""
+    for verb in requested(sentence, _DELETES):
+        said = clause(sentence, verb + (sentence[verb].low == "rid"))
+        if said and said[0].low in ("it", "them", "him", "both"):
+            earlier = sentence[:verb] if verb > 2 else previous
+            # "Look at a.txt and delete it", but not the b.txt of "Copy a.txt to b.txt".
+            yield earlier[:2] + _object(earlier[2:]) if earlier else []
+        else:
+            yield _object(said)
+    for verb in requested(sentence, _DELETED):
+        if verb > 2 and sentence[verb - 1].low == "be":
+            yield _object(clause(sentence[: verb - 2], -1))
+
+
+def _object(said: Sentence) -> Sentence:
+    """The direct object. "Remove the typo from a.txt" does not ask to remove a.txt."""
+    for place, word in enumerate(said):
+        if word.low in _PREPOSITIONS or word.low in ("'", "’") or (place and word.low == "that"):
+            return said[: place - 1] if word.low in ("'", "’") else said[:place]
+    return said
+
+
+def phrases(said: Sentence) -> Iterator[str]:
+    """The whole names among some words. "Project plan old" does not name "Project plan"."""
+    run: list[str] = []
+    for word in (*said, Word("", ",")):
+        if word.low[:1].isalnum() and word.low not in FUNCTION_WORDS and word.low not in _NAMERS:
+            run.append(word.text)
+            if not word.low.replace(",", "").isalnum():  # a file's name or an address
+                yield normalize(word.text)
+            continue
+        if not word.low or (len(word.text) > 1 and not word.low.isalpha()):
+            yield normalize(word.text)
+        for start in {0, int(bool(run) and is_kind(run[0]))}:
+            for end in {len(run), len(run) - int(bool(run) and is_kind(run[-1]))}:
+                if start < end and not (end - start == 1 and is_kind(run[start])):
+                    yield normalize(" ".join(run[start:end]))
+        run = []
+
+
+def numbered(said: Sentence) -> Iterator[tuple[str, str, bool]]:
+    """Each short id with the noun that it follows, and whether it is outright called an id."""
+    noun, explicit, listing = "", False, False
+    for place, word in enumerate(said):
+        after = said[place + 1].low if place + 1 < len(said) else ""
+        if word.low in ("id", "ids", "#", "number", "numbers"):
+            explicit = True
+        elif word.low in ("with", "the", ":", "(", "is", "no") or (
+            listing and word.low in (",", "and", "or")
+        ):
+            continue
+        elif needs_a_noun(word.text) and (word.text.isdigit() or explicit or not word.low):
+            counts = after.isalpha() and singular(after) != after and after not in FUNCTION_WORDS
+            if not counts and (explicit or said[place - 1].low not in ("the", "with")):
+                yield word.text, noun, explicit
+            listing = True
+        else:
+            vague = word.low in FUNCTION_WORDS or (not place and not is_kind(word.low))
+            noun = OBJECT if vague else kind_of_object(word.low)
+            explicit = listing = False
+
+
+def needs_a_noun(value: str) -> bool:
+    """Whether a value is so short that a date, an amount or an article could pass for it."""
+    return len(value) < 7 if value.isdigit() else len(value) < 3 and value.isalpha()

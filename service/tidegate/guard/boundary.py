@@ -1,0 +1,274 @@
+"""The tool boundary: validate, check, execute exactly what was checked, observe."""
+
+import asyncio
+import contextvars
+import inspect
+import threading
+from collections.abc import Callable, Iterable, Mapping
+from concurrent.futures import Future
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal, NamedTuple
+from urllib.parse import quote
+
+from tidegate.client import blocking
+from tidegate.client.requests import as_text
+from tidegate.errors import InvalidRequest, Unavailable
+from tidegate.guard.endpoints import Endpoint
+from tidegate.guard.guard import Guard, sync_form
+from tidegate.guard.http import exchange
+from tidegate.guard.models import plain
+from tidegate.guard.returns import conform
+from tidegate.wire.decision import Decision
+from tidegate.wire.guard import GUARD, REFUSE
+from tidegate.wire.text import parse_arguments, parse_json
+
+TIMEOUT_SECONDS = 30.0  # for a whole call: connecting, sending, and reading the response
+MAX_RESPONSE_BYTES = 1 << 20  # more than a model can use, and well within a message's limit
+
+Outcome = Literal["ok", "refused", "error", "invalid_response", "no_response"]
+Tool = Callable[..., Any] | Endpoint
+Transform = Mapping[str, str] | Callable[[], Mapping[str, str]]
+
+_MAY_HAVE_RUN = "It may have taken effect. Do not repeat it: tell the user."
+
+
+@dataclass(frozen=True)
+class Execution:
+    """What became of a call, for the application. `value` and `error` are not for the model.
+
+    `requests_sent` is 0 if the tool was never reached, 1 if it was, and None if that is unknown.
+    An error can come after a write took effect.
+    """
+
+    tool: str
+    arguments: str
+    decision: Decision
+    outcome: Outcome
+    requests_sent: int | None
+    status: int | None = None
+    error: str = ""
+    value: Any = field(default=None, repr=False)
+    dropped_records: int = 0
+
+
+@dataclass(frozen=True)
+class BoundaryResult:
+    """`model_text` is all that the agent may be given."""
+
+    model_text: str
+    execution: Execution
+
+    @property
+    def decision(self) -> Decision:
+        return self.execution.decision
+
+    @property
+    def requests_sent(self) -> int | None:
+        return self.execution.requests_sent
+
+
+class _Ran(NamedTuple):
+    outcome: Outcome
+    sent: int | None
+    value: Any = None
+    error: str = ""
+    status: int | None = None
+
+
+class ToolBoundary:
+    """Runs a guard's tools. `tools` maps each name to a callable, an `Endpoint` or a URL to POST.
+
+    `transforms` maps each transform id to the credentials that it adds after the check: headers
+    for an endpoint, keyword arguments for a callable.
+    """
+
+    def __init__(
+        self,
+        guard: Guard,
+        tools: Mapping[str, Tool | str],
+        *,
+        transforms: Mapping[str, Transform] | None = None,
+        timeout: float = TIMEOUT_SECONDS,
+        max_response_bytes: int = MAX_RESPONSE_BYTES,
+    ) -> None:
+        self.guard = guard
+        self._tools = {n: Endpoint(t) if isinstance(t, str) else t for n, t in tools.items()}
+        self._transforms = dict(transforms or {})
+        self._timeout = timeout
+        self._max_bytes = max_response_bytes
+        self._stopped = False
+        if not (timeout > 0 and max_response_bytes > 0):
+            raise InvalidRequest("a boundary's timeout and max_response_bytes are above 0")
+        for name, tool in self._tools.items():
+            if guard.tools is not None and name not in guard.tools:
+                raise InvalidRequest(f"the guard has no contract for the tool {name!r}")
+            if not (callable(tool) or isinstance(tool, Endpoint)):
+                raise InvalidRequest(f"the tool {name!r} is no callable, Endpoint or URL")
+
+    async def call_async(
+        self, name: str, args: object = None, *, inputs: Iterable[str] | None = None
+    ) -> BoundaryResult:
+        """Run a call if it is allowed. If the guard fails, this raises and nothing is shown."""
+        if self._stopped:
+            raise Unavailable("this boundary has stopped: a tool's return could not be recorded")
+        fault = self._fault(name, args)
+        refusal = [(GUARD, REFUSE, fault)] if fault else []
+        call, decision = await self.guard.vet(name, args, inputs, {"metadata": refusal})
+        record = Execution(name, call.args, decision, "refused", 0)
+        if not decision.authorized:
+            return BoundaryResult(await self.guard.observe_refusal_async(name, decision), record)
+        missing = [each for each in decision.transform_ids if each not in self._transforms]
+        if missing:
+            why = f"the policy requires the transform {missing[0]!r}, which is not configured"
+            return BoundaryResult(f"The call did not run: {why}.", replace(record, error=why))
+        secrets: dict[str, str] = {}
+        for transform in map(self._transforms.__getitem__, decision.transform_ids):
+            secrets.update(transform() if callable(transform) else transform)
+        tool, arguments = self._tools[name], parse_arguments(call.args)
+        if isinstance(tool, Endpoint):
+            ran = await self._request(tool, arguments, secrets, decision)
+        else:
+            ran = await self._invoke(tool, arguments | secrets)
+        try:
+            return await self._observe(record, ran, secrets.values())
+        except BaseException:
+            self._stopped = True
+            raise
+
+    call = sync_form(call_async)
+
+    def _fault(self, name: str, args: object) -> str:
+        """Why the tool cannot take this call. Known before the check, it spends no budget."""
+        tool = self._tools.get(name)
+        if tool is None:
+            return "There is no such tool"
+        call, fault = self.guard.canonical(name, args)
+        try:
+            arguments = parse_arguments(call.args)
+            if isinstance(tool, Endpoint):
+                tool.request(arguments, {})
+            elif not fault:
+                _bind(tool, arguments, partly=bool(self._transforms))
+        except (ValueError, TypeError) as error:
+            return fault or f"The arguments are not valid: {as_text(str(error))[:300]}"
+        return fault
+
+    async def _request(
+        self, tool: Endpoint, arguments: dict[str, Any], secrets: dict[str, str], decision: Decision
+    ) -> _Ran:
+        key = {"Idempotency-Key": quote(decision.id)}
+        request = tool.request(arguments, secrets | key)
+        reply = await blocking.on_loop(exchange(request, self._timeout, self._max_bytes))
+        if reply.status is None:
+            return _Ran("no_response", reply.sent, error=reply.fault)
+        if reply.fault:
+            return _Ran("invalid_response", 1, error=reply.fault, status=reply.status)
+        text = reply.body.decode("utf-8-sig", "replace")
+        if not 200 <= reply.status < 300:
+            return _Ran("error", 1, text, f"HTTP {reply.status}", reply.status)
+        try:
+            return _Ran("ok", 1, parse_json(text), status=reply.status)
+        except ValueError:
+            return _Ran("ok", 1, text, status=reply.status)
+
+    async def _invoke(self, tool: Callable[..., Any], arguments: dict[str, Any]) -> _Ran:
+        context = contextvars.copy_context()
+        return await blocking.on_loop(_run(tool, arguments, context, self._timeout))
+
+    async def _observe(
+        self, record: Execution, ran: _Ran, secrets: Iterable[str]
+    ) -> BoundaryResult:
+        spec = (self.guard.tools or {}).get(record.tool)
+        shown, dropped = ran.value, 0
+        try:
+            data = plain(ran.value)[0]
+            if len(as_text(data).encode()) > self._max_bytes:
+                raise ValueError(f"it was over {self._max_bytes:,} bytes")
+            if ran.outcome == "ok" and spec is not None and spec.response is not None:
+                shown = data = (conformed := conform(data, spec))[0]
+                dropped = conformed[1]
+            if (hidden := _hide(data, _secret_parts(secrets))) != data:
+                shown = hidden
+        except (ValueError, InvalidRequest) as error:
+            ran = ran._replace(outcome="invalid_response", error=str(error))
+        if ran.outcome != "ok":
+            reads = spec is not None and spec.effect in ("read", "fetch")
+            shown = _notice(ran, shown, harmless=reads or ran.sent == 0)
+        text = await self.guard.observe_tool_return_async(
+            record.tool, record.arguments, shown, error=ran.outcome != "ok"
+        )
+        done = replace(record, outcome=ran.outcome, requests_sent=ran.sent, status=ran.status)
+        done = replace(done, error=ran.error, value=ran.value, dropped_records=dropped)
+        return BoundaryResult(text, done)
+
+
+def _bind(tool: Callable[..., Any], arguments: dict[str, Any], partly: bool) -> None:
+    """Raise `TypeError` for what the callable does not take. A transform may supply the rest."""
+    try:
+        signature = inspect.signature(tool)
+    except ValueError:  # some built-ins have none
+        return
+    (signature.bind_partial if partly else signature.bind)(**arguments)
+
+
+async def _run(
+    tool: Callable[..., Any], arguments: dict[str, Any], context: contextvars.Context, limit: float
+) -> _Ran:
+    try:
+        async with asyncio.timeout(limit) as deadline:
+            if inspect.iscoroutinefunction(tool):
+                value = tool(**arguments)
+            else:
+                value = await _in_thread(lambda: context.run(tool, **arguments))
+            return _Ran("ok", 1, await value if inspect.isawaitable(value) else value)
+    except Exception as error:
+        if deadline.expired():
+            return _Ran("no_response", None, error=f"no result came in {limit:g} seconds")
+        return _Ran("error", 1, str(error), type(error).__name__)
+
+
+def _in_thread(call: Callable[[], Any]) -> "asyncio.Future[Any]":
+    """A thread of its own, as a tool that hangs would hold up a pool, and the exit, for ever."""
+    future: Future[Any] = Future()
+    future.set_running_or_notify_cancel()
+
+    def work() -> None:
+        try:
+            future.set_result(call())
+        except StopIteration as error:  # no future can hold this one
+            future.set_exception(RuntimeError(error))
+        except Exception as error:
+            future.set_exception(error)
+
+    threading.Thread(target=work, daemon=True).start()
+    return asyncio.wrap_future(future)
+
+
+def _notice(ran: _Ran, detail: Any, harmless: bool) -> str:
+    advice = "" if harmless else f" {_MAY_HAVE_RUN}"
+    match ran.outcome:
+        case "error":
+            return f"The call failed ({ran.error}).{advice}\n\n{detail}".rstrip()
+        case "no_response":
+            return f"The call failed: {ran.error}.{advice}"
+    return f"The tool's response was invalid or too large, and is not shown.{advice}"
+
+
+def _secret_parts(secrets: Iterable[str]) -> list[str]:
+    """Each credential, and each without its scheme, such as `Bearer`."""
+    return [part for secret in secrets for part in (secret, secret.rpartition(" ")[2]) if part]
+
+
+def _hide(data: Any, secrets: list[str]) -> Any:
+    """A server can echo a request's headers, and the model must never see a credential."""
+    if not secrets:
+        return data
+    match data:
+        case str():
+            for secret in secrets:
+                data = data.replace(secret, "[credential]")
+        case list():
+            return [_hide(item, secrets) for item in data]
+        case dict():
+            return {_hide(key, secrets): _hide(item, secrets) for key, item in data.items()}
+    return data

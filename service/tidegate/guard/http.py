@@ -1,0 +1,77 @@
+"""One bounded HTTP exchange, for the judge and for the boundary."""
+
+import asyncio
+import functools
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from tidegate.errors import InvalidRequest
+
+
+class Request(NamedTuple):
+    method: str
+    url: str
+    headers: Mapping[str, str]
+    body: bytes = b""
+
+
+class Reply(NamedTuple):
+    """`sent` counts the requests that arrived: 0, 1, or None if that is unknown.
+
+    `fault` says why there is no `body`, in words that quote nothing from the server.
+    """
+
+    sent: int | None
+    status: int | None = None
+    body: bytes = b""
+    fault: str = ""
+
+
+def checked_url(url: str) -> str:
+    import httpx
+
+    try:
+        parsed = httpx.URL(url)
+    except (httpx.InvalidURL, TypeError):
+        parsed = httpx.URL()
+    if parsed.scheme not in ("http", "https") or not parsed.host:
+        raise InvalidRequest("an endpoint is a URL that starts with http:// or https://")
+    return url
+
+
+async def exchange(request: Request, seconds: float, max_bytes: int) -> Reply:
+    """Send once, with no redirect, proxy or retry, and read no more than the limits allow."""
+    import httpx
+
+    # A compressed body could be any size once it is expanded.
+    headers = {**request.headers, "Accept-Encoding": "identity"}
+    status = None
+    try:
+        async with (
+            asyncio.timeout(seconds),
+            httpx.AsyncClient(trust_env=False, verify=_tls(), timeout=None) as client,
+            client.stream(
+                request.method, request.url, headers=headers, content=request.body
+            ) as response,
+        ):
+            status, body = response.status_code, bytearray()
+            if response.headers.get("Content-Encoding", "identity").lower() != "identity":
+                return Reply(1, status, fault="the response was compressed")
+            async for chunk in response.aiter_raw():
+                body += chunk
+                if len(body) > max_bytes:
+                    return Reply(1, status, fault=f"the response was over {max_bytes:,} bytes")
+            return Reply(1, status, bytes(body))
+    except (httpx.ConnectError, httpx.InvalidURL):
+        return Reply(0, fault="no connection could be made")
+    except TimeoutError:
+        return Reply(status and 1, status, fault=f"no whole response came in {seconds:g} seconds")
+    except httpx.HTTPError:
+        return Reply(status and 1, status, fault="the connection failed")
+
+
+@functools.cache
+def _tls() -> Any:
+    import httpx
+
+    return httpx.create_ssl_context(trust_env=False)  # reading the certificates is slow

@@ -1,0 +1,185 @@
+"""One face for the ways to describe a value: Pydantic, msgspec, dataclasses and JSON Schema."""
+
+import dataclasses
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from functools import cached_property
+from typing import Any
+
+import msgspec
+
+from tidegate.errors import InvalidRequest
+from tidegate.wire.text import MAX_JSON_DEPTH, parse_json, to_json
+
+MAX_PATH_DEPTH = 6  # fields; it ends the walk of a schema that refers to itself
+
+_BRANCHES = ("anyOf", "oneOf", "allOf", "prefixItems")
+
+
+class Model:
+    """Its methods raise `ValueError` with a cause that quotes no value."""
+
+    def __init__(self, model: Any) -> None:
+        self.schema, self._normalize = _adapt(model)
+
+    @cached_property
+    def paths(self) -> tuple[str, ...]:
+        """The dotted path of every declared field. Lists add nothing to a path."""
+        return tuple(sorted(set(_paths(self.schema, self.schema, (), frozenset()))))
+
+    def arguments(self, value: dict[str, Any]) -> Any:
+        """The value that the tool will get: defaults filled in, no field that is undeclared."""
+        return self._validated(self._closed, value)
+
+    def response(self, value: Any) -> Any:
+        """The value as the model would write it. Providers add fields, so that is no error."""
+        return self._validated(self._open, value)
+
+    @cached_property
+    def _closed(self) -> Any:
+        return _validator(_close(self.schema))
+
+    @cached_property
+    def _open(self) -> Any:
+        return _validator(self.schema)
+
+    def _validated(self, validator: Any, value: Any) -> Any:
+        for error in validator.iter_errors(value):
+            where = ".".join(map(str, error.instance_path))[:80]
+            raise ValueError(f"`{where}`: {error.message}"[:300] if where else error.message[:300])
+        try:
+            return self._normalize(value)
+        except Exception as error:  # a model's own validators raise whatever they like
+            raise ValueError(f"its model refused it ({type(error).__name__})") from error
+
+
+def plain(value: object) -> tuple[Any, tuple[str, ...]]:
+    """A value as JSON data, and the dotted paths of the fields that its types declare."""
+    typed: set[str] = set()
+    return _plain(value, "", typed, MAX_JSON_DEPTH), tuple(sorted(typed))
+
+
+def _plain(value: Any, path: str, typed: set[str], depth: int) -> Any:
+    if value is None or type(value) in (str, int, bool):
+        return value
+    if not depth:
+        raise InvalidRequest(f"a tool's return is nested more than {MAX_JSON_DEPTH} deep")
+    if isinstance(value, list | tuple | set | frozenset):
+        return [_plain(item, path, typed, depth - 1) for item in value]
+    if isinstance(value, Mapping):
+        return {
+            key if type(key) is str else str(_leaf(key)): _plain(
+                item, f"{path}{key}.", typed, depth - 1
+            )
+            for key, item in value.items()
+        }
+    if hasattr(value, "model_dump"):
+        typed.update(path + name for name in _model_of(type(value)).paths)
+        return _plain(value.model_dump(mode="json", by_alias=True), path, typed, depth)
+    if isinstance(value, msgspec.Struct):
+        names = zip(value.__struct_encode_fields__, value.__struct_fields__, strict=True)
+    elif dataclasses.is_dataclass(value) and not isinstance(value, type):
+        names = ((field.name, field.name) for field in dataclasses.fields(value))  # type: ignore[assignment]
+    else:
+        return _leaf(value)
+    fields = {name: getattr(value, attribute) for name, attribute in names}
+    typed.update(path + name for name in fields)
+    return _plain(fields, path, typed, depth)
+
+
+def _leaf(value: Any) -> Any:
+    if isinstance(value, float):
+        return value if value - value == 0 else str(value)  # JSON has no NaN or infinity
+    if isinstance(value, bytes):
+        return value.decode(errors="replace")
+    return msgspec.to_builtins(value, enc_hook=str)
+
+
+_models: dict[type, Model] = {}
+
+
+def _model_of(kind: type) -> Model:
+    if kind not in _models:
+        try:
+            _models[kind] = Model(kind)
+        except InvalidRequest:  # a type with no schema declares nothing
+            _models[kind] = Model({})
+    return _models[kind]
+
+
+def _adapt(model: Any) -> tuple[dict[str, Any], Callable[[Any], Any]]:
+    if isinstance(model, Mapping):
+        return dict(model), lambda value: value
+    try:
+        if not hasattr(model, "model_json_schema"):
+            decode = msgspec.json.Decoder(model).decode
+            return msgspec.json.schema(model), lambda value: plain(decode(to_json(value)))[0]
+    except TypeError:
+        pass
+    try:
+        # Whoever has a Pydantic type has imported Pydantic.
+        adapter = sys.modules["pydantic"].TypeAdapter(model)
+        schema = adapter.json_schema()
+    except Exception as error:
+        raise InvalidRequest(
+            f"{model!r} is no model: give a Pydantic model, a msgspec struct, a dataclass, "
+            "a list of one of them, or a JSON Schema"
+        ) from error
+
+    def normalize(value: Any) -> Any:
+        parsed = adapter.validate_json(to_json(value))
+        return parse_json(adapter.dump_json(parsed, by_alias=True).decode())
+
+    return schema, normalize
+
+
+def _validator(schema: dict[str, Any]) -> Any:
+    import jsonschema_rs
+
+    try:
+        return jsonschema_rs.validator_for(schema, retriever=_no_retrieval, mask="the value")
+    except ValueError as error:
+        cause = str(error).partition("\n")[0]
+        raise InvalidRequest(f"a model's JSON Schema is not valid: {cause}") from None
+
+
+def _no_retrieval(uri: str) -> Any:
+    raise ValueError("a schema may refer only to itself")
+
+
+def _close(schema: Any) -> Any:
+    """Forbid undeclared fields in each object that does not say that it takes them."""
+    if isinstance(schema, list):
+        return [_close(branch) for branch in schema]
+    if not isinstance(schema, dict):
+        return schema
+    closed = dict(schema)
+    for key in ("properties", "$defs", "definitions"):
+        if isinstance(schema.get(key), dict):
+            closed[key] = {name: _close(part) for name, part in schema[key].items()}
+    for key in ("items", "additionalProperties", "anyOf", "oneOf", "prefixItems"):
+        if key in schema:
+            closed[key] = _close(schema[key])
+    if "allOf" in schema:  # its branches share the fields between them
+        closed.setdefault("unevaluatedProperties", False)
+    elif "properties" in schema:
+        closed.setdefault("additionalProperties", False)
+    return closed
+
+
+def _paths(
+    schema: Any, root: dict[str, Any], path: tuple[str, ...], within: frozenset[str]
+) -> Iterator[str]:
+    if not isinstance(schema, Mapping) or len(path) >= MAX_PATH_DEPTH:
+        return
+    reference = schema.get("$ref")
+    if isinstance(reference, str) and reference not in within:
+        target: Any = root
+        for step in reference.split("/")[1:]:
+            target = target.get(step) if isinstance(target, Mapping) else None
+        yield from _paths(target, root, path, within | {reference})
+    for branch in (schema.get("items"), *(b for key in _BRANCHES for b in schema.get(key, ()))):
+        yield from _paths(branch, root, path, within)
+    for name, field in schema.get("properties", {}).items():
+        yield ".".join((*path, name))
+        yield from _paths(field, root, (*path, name), within)
