@@ -26,7 +26,7 @@ _REQUESTS = (
 # Encoded files, signatures and bookkeeping: no model reads them as text.
 _NOT_TEXT = frozenset(
     {"type", "id", "status", "detail", "format", "media_type", "mimeType", "cache_control"}
-    | {"data", "blob", "file_data", "signature", "encrypted_content", "encrypted_index"}
+    | {"data", "base64", "blob", "file_data", "signature", "encrypted_content", "encrypted_index"}
 )
 
 
