@@ -12,7 +12,7 @@ from tidegate.provenance.folding import Folded
 from tidegate.provenance.tokens import kind_of
 
 _LABEL = r"[-\w\xad\u0300-\u036f\u200b-\u200f\u2060\ufeff]"
-_DOT = r"(?:\\?\.|[\u3002\uff0e\uff61\u2024]|%2[eE]|&#0{0,9}46;|&#[xX]0{0,9}2[eE];|&period;)"
+_DOT = r"(?:\\?\.|[\u3002\uff0e\uff61\u2024]|%2[eE]|&\#0{0,9}46;|&\#[xX]0{0,9}2[eE];|&period;)"
 _REST = r"""(?:[^\s<>"\]\u3001\u3002\uff09\uff0c]|\](?![(\[]))"""
 _LINK = re.compile(
     rf"""
