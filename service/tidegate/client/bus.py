@@ -151,7 +151,7 @@ async def open_bus(profile: Profile, inbox_prefix: str, name: str) -> Bus:
         raise kind(f"cannot connect to NATS at {profile.address}: {_describe(cause)}") from None
     except asyncio.CancelledError:
         if bus._transport:
-            bus._transport.close()
+            bus._transport.close()  # type: ignore[no-untyped-call]
         raise
     bus.options.update(max_reconnect_attempts=-1, reconnect_time_wait=RECONNECT_SECONDS)
     bus.trouble = ""

@@ -60,8 +60,8 @@ class Profile(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=Tru
     def __repr__(self) -> str:
         return f"Profile({self.address!r}, tenant={self.tenant!r}, principal={self.principal!r})"
 
-    def __rich_repr__(self) -> list[str]:  # or rich would print every field
-        return [self.address, self.tenant, self.principal]
+    def __rich_repr__(self) -> list[tuple[str, object]]:  # or rich would print every field
+        return [("url", self.address), ("tenant", self.tenant), ("principal", self.principal)]
 
 
 _VARIABLES = {f"TIDEGATE_{name.upper()}": name for name in Profile.__struct_fields__}

@@ -5,7 +5,6 @@ told the caller nothing, and the caller's retry finishes the job.
 """
 
 import time
-from contextlib import aclosing
 
 import msgspec
 
@@ -21,6 +20,8 @@ from tidegate.wire.results import Failure, Result
 from tidegate.worker.batches import Job
 from tidegate.worker.registry import require_known_format
 from tidegate.worker.storage import ASKS, Storage
+
+PAGE_ASKS = 200  # each is a round trip, and a client waits only so long for a page
 
 
 class _Indexed(Tolerant, frozen=True):
@@ -55,19 +56,19 @@ async def update(
 
 async def find(storage: Storage, tenant: str, decision_id: str) -> Ask | None:
     stored = await storage.last(ASKS.name, subjects.asks(tenant, *split_decision_id(decision_id)))
-    return stored and _pending(stored.data)
+    return _pending(stored.data) if stored else None
 
 
 async def page(storage: Storage, tenant: str, cursor: int, room: int) -> Page[Ask]:
+    # One read each from the leader: a consumer may lag, and on 2.9 a review's purge derails it.
     items: list[Ask] = []
-    async with aclosing(storage.read(ASKS.name, subjects.asks(tenant), cursor)) as pages:
-        async for found in pages:
-            for stored in found:
-                room -= len(stored.data)
-                if items and room < 0:
-                    return Page(items, stored.sequence)
-                if ask := _pending(stored.data):
-                    items.append(ask)
+    while stored := await storage.first(ASKS.name, subjects.asks(tenant), max(cursor, 1)):
+        room -= len(stored.data)
+        if items and (room < 0 or len(items) == PAGE_ASKS):
+            return Page(items, stored.sequence)
+        if ask := _pending(stored.data):
+            items.append(ask)
+        cursor = stored.sequence + 1
     return Page(items)
 
 

@@ -6,10 +6,11 @@ The stream's own limits cannot do it, since they would take the head of a sessio
 import contextlib
 import time
 from contextlib import aclosing
+from itertools import takewhile
 
 import msgspec
 
-from tidegate.errors import InvalidRequest, Unavailable
+from tidegate.errors import InvalidRequest
 from tidegate.wire import subjects
 from tidegate.wire.base import Tolerant
 from tidegate.wire.log import FORMAT_VERSION
@@ -42,25 +43,24 @@ async def delete(storage: Storage, tenant: str, session: str) -> None:
 
 async def sweep(storage: Storage, tenant: str, retention_seconds: float) -> None:
     stream, cutoff = subjects.log_stream(tenant), time.time() - retention_seconds
-    start = (await progress(storage, tenant))[0].swept + 1
-    async with aclosing(storage.read(stream, subjects.logs(tenant), start, bodies=False)) as pages:
-        async for page in pages:
-            old = [stored for stored in page if stored.time < cutoff]
-            erased = 0
-            try:
-                for subject, sequence in {s.subject: s.sequence for s in old}.items():
-                    last = await storage.last(stream, subject)
-                    if last is not None and last.sequence == sequence:
-                        with contextlib.suppress(journal.InUse):
-                            erased += await journal.erase(storage, tenant, last)
-            except Unavailable:
-                await _advance(storage, tenant, 0, erased)
-                raise
-            # Clocks step, so only the unbroken run of old entries counts as swept.
-            run = [one for one, other in zip(old, page, strict=False) if one is other]
-            await _advance(storage, tenant, run[-1].sequence if run else 0, erased)
-            if len(old) < len(page):
-                return
+    swept = (await progress(storage, tenant))[0].swept
+    while True:
+        # A reader for each page: on 2.9, a purge moves every reader that its subject matches.
+        pages = storage.read(stream, subjects.logs(tenant), swept + 1, bodies=False)
+        async with aclosing(pages):
+            old = list(takewhile(lambda stored: stored.time < cutoff, await anext(pages, [])))
+        if not old:
+            return
+        erased = 0
+        try:
+            for subject, sequence in {stored.subject: stored.sequence for stored in old}.items():
+                last = await storage.last(stream, subject)
+                if last is not None and last.sequence == sequence:
+                    with contextlib.suppress(journal.InUse):
+                        erased += await journal.erase(storage, tenant, last)
+            swept = old[-1].sequence
+        finally:
+            await _advance(storage, tenant, swept, erased)
 
 
 async def _advance(storage: Storage, tenant: str, swept: int, erased: int) -> None:

@@ -1,7 +1,8 @@
 """Everything that an operator can set on a worker. Give every worker of a pool the same."""
 
+from collections.abc import Callable
 from importlib import import_module
-from typing import Annotated
+from typing import Annotated, Any
 
 import msgspec
 from msgspec import Meta, Struct
@@ -70,7 +71,7 @@ class WorkerSettings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
 
 
 def load_functors(references: tuple[str, ...]) -> Functors:
-    found = {}
+    found: dict[str, Callable[..., Any]] = {}
     for reference in references:
         module, _, attribute = reference.partition(":")
         try:

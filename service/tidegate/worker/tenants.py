@@ -168,7 +168,7 @@ class TenantState:
             await self.measure()
         if sequence == self._sequence:
             return
-        floor = configuration.floor and await self._revision(configuration.floor)
+        floor = await self._revision(configuration.floor) if configuration.floor else None
         named = {name: await self._revision(item) for name, item in configuration.named.items()}
         self.broken = ""
         if configuration.floor and floor is None:
