@@ -64,7 +64,7 @@ def evidence(
                 # A stretch that a trusted text has in this very encoding says nothing new.
                 for match in search.within(Folded(decoded.text)):
                     if search.excused(
-                        form[slice(*around(form, decoded.start, decoded.end))], False
+                        form[slice(*around(form, decoded.start, decoded.end, work))], False
                     ):
                         break
                     yield match
@@ -126,9 +126,10 @@ class _Search(NamedTuple):
     def _runs(self, value: Folded) -> Iterator[Match]:
         words = value.words
         shared = self.texts.shared_runs(words, self.among)
-        first = 0
+        first = covered = 0
         while first < len(shared):
-            last = _shortest_run(words, first) if shared[first] else 0
+            last = shared[first] and _shortest_run(words, first)
+            last = last and max(last, covered + 1)
             hit = (
                 last and all(shared[first : last - RUN_WORDS + 1]) and self._find(words[first:last])
             )
@@ -140,12 +141,14 @@ class _Search(NamedTuple):
                 last < min(len(words), len(theirs) - shift) and words[last] == theirs[last + shift]
             ):
                 last += 1
-            start, end = around(value.original, *value.span(*value.extent(first, last)))
-            self.work.spend((end - start) // 8)
+            start, end = around(value.original, *value.span(*value.extent(first, last)), self.work)
             if not self.excused(value.original[start:end], False):
                 yield hit.match(last - first)
-            # Any run that starts earlier than this lies inside the stretch just dealt with.
-            first = max(first + 1, _latest_start(words, last + 1))
+            if last == len(words):
+                return
+            # Go on from the shortest run that reaches one word further.
+            behind = words[max(first, last - MIN_RUN_BYTES) : last + 1][::-1]
+            first, covered = last + 1 - _shortest_run(behind, 0), last
 
     def _find(self, words: list[bytes]) -> _Hit | None:
         for window in self.texts.windows(words, self.among, self.work):
@@ -168,14 +171,6 @@ def _shortest_run(words: list[bytes], first: int) -> int:
         if size >= MIN_RUN_BYTES and last - first + 1 >= RUN_WORDS:
             return last + 1
     return 0
-
-
-def _latest_start(words: list[bytes], last: int) -> int:
-    """The first place from which the shortest run that counts needs the word before `last`."""
-    if last > len(words):
-        return last
-    behind = words[max(0, last - 1 - MIN_RUN_BYTES) : last - 1][::-1]
-    return last - (_shortest_run(behind, 0) or len(behind) + 1)
 
 
 def _marks(text: str) -> Iterator[tuple[str, int, tuple[int, int] | None]]:

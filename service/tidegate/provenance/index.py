@@ -30,7 +30,16 @@ from tidegate.provenance.decoding import decodings
 from tidegate.provenance.folding import Folded
 from tidegate.provenance.graph import Graph
 from tidegate.provenance.postings import KEY_MASK, Posting, Postings
-from tidegate.provenance.tokens import UNSPACED, around, lower, normalize, parts, token_texts
+from tidegate.provenance.tokens import (
+    LAST_SEPARATOR,
+    SEPARATOR,
+    around,
+    collapse,
+    lower,
+    normalize,
+    parts,
+    token_texts,
+)
 from tidegate.provenance.work import Work
 
 BLOCK_CHARS = 400  # a hit rereads about three blocks
@@ -39,10 +48,8 @@ MARGIN_WORDS = 4  # read on each side of a hit, to see whether its tokens go on
 MAX_KEYS = 12  # of one phrase; more would not narrow the search further
 MAX_MISSES = 48  # places that hold a value's words but not the value; past it, nothing vouches
 
-_SEPARATOR = re.compile(rf'[ \t\r\n"<>{UNSPACED}]')
-_LAST_SEPARATOR = re.compile(rf"(?s:.*){_SEPARATOR.pattern}")
 # Where there is no separator: never inside a word, an escape or a stretch of base64.
-_WEAK_CUT = re.compile(rf"(?<=[A-Za-z0-9])(?=[\\,;|()\[\]{{}}])|{_SEPARATOR.pattern}")
+_WEAK_CUT = re.compile(rf"(?<=[A-Za-z0-9])(?=[\\,;|()\[\]{{}}])|{SEPARATOR.pattern}")
 
 
 class Window(NamedTuple):
@@ -111,7 +118,7 @@ class TextIndex:
         if not among:
             return
         work.spend(4 + len(value) // 8)
-        value = " ".join(value.split())
+        value = collapse(value)
         words = Folded(value).words
         exact = [] if as_part else _token_keys(value[:BLOCK_CHARS].rpartition(" ")[0] or value)
         found, misses = -1, 0
@@ -187,12 +194,12 @@ class TextIndex:
         """A window as it reads, less any token that its edges may have cut."""
         text = jsontext.unescape(window.text) if window.number in self._json else window.text
         if window.start:
-            first = _SEPARATOR.search(text)
+            first = SEPARATOR.search(text)
             text = text[first.start() :] if first else ""
         if not window.ends:
-            last = _LAST_SEPARATOR.match(text)
+            last = LAST_SEPARATOR.match(text)
             text = last[0] if last else ""
-        return " ".join(text.split())
+        return collapse(text)
 
 
 def _cuts(text: str) -> list[int]:
@@ -201,7 +208,7 @@ def _cuts(text: str) -> list[int]:
     while place < len(text):
         starts.append(place)
         place += BLOCK_CHARS
-        cut = _SEPARATOR.search(text, place, place + 4 * BLOCK_CHARS) or _WEAK_CUT.search(
+        cut = SEPARATOR.search(text, place, place + 4 * BLOCK_CHARS) or _WEAK_CUT.search(
             text, place
         )
         place = cut.end() if cut else len(text)
@@ -233,7 +240,8 @@ def _phrase_keys(words: list[bytes]) -> list[tuple[int | None, int]]:
 
 def _token_keys(text: str) -> list[int]:
     """Keys for the tokens that are more than letters: they tell `500` from a piece of `1,500`."""
-    found = token_texts(" ".join(filterfalse(str.isalpha, lower(text).split())))
+    chunks = lower(text if text.isascii() else collapse(text)).split()
+    found = token_texts(" ".join(filterfalse(str.isalpha, chunks)))
     return [
         hash((crc32(token.encode(errors="replace")), 0, 0))
         for token in dict.fromkeys(found)
@@ -247,12 +255,11 @@ def _holds(text: str, value: str, as_part: bool, work: Work) -> bool:
     while start >= 0:
         work.spend(4 + len(value) // 8)
         end = start + len(value)
-        left, right = around(text, start, end)
+        left, right = around(text, start, end, work)
         if (left, right) == (start, end):
             if text[start:end] == value or normalize(text[start:end]) == normalize(value):
                 return True
         elif as_part and normalize(value) in map(normalize, parts(text[left:right])):
             return True
-        work.spend((right - left) // 8)
         start = haystack.find(needle, start + 1)
     return False

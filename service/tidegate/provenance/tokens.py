@@ -8,10 +8,15 @@ import re
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
+from tidegate.provenance.work import Work
+
 Kind = Literal["address", "url", "host", "path", "number", "word", "symbol"]
 
 # Scripts that are written without spaces: each character stands alone.
 UNSPACED = "\u3040-\u30ff\u3400-\u9fff\uf900-\ufaff"
+# No token goes on past one of these, so a scan may begin after any.
+SEPARATOR = re.compile(rf'[ \t\r\n"<>{UNSPACED}]')
+LAST_SEPARATOR = re.compile(rf"(?s:.*){SEPARATOR.pattern}")
 
 _WIDE_BREAKS = (
     "\x80-\xa9\xab\xac\xae-\xb1\xb4\xb6-\xb8\xbb\xbf\xd7\xf7\u060c\u061b\u061f\u0964\u1680"
@@ -36,6 +41,7 @@ _HOST = re.compile(
     r"(?:[^./\\?:@]++\.)++([^\W\d_]{2,}+|xn--[-\w]++)(?::\d++)?|(?:\d++\.){3}[\d:]++"
 )
 _AUTHORITY = re.compile(r"((?:[A-Za-z][-+.\w]*+://)?)((?:[^/\\?#@]*+@)*+)([^/\\?#]*+)")
+_GROUPING_SPACE = re.compile(r"[\xa0\u2009\u202f](?<=\d.)(?=\d{3}(?!\d))")
 _ANY_LETTER = re.compile(_LETTER)
 _PART = re.compile(r"[^/\\?#&=,;:]++")
 # These have an ordinary letter as their lower case: the Kelvin sign would become `k`.
@@ -113,7 +119,7 @@ def normal_form(token: str) -> str:
 
 def normalize(text: str) -> str:
     """A whole value in normal form, with its whitespace collapsed."""
-    return _TOKEN.sub(lambda found: normal_form(found[0]), " ".join(text.split()))
+    return _TOKEN.sub(lambda found: normal_form(found[0]), collapse(text))
 
 
 def parts(token: str) -> list[str]:
@@ -126,18 +132,23 @@ def lower(text: str) -> str:
     return text.lower() if text.isascii() else _SAFE_TO_LOWER.sub(lambda m: m[0].lower(), text)
 
 
-def around(text: str, start: int, end: int) -> tuple[int, int]:
+def collapse(text: str) -> str:
+    """One space for each run of whitespace. A no-break space inside a number still joins it."""
+    return " ".join((text if text.isascii() else _GROUPING_SPACE.sub("'", text)).split())
+
+
+def around(text: str, start: int, end: int, work: Work) -> tuple[int, int]:
     """The smallest stretch of whole tokens that holds `text[start:end]`."""
-    return _token_at(text, start)[0], _token_at(text, end - 1)[1]
+    return _token_at(text, start, work)[0], _token_at(text, end - 1, work)[1]
 
 
-def _token_at(text: str, place: int) -> tuple[int, int]:
-    # No token holds one of these, so a scan may begin after the nearest.
-    begin = 0
-    for separator in ' "\n':
-        begin = max(begin, text.rfind(separator, begin, place) + 1)
+def _token_at(text: str, place: int, work: Work) -> tuple[int, int]:
+    before = LAST_SEPARATOR.match(text, 0, place)
+    begin = before.end() if before else 0
+    work.spend(1 + (place - begin) // 4)
     for found in _TOKEN.finditer(text, begin):
         if found.end() > place:
+            work.spend((found.end() - place) // 16)
             return found.span() if found.start() <= place else (place, place + 1)
     return place, place + 1
 
