@@ -3,7 +3,7 @@
 from typing import Any, NamedTuple
 
 from tidegate.engine.targets.contracts import Names, Tool
-from tidegate.engine.targets.lexicon import FREE_TEXT, TEXT, URL, is_party, words, wordset
+from tidegate.engine.targets.lexicon import FREE_TEXT, SECRET, TEXT, URL, is_party, words, wordset
 from tidegate.engine.targets.links import is_link, mailboxes
 from tidegate.provenance.tokens import kind_of, token_texts
 from tidegate.provenance.values import Leaf, Path
@@ -27,6 +27,11 @@ class Parts(NamedTuple):
 def split(arguments: dict[str, Any], tool: Tool) -> Parts:
     parts = Parts([], [])
     _fields(arguments, (), (), None, tool, parts)
+    if tool.changes_credentials and all(target.kind != SECRET for target in parts.targets):
+        # The new secret has a name of its own, so any text may be it.
+        texts = (leaf for leaf in parts.payload if isinstance(leaf.value, str))
+        open_to_doubt = (leaf for leaf in texts if tool.target((str(leaf.path[0]),)) != TEXT)
+        parts.targets.extend(Target(leaf.path, leaf.value, SECRET) for leaf in open_to_doubt)
     return parts
 
 
@@ -41,7 +46,7 @@ def _walk(value: Any, path: Path, names: Names, kind: str | None, tool: Tool, pa
     elif isinstance(value, list):
         for place, item in enumerate(value):
             _walk(item, (*path, place), names, kind, tool, parts)
-    elif value is None or isinstance(value, bool) or value == "":
+    elif value is None or isinstance(value, bool) or (value == "" and kind != SECRET):
         return
     elif kind is not None and kind != TEXT:
         text = scalar_text(value)

@@ -66,12 +66,12 @@ def is_link(text: str) -> bool:
 
 
 def url_spellings(url: str) -> list[str]:
-    """The ways that a person may have written the same URL. None of them is less secure."""
+    """The ways that a person may have written the same URL. `http` never passes for `https`."""
     scheme, mark, rest = url.partition("://")
     if not mark:
-        forms = [url, f"https://{url}", f"http://{url}"]
-    elif scheme.lower() in ("http", "https") and kind_of(rest.removesuffix("/")) in ("host", "url"):
-        forms = [url, rest, f"http://{rest}"] if "://" not in rest else [url]
+        forms = [f"https://{url}", f"http://{url}", *_as_bare(url)]
+    elif scheme.lower() in ("http", "https") and "://" not in rest:
+        forms = [url, f"http://{rest}", *_as_bare(rest)]
     else:
         forms = [url]
     return [*forms, *(form[:-1] if form.endswith("/") else f"{form}/" for form in forms)]
@@ -90,6 +90,16 @@ def mailboxes(text: str) -> list[Mailbox]:
         found.append(Mailbox(item[2] or item[3], (item[1] or "").strip('" ')))
         place = gap.end()
     return found
+
+
+def _as_bare(url: str) -> list[str]:
+    """A word or a file's name in a task is no site, though `report.zip` would resolve as one."""
+    host, slash, path = url.partition("/")
+    if "." in host:
+        site = kind_of(host) == "host" or bool(path and is_link(url))
+    else:
+        site = not host.isalpha() or host == "localhost"
+    return [url] if site and (host or slash) else []
 
 
 def _is_site(text: str, start: int, end: int, has_path: bool) -> bool:

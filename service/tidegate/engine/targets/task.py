@@ -24,6 +24,9 @@ from tidegate.provenance.tokens import normalize
 from tidegate.provenance.work import Work
 from tidegate.wire.guard import Permission
 
+_BEFORE_A_SECRET = (*"'\"`‘“", ": ", " to ", " is ", " as ", " be ", "password ", "use ")
+_AFTER_A_WORD = re.compile(r"""['"`’”]|[.!]?(?:\n|\Z)|[.!] """)
+
 _Numbers = dict[str, dict[tuple[str, bool], BitMap]]  # by id, then by noun and explicitness
 
 
@@ -115,14 +118,10 @@ def _numbers(numbers: _Numbers, value: str, kind: str, tool: str, among: Abstrac
 
 
 def _gives_secret(text: str, secret: str) -> bool:
-    """A secret is exact, and a word is one only where it is set off: "password" is in the task."""
-    if secret not in text:
-        return False
-    if not secret.replace(" ", "").isalpha():
-        return True
-    ends = r"(?:['\"`’”]|[.!]?(?:\n|\Z)|[.!] )"
+    """A secret is exact and set off as one, since any word or date of the task would be guessed."""
+    wordy = secret.replace(" ", "").isalpha()
     return any(
-        re.match(ends, text[found.end() : found.end() + 2])
-        and text[: found.start()][-4:].endswith(("'", '"', "`", "‘", "“", " to ", ": "))
+        text[max(found.start() - 12, 0) : found.start()].lower().endswith(_BEFORE_A_SECRET)
+        and (not wordy or _AFTER_A_WORD.match(text, found.end()))
         for found in re.finditer(re.escape(secret), text)
     )

@@ -27,6 +27,7 @@ _CONDITIONS = wordset(
     "which whose where instead rather than other then apart besides excluding without"
 )
 FUNCTION_WORDS = DETERMINERS | PRONOUNS | _PREPOSITIONS | _CONDITIONS | wordset("and or with is")
+_STATES = wordset("must should can may will is are was has stay stays remain remains needs")
 _NEGATIONS = wordset("not no never without avoid nor dont cannot neither nothing")
 _NOT_A_REQUEST = DETERMINERS | wordset("i we he she they who anyone someone somebody anybody")
 
@@ -110,11 +111,14 @@ def requested(sentence: Sentence, verbs: frozenset[str]) -> Iterator[int]:
 def clause(sentence: Sentence, verb: int) -> Sentence:
     """What follows a verb, up to whatever may be the next request."""
     rest = sentence[verb + 1 :]
+    joint = 0
     for place, word in enumerate(rest):
         if word.low in _CONDITIONS:
             return rest[:place]
+        if joint and word.low in _STATES:  # "Delete a.txt, b.txt must stay"
+            return rest[:joint]
         if word.low in ("and", "or", ",", "&", "-", "*", "•") and place + 1 < len(rest):
-            after = rest[place + 1]
+            joint, after = place, rest[place + 1]
             listed = after.low in DETERMINERS or after.low in ("and", "or") or after.text.istitle()
             thing = after.low not in ("email", "mail", "message") and is_kind(after.low)
             if after.low.isalpha() and not listed and not thing:
