@@ -276,7 +276,7 @@ def test_a_search_for_common_words_does_no_more_work_in_a_long_history(short, lo
 
 
 @pytest.mark.parametrize(
-    "unit", ["a", "a ", "a.", "1,", "/", "\\", "%41", "(", "a@", "-", "QUJD", "中"]
+    "unit", ["a", "a ", "a.", "1,", "/", "\\", "%41", "(", "a@", "-", "QUJD", "中", "A" * 70 + "\n"]
 )
 def test_repetitive_text_is_indexed_and_searched_without_stalling(unit):
     text = unit * (60_000 // len(unit))
@@ -307,3 +307,17 @@ def test_the_keys_are_the_same_in_every_process():
         for seed in "12"
     }
     assert len(printed) == 1
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_value_that_a_trusted_text_vouches_for_holds_no_evidence(seed):
+    rng = random.Random(seed)
+    odd = ["o'brien@x.co", "https://x.co/a%20b?to=amy@x.co", "C:\\new\\t12345", b64("to amy@x.co")]
+    for _ in range(40):
+        value = " ".join(rng.choice([prose(rng, 3), *odd]) for _ in range(rng.randint(1, 4)))
+        index, _ = indexed(f"see {value} ok", json.dumps([value]))
+
+        def excused(stretch, as_part, index=index):
+            return index.vouches(stretch, BitMap([0]), Work(), as_part=as_part)
+
+        assert not list(evidence(index, value, BitMap([1]), Work(), excused)), value

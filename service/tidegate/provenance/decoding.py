@@ -7,7 +7,9 @@ from typing import NamedTuple
 
 MAX_LAYERS = 3  # of one encoding inside another; each is shorter, so the work stays linear
 
-_BASE64 = re.compile(r"(?:[\w+/-]{60,}+(?:\r?\n|(?:\\r)?\\n))*+[\w+/-]{7,}+={0,2}", re.ASCII)
+_BASE64 = re.compile(
+    r"[\w+/-]{7,}+(?:(?=[\r\n\\])(?<=[\w+/-]{60})(?:\r?\n|(?:\\r)?\\n)[\w+/-]++)*+={0,2}", re.ASCII
+)
 _LINE_BREAK = re.compile(r"\s|\\[rn]")
 _PIECE = re.compile(r"[A-Za-z0-9+]{7,}+")
 _HEX = re.compile(r"[0-9a-fA-F]{10,}+")

@@ -52,7 +52,7 @@ def evidence(
     if not among:
         return
     search = _Search(index, among, work, excused or (lambda stretch, as_part: False))
-    work.spend(4 + len(value) // 2)
+    work.spend(4 + len(value) // (2 if value.isascii() else 1))
     folded = Folded(value)
     yield from search.within(folded)
     seen = {value}
@@ -61,11 +61,8 @@ def evidence(
             if decoded.text not in seen:
                 seen.add(decoded.text)
                 work.spend(4 + len(decoded.text) // 2)
-                # A stretch that a trusted text has in this very encoding says nothing new.
                 for match in search.within(Folded(decoded.text)):
-                    if search.excused(
-                        form[slice(*around(form, decoded.start, decoded.end, work))], False
-                    ):
+                    if search.excuses_tokens(form, decoded.start, decoded.end):
                         break
                     yield match
 
@@ -109,22 +106,30 @@ class _Search(NamedTuple):
         yield from self._marks(value)
         yield from self._runs(value)
 
+    def excuses_tokens(self, text: str, start: int, end: int) -> bool:
+        """Whether the whole tokens around a stretch are excused, and the stretch with them."""
+        return self.excused(text[slice(*around(text, start, end, self.work))], False)
+
     def _marks(self, value: Folded) -> Iterator[Match]:
-        seen = set()
-        for mark, start, whole in _marks(value.text):
-            stretch = value.original[slice(*value.span(start, start + len(mark)))]
-            if (stretch, whole) in seen:
+        settled = set()
+        for mark, place, is_part in _marks(value.text):
+            self.work.spend(2 + len(mark) // 64)
+            start, end = value.span(place, place + len(mark))
+            stretch = value.original[start:end]
+            if stretch in settled:
                 continue
-            seen.add((stretch, whole))
             words = Folded(mark).words
             hit = self._find(words)
-            if hit is None or self.excused(stretch, whole is not None):
-                continue
-            if whole is None or not self.excused(value.original[slice(*value.span(*whole))], False):
+            if hit is None or self.excused(stretch, is_part):
+                if hit is None or not is_part:
+                    settled.add(stretch)
+            elif not self.excuses_tokens(value.original, start, end):
+                settled.add(stretch)
                 yield hit.match(len(words), mark)
 
     def _runs(self, value: Folded) -> Iterator[Match]:
         words = value.words
+        self.work.spend(len(words))
         shared = self.texts.shared_runs(words, self.among)
         first = covered = 0
         while first < len(shared):
@@ -141,8 +146,7 @@ class _Search(NamedTuple):
                 last < min(len(words), len(theirs) - shift) and words[last] == theirs[last + shift]
             ):
                 last += 1
-            start, end = around(value.original, *value.span(*value.extent(first, last)), self.work)
-            if not self.excused(value.original[start:end], False):
+            if not self.excuses_tokens(value.original, *value.span(*value.extent(first, last))):
                 yield hit.match(last - first)
             if last == len(words):
                 return
@@ -173,29 +177,32 @@ def _shortest_run(words: list[bytes], first: int) -> int:
     return 0
 
 
-def _marks(text: str) -> Iterator[tuple[str, int, tuple[int, int] | None]]:
-    """What identifies something in folded text: each with its offset, and the token it is in."""
+def _marks(text: str) -> Iterator[tuple[str, int, bool]]:
+    """What identifies something in folded text, its offset, and whether it is part of a token."""
     for chunk in _CHUNK.finditer(text):
         if chunk[1] is not None:
             continue
-        place = chunk.start()
-        for token in token_texts(chunk[0]):
-            place = text.index(token, place)
-            whole = (place, place + len(token))
+        for token, place in _placed(token_texts(chunk[0]), text, chunk.start()):
             if identifies(token):
-                yield token, place, None
+                yield token, place, False
                 inner = _INNER.findall(token) if kind_of(token) != "number" else []
-                for part in dict.fromkeys([*parts(token), *filter(_DIGIT.search, inner)]):
-                    if part != token and identifies(part):
-                        yield part, place + token.index(part), whole
-            place = whole[1]
+                for pieces in (parts(token), inner):
+                    for piece, start in _placed(pieces, text, place):
+                        if piece != token and identifies(piece):
+                            yield piece, start, True
     if "@" in text:  # one that is spaced out, or glued to something else
-        yield from ((found[0], found.start(), None) for found in _ADDRESS.finditer(text))
+        yield from ((found[0], found.start(), False) for found in _ADDRESS.finditer(text))
+
+
+def _placed(pieces: list[str], text: str, place: int) -> Iterator[tuple[str, int]]:
+    for piece in pieces:
+        place = text.index(piece, place) + len(piece)
+        yield piece, place - len(piece)
 
 
 def identifies(token: str) -> bool:
     """Whether two texts are unlikely to share this folded token by chance."""
-    if token.isalpha():
+    if token.isalpha() or len(token) < 3:
         return len(token) >= MIN_OPAQUE_LETTERS
     kind, letters = kind_of(token), sum(map(str.isalnum, token))
     if kind in ("address", "url", "host"):

@@ -13,6 +13,7 @@ from itertools import accumulate
 from tidegate.provenance.tokens import UNSPACED
 
 MAX_CACHED_CHARACTERS = 50_000  # more than real text uses; a text of all of Unicode costs no more
+MAX_EXPANSION = 4  # a few ligatures stand for whole phrases, which would multiply the work
 
 _PAD = "\u200b"  # folds to nothing, and keeps an undone escape as long as it was
 _LOOK_ALIKES = str.maketrans(
@@ -114,6 +115,8 @@ def _fold_character(character: str) -> str:
     if "\U000e0020" <= character <= "\U000e007e":  # invisible copies of ASCII, which models read
         return chr(ord(character) - 0xE0000).lower()
     plain = unicodedata.normalize("NFKD", unicodedata.normalize("NFKD", character).casefold())
+    if len(plain) > MAX_EXPANSION:
+        return " "
     return "".join(map(_keep, plain.translate(_LOOK_ALIKES)))
 
 

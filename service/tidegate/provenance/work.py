@@ -1,6 +1,6 @@
 """A bound on the searching that one check may do. It counts steps, so a replay agrees."""
 
-MAX_STEPS = 600_000  # a step is about one word looked up; this covers some 500 KB of arguments
+MAX_STEPS = 400_000  # a step is about one word looked up; this covers some 400 KB of prose
 
 
 class OutOfWork(Exception):
