@@ -1,4 +1,4 @@
-// A Tidegate client on the official NATS package. It follows schemas/README.md.
+// A Tidegate client on the official NATS package. It follows docs/protocol.md and schemas/.
 import { randomUUID } from "node:crypto";
 import { setTimeout as sleep } from "node:timers/promises";
 import { connect as connectNats } from "@nats-io/transport-node";

@@ -50,7 +50,7 @@ def up(
     """Run a NATS server and workers on loopback, until Ctrl-C. The data is kept."""
     chosen = read_toml(settings, WorkerSettings) if settings else None
     stack = Stack(folder, workers=workers, port=port, settings=chosen, echo=_report)
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+    for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.default_int_handler)
     try:
         with stack:

@@ -10,6 +10,7 @@ import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from tidegate.errors import Unavailable
@@ -139,7 +140,8 @@ class Child:
                     self._served = self._served or bool(self._ready.search(line))
                     self._changed.notify_all()
                 if echo is not None:
-                    echo(line)
+                    with suppress(OSError):  # or a closed stderr would leave the child blocked
+                        echo(line)
         self._process.wait()
         self._watchdog.communicate(b"\n")  # stand it down: the id may soon be another process's
         with self._changed:
