@@ -16,14 +16,14 @@ from tidegate.errors import InvalidRequest, TidegateError, Unavailable
 from tidegate.wire import admin as wire
 from tidegate.wire import subjects
 from tidegate.wire.admin import AdminReply, Page, Published, SessionSummary
-from tidegate.wire.log import Event
+from tidegate.wire.log import Entry, Event
 from tidegate.wire.operations import End, Open
 from tidegate.wire.policies import revision_of
 from tidegate.wire.results import DONE, Failure
 from tidegate.worker import asks, journal, registry, retention
 from tidegate.worker.batches import read_json
 from tidegate.worker.registry import CONFIRM_SECONDS, Configuration
-from tidegate.worker.storage import Storage
+from tidegate.worker.storage import Storage, decode
 from tidegate.worker.tenants import TenantState
 
 PAGE_BYTES = 512 * 1024  # a page is built on the loop that also decides checks
@@ -160,7 +160,7 @@ async def _events(
     if cursor and (previous := await storage.first(stream, subject, cursor)):
         if previous.sequence != cursor:
             raise journal.erased(session)
-        number = journal.decode_entry(previous).number
+        number = decode(previous, Entry).number
     events: list[Event] = []
     async with aclosing(journal.entries(storage, stream, subject, cursor, number)) as entries:
         async for sequence, entry in entries:
@@ -203,7 +203,7 @@ async def _summary(storage: Storage, stream: str, subject: str) -> SessionSummar
         return None
     session = subjects.session_of(subject)
     try:
-        first, last = journal.decode_entry(ends[0]), journal.decode_entry(ends[1])
+        first, last = decode(ends[0], Entry), decode(ends[1], Entry)
     except InvalidRequest:  # listed all the same, so that the operator can find it
         return SessionSummary(session, "", 0.0, 0.0, 0)
     if first.tombstone or last.tombstone:

@@ -12,20 +12,17 @@ from tidegate.client.bus import Bus, frame
 from tidegate.engine.session import Session
 from tidegate.wire import subjects
 from tidegate.wire.admin import Ask, AskNotice, Page
-from tidegate.wire.base import Tolerant
 from tidegate.wire.decision import Decision, split_decision_id
 from tidegate.wire.log import FORMAT_VERSION
 from tidegate.wire.operations import APPROVAL_SECONDS, Check, End, Review
 from tidegate.wire.results import Failure, Result
 from tidegate.worker.batches import Job
-from tidegate.worker.registry import require_known_format
-from tidegate.worker.storage import ASKS, Storage
+from tidegate.worker.storage import ASKS, Storage, Stored, Versioned, decode
 
 PAGE_ASKS = 200  # each is a round trip, and a client waits only so long for a page
 
 
-class _Indexed(Tolerant, frozen=True):
-    version: int
+class _Indexed(Versioned, frozen=True):
     ask: Ask
 
 
@@ -56,7 +53,7 @@ async def update(
 
 async def find(storage: Storage, tenant: str, decision_id: str) -> Ask | None:
     stored = await storage.last(ASKS.name, subjects.asks(tenant, *split_decision_id(decision_id)))
-    return _pending(stored.data) if stored else None
+    return _pending(stored) if stored else None
 
 
 async def page(storage: Storage, tenant: str, cursor: int, room: int) -> Page[Ask]:
@@ -66,13 +63,12 @@ async def page(storage: Storage, tenant: str, cursor: int, room: int) -> Page[As
         room -= len(stored.data)
         if items and (room < 0 or len(items) == PAGE_ASKS):
             return Page(items, stored.sequence)
-        if ask := _pending(stored.data):
+        if ask := _pending(stored):
             items.append(ask)
         cursor = stored.sequence + 1
     return Page(items)
 
 
-def _pending(data: bytes) -> Ask | None:
-    indexed = msgspec.json.decode(data, type=_Indexed)
-    require_known_format(indexed.version)
-    return indexed.ask if time.time() < indexed.ask.expires else None
+def _pending(stored: Stored) -> Ask | None:
+    ask = decode(stored, _Indexed).ask
+    return ask if time.time() < ask.expires else None

@@ -9,6 +9,7 @@ from msgspec import Struct
 from tidegate.client.bus import Bus, frame, too_large
 from tidegate.errors import InvalidRequest
 from tidegate.wire.envelope import MAX_REQUESTS, Reply, Request
+from tidegate.wire.operations import Check
 from tidegate.wire.results import Failure
 from tidegate.wire.text import parse_json
 
@@ -28,14 +29,8 @@ class Batch(Struct, eq=False):
     count: int
     left: int
     replies: list[Reply]
-    # By session, the failure that bars what follows it in this message.
-    failed: dict[str, Failure] | None = None
-
-    def bar(self, session: str, failure: Failure) -> None:
-        if self.failed is None:
-            self.failed = {}
-        if failure.code == "unavailable" or session not in self.failed:
-            self.failed[session] = failure
+    # By session and index, the failures that bar what follows them in this message.
+    failed: dict[str, dict[int, Failure]] | None = None
 
 
 class Job(Struct, eq=False):
@@ -47,6 +42,24 @@ class Job(Struct, eq=False):
     weight: int
     compiled: bool = False  # whether the policy that it brings is ready
     refusal: Failure | None = None
+
+    def bar_what_follows(self, failure: Failure) -> None:
+        if self.batch.failed is None:
+            self.batch.failed = {}
+        self.batch.failed.setdefault(self.request.session, {})[self.index] = failure
+
+    def lift_bar(self) -> None:
+        if self.batch.failed:
+            self.batch.failed.get(self.request.session, {}).pop(self.index, None)
+
+    def barred_by(self) -> Failure | None:
+        """Nothing may overtake what will be sent again, and no check may miss a record."""
+        failed = (self.batch.failed or {}).get(self.request.session, {})
+        check = type(self.request.operation) is Check
+        for index, failure in failed.items():
+            if index < self.index and (check or failure.code == "unavailable"):
+                return _after(failure)
+        return None
 
 
 def read_requests(body: bytes) -> tuple[list[Request | Failure], bool]:
@@ -102,11 +115,11 @@ def _bar_after_malformed(
         if session in barred:
             requests[index] = barred[session]
         elif isinstance(request, Failure):
-            barred[session] = after(request)
+            barred[session] = _after(request)
     return requests
 
 
-def after(failure: Failure) -> Failure:
+def _after(failure: Failure) -> Failure:
     return Failure(failure.code, f"an earlier operation failed: {failure.message}")
 
 

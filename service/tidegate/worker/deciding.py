@@ -11,7 +11,7 @@ from tidegate.wire.log import Event
 from tidegate.wire.operations import Check, End, Lookup, Open, Poll, Protect, Record, Review
 from tidegate.wire.policies import PolicySource
 from tidegate.wire.results import Failure, Result
-from tidegate.worker.batches import Job, after
+from tidegate.worker.batches import Job
 from tidegate.worker.settings import WorkerSettings
 from tidegate.worker.tenants import Slot, policy_key
 
@@ -76,7 +76,7 @@ def decide(slot: Slot, until: float, settings: WorkerSettings) -> list[Event]:
                     slot.asked = slot.reindex = True
             elif type(result) is Failure:
                 if result.code == "unavailable" or type(operation) in (Record, Protect, Open):
-                    batch.bar(session.id, result)
+                    job.bar_what_follows(result)
             elif slot.asked and type(operation) in (Review, End):
                 slot.reindex = True
             held.append((job, result))
@@ -105,11 +105,8 @@ def _has_compiled(slot: Slot, job: Job) -> bool:
 
 def _refusal(slot: Slot, job: Job, settings: WorkerSettings) -> Failure | None:
     tenant, session, kind = slot.tenant, slot.session, type(job.request.operation)
-    earlier = job.batch.failed and job.batch.failed.get(session.id)
-    if earlier and (earlier.code == "unavailable" or kind is Check):
-        return after(earlier)
-    if job.refusal:
-        return job.refusal
+    if failure := job.barred_by() or job.refusal:
+        return failure
     if tenant.broken and kind is Check:
         return Failure("unavailable", tenant.broken)
     if job.batch.principal not in tenant.callers:

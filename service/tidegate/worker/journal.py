@@ -2,7 +2,6 @@
 
 from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
-from time import monotonic
 from typing import Generic, TypeVar
 
 import msgspec
@@ -12,21 +11,17 @@ from tidegate.client.bus import Bus
 from tidegate.errors import InvalidRequest, Unavailable
 from tidegate.wire import subjects
 from tidegate.wire.log import FORMAT_VERSION, Entry
-from tidegate.worker.registry import require_known_format
-from tidegate.worker.storage import API_SECONDS, FENCE, Storage, Stored
+from tidegate.worker.storage import FENCE, Storage, Stored, decode
 
 T = TypeVar("T")
 
+ACK_LOOKS = 5  # and not seconds, so that the worker's own stall is not taken for a lost ack
+
 _FENCE = b"NATS/1.0\r\n" + FENCE.encode() + b": %d\r\n\r\n"
-_decode = msgspec.json.Decoder(Entry).decode
 
 
 class InUse(Unavailable):
     """Something was appended to a session while it was being erased."""
-
-
-class _Version(Struct):
-    version: int
 
 
 class _Error(Struct, gc=False):
@@ -58,7 +53,7 @@ class Appender(Generic[T]):
         self._flying: dict[bytes, T] = {}
         self._frames: list[bytes] = []
         self._older: list[bytes] = []
-        self._looked = monotonic()
+        self._looks = 0
 
     async def start(self) -> None:
         self._bus.on_reconnect = lambda: self._give_up(list(self._flying))
@@ -82,10 +77,11 @@ class Appender(Generic[T]):
             self._bus.send(b"".join(frames))  # if it is lost, the reconnection gives them up
 
     def expire(self) -> None:
-        """Give up on the appends that were in flight already at the last look."""
-        if monotonic() - self._looked >= API_SECONDS / 2:
+        """Give up on the appends that have gone unanswered for `ACK_LOOKS` calls of this."""
+        self._looks += 1
+        if self._looks % ACK_LOOKS == 0:
             self._give_up(self._older)
-            self._older, self._looked = list(self._flying), monotonic()
+            self._older = list(self._flying)
 
     def _give_up(self, replies: list[bytes]) -> None:
         for reply in replies:
@@ -103,19 +99,6 @@ class Appender(Generic[T]):
             self._failed(owner, f"JetStream says: {ack.error and ack.error.description}")
 
 
-def decode_entry(stored: Stored) -> Entry:
-    try:
-        try:
-            entry = _decode(stored.data)
-        except msgspec.ValidationError:
-            require_known_format(msgspec.json.decode(stored.data, type=_Version).version)
-            raise
-    except ValueError as error:
-        raise damaged(stored.subject, f"an entry cannot be read ({error})") from None
-    require_known_format(entry.version)
-    return entry
-
-
 def damaged(subject: str, how: str) -> InvalidRequest:
     return InvalidRequest(f"the log of session {subjects.session_of(subject)!r} is damaged: {how}")
 
@@ -131,7 +114,7 @@ async def entries(
     async with aclosing(storage.read(stream, subject, after + 1)) as pages:
         async for page in pages:
             for stored in page:
-                entry = decode_entry(stored)
+                entry = decode(stored, Entry)
                 if entry.tombstone:
                     raise erased(subjects.session_of(subject))
                 if number is not None and entry.number != number + 1:
@@ -143,7 +126,7 @@ async def entries(
 async def erase(storage: Storage, tenant: str, last: Stored) -> bool:
     """Leave only a tombstone, unless something has followed `last`. True if this wrote it."""
     try:
-        entry = decode_entry(last)
+        entry = decode(last, Entry)
     except InvalidRequest:  # a damaged log can be deleted too
         entry = Entry(FORMAT_VERSION, 0)
     if not entry.tombstone:

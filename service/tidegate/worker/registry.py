@@ -12,9 +12,8 @@ from tidegate.client.profile import Profile
 from tidegate.errors import InvalidRequest, Unavailable
 from tidegate.wire import subjects
 from tidegate.wire.admin import Published, StoredRevision
-from tidegate.wire.base import Tolerant
 from tidegate.wire.log import FORMAT_VERSION
-from tidegate.worker.storage import ASKS, STATE, Storage, log_stream
+from tidegate.worker.storage import ASKS, STATE, Storage, Versioned, decode, log_stream
 
 # No worker decides on a configuration that it began to read longer ago than this.
 # So a change binds them all, even the paused ones, this long after it was stored.
@@ -22,21 +21,14 @@ CONFIRM_SECONDS = 2.0
 STARTING_SECONDS = 15.0  # a cluster that has just started takes a while to elect its leaders
 
 
-class Configuration(Tolerant, frozen=True):
-    version: int
+class Configuration(Versioned, frozen=True):
     roles: dict[str, tuple[str, ...]] = field(default_factory=dict)
     floor: Published | None = None
     named: dict[str, Published] = field(default_factory=dict)
 
 
-class _Revision(Tolerant, frozen=True):
-    version: int
+class _Revision(Versioned, frozen=True):
     revision: StoredRevision
-
-
-def require_known_format(version: int) -> None:
-    if version > FORMAT_VERSION:
-        raise Unavailable(f"a newer worker stored this, in format {version}: upgrade this one")
 
 
 async def write_roles(
@@ -83,9 +75,7 @@ async def read(storage: Storage, tenant: str) -> tuple[Configuration, int]:
     stored = await storage.last(STATE.name, subjects.configuration(tenant))
     if stored is None:
         return Configuration(FORMAT_VERSION), 0
-    configuration = msgspec.json.decode(stored.data, type=Configuration)
-    require_known_format(configuration.version)
-    return configuration, stored.sequence
+    return decode(stored, Configuration), stored.sequence
 
 
 async def update(
@@ -109,9 +99,7 @@ async def read_revision(storage: Storage, tenant: str, revision_id: str) -> Stor
     stored = await storage.last(STATE.name, subjects.revision(tenant, revision_id))
     if stored is None:
         raise InvalidRequest(f"the operator has never published a revision {revision_id!r}")
-    found = msgspec.json.decode(stored.data, type=_Revision)
-    require_known_format(found.version)
-    return found.revision
+    return decode(stored, _Revision).revision
 
 
 async def tenant_names(storage: Storage) -> list[str]:

@@ -7,7 +7,7 @@ from time import monotonic
 from tidegate.wire.log import Entry
 from tidegate.wire.operations import Open
 from tidegate.worker import journal
-from tidegate.worker.storage import Storage, Stored
+from tidegate.worker.storage import Storage, Stored, decode
 from tidegate.worker.tenants import Slot
 from tidegate.worker.turns import TURN_SECONDS
 
@@ -25,7 +25,7 @@ class Reloader:
         """
         if last is None:
             return
-        newest = journal.decode_entry(last)
+        newest = decode(last, Entry)
         if newest.tombstone:
             raise journal.erased(slot.session.id)
         if newest.number == 1:

@@ -62,7 +62,7 @@ class Replies:
 
     def give_up(self, slot: Slot, job: Job, failure: Failure) -> None:
         """Fail a request, and with it what follows it for this session in its message."""
-        job.batch.bar(slot.session.id, failure)
+        job.bar_what_follows(failure)
         self.answer(slot, job, failure)
 
     def _send_some(self) -> None:

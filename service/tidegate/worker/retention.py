@@ -12,16 +12,14 @@ import msgspec
 
 from tidegate.errors import InvalidRequest
 from tidegate.wire import subjects
-from tidegate.wire.base import Tolerant
 from tidegate.wire.log import FORMAT_VERSION
 from tidegate.worker import journal
-from tidegate.worker.storage import ASKS, STATE, Storage
+from tidegate.worker.storage import ASKS, STATE, Storage, Versioned, decode
 
 
-class Progress(Tolerant, frozen=True):
+class Progress(Versioned, frozen=True):
     """Every entry up to the sequence `swept` has been looked at, so each is read only once."""
 
-    version: int
     swept: int = 0
     tombstones: int = 0
 
@@ -30,7 +28,7 @@ async def progress(storage: Storage, tenant: str) -> tuple[Progress, int]:
     stored = await storage.last(STATE.name, subjects.retention(tenant))
     if stored is None:
         return Progress(FORMAT_VERSION), 0
-    return msgspec.json.decode(stored.data, type=Progress), stored.sequence
+    return decode(stored, Progress), stored.sequence
 
 
 async def delete(storage: Storage, tenant: str, session: str) -> None:

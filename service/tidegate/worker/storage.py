@@ -5,7 +5,7 @@ import contextlib
 import re
 import secrets
 from collections.abc import AsyncGenerator
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 from msgspec import Struct
@@ -14,7 +14,11 @@ from tidegate.client.bus import Bus, frame, open_bus
 from tidegate.client.profile import Profile
 from tidegate.errors import InvalidRequest, Unavailable
 from tidegate.wire import subjects
+from tidegate.wire.base import Tolerant
+from tidegate.wire.log import FORMAT_VERSION
 from tidegate.wire.operations import APPROVAL_SECONDS
+
+T = TypeVar("T")
 
 API_SECONDS = 2.0  # a request that meets a leader election is never answered, so ask again soon
 PAGE_MESSAGES = 512
@@ -42,6 +46,25 @@ class Stored(Struct, frozen=True, gc=False):
     sequence: int
     data: bytes
     time: float = 0.0  # the server's, and only on what `read` yields
+
+
+class Versioned(Tolerant, frozen=True):
+    """What every stored message begins with."""
+
+    version: int
+
+
+def decode(stored: Stored, kind: type[T]) -> T:
+    try:
+        # First by itself, since a later format may fit `kind` and yet mean something else.
+        version = msgspec.json.decode(stored.data, type=Versioned).version
+        if version > FORMAT_VERSION:
+            raise Unavailable(f"a newer worker stored this, in format {version}: upgrade this one")
+        return msgspec.json.decode(stored.data, type=kind)
+    except ValueError as error:
+        raise InvalidRequest(
+            f"what is stored at {stored.subject} cannot be read: {error}"
+        ) from None
 
 
 class Stream(Struct, frozen=True):

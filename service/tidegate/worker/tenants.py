@@ -59,10 +59,8 @@ class Slot(Struct, eq=False):
 
     def put_back(self) -> None:
         """Forget the results that nothing has vouched for. Their requests are decided again."""
-        for job, result in self.held:
-            failed = job.batch.failed
-            if failed and failed.get(self.session.id) is result:
-                del failed[self.session.id]
+        for job, _ in self.held:
+            job.lift_bar()
         self.queue[:0] = (job for job, _ in self.held)
         self.held = []
 
