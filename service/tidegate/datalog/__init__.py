@@ -1,7 +1,8 @@
 """Datalog in Soufflé's syntax, compiled to Python. It knows nothing about agents."""
 
+from tidegate.datalog.compiler import evaluate
 from tidegate.datalog.diagnostics import Diagnostic, ProgramError
-from tidegate.datalog.parser import include_path, included_by, parse
+from tidegate.datalog.parser import include_path, parse
 from tidegate.datalog.syntax import Program
 
-__all__ = ["Diagnostic", "Program", "ProgramError", "include_path", "included_by", "parse"]
+__all__ = ["Diagnostic", "Program", "ProgramError", "evaluate", "include_path", "parse"]

@@ -13,7 +13,7 @@ from tidegate.datalog.diagnostics import (
     ProgramError,
     near_miss,
 )
-from tidegate.datalog.tokens import Cursor, Token, clean, unquote
+from tidegate.datalog.tokens import Token, clean, unquote
 
 MAX_SOURCE_CHARS = 1_000_000  # with includes; nine times the largest published policy
 MAX_INCLUDE_DEPTH = 16  # files; each level recurses
@@ -61,16 +61,6 @@ def include_path(written: str, inside: str = "") -> str | None:
         return None
     folder = "" if written.startswith("tidegate/") else posixpath.dirname(inside)
     return posixpath.normpath(posixpath.join(folder, written))
-
-
-def included_by(text: str) -> list[str]:
-    """The paths that a file includes, as written, even if the rest of it is malformed."""
-    tokens = Cursor(clean(text), "").tokens
-    return [
-        unquote(path.text)
-        for mark, word, path in zip(tokens, tokens[1:], tokens[2:], strict=False)
-        if mark.kind in ("#", ".") and word.text == "include" and path.kind == "string"
-    ]
 
 
 class _Unit:

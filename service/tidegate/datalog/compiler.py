@@ -1,0 +1,132 @@
+"""The stages in order: check, stratify, optimize, plan, generate."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from tidegate.datalog import syntax as s
+from tidegate.datalog.check import check
+from tidegate.datalog.diagnostics import Diagnostic, Problem, ProgramError, near_miss
+from tidegate.datalog.generate import Generator, Origins
+from tidegate.datalog.ir import SETTINGS, Clause, Const, Effort, Relation
+from tidegate.datalog.optimize import optimize
+from tidegate.datalog.parser import parse
+from tidegate.datalog.plan import Planner
+from tidegate.datalog.runtime import Fault, Fixpoint, Row, Run, Settings, Table
+from tidegate.datalog.schema import Composite, Host, Schema, Type
+from tidegate.errors import PolicyError
+
+MAX_TABLE_STEPS = 5_000_000  # for all the tables that do not depend on the question: about a second
+MAX_EVALUATE_STEPS = 50_000_000  # for `evaluate`, which holds up nobody but its caller
+
+Stratum = tuple[tuple[Relation, ...], Fixpoint | None]
+
+
+class Compiler:
+    """Checks a program at once. Its host may then adjust the clauses, before `optimize`."""
+
+    def __init__(self, program: s.Program, host: Host) -> None:
+        self.sources = host.prelude.sources | program.sources
+        self.effort = Effort()
+        self.checked = check(program, host, self.effort)
+        self.planner = Planner(self.effort)
+        self.origins = Origins(frozenset(host.prelude.sources))
+        self.generator = Generator(self.planner, self.origins)
+        self.settings: list[Stratum] = []  # what is left for `settle`
+        self.faults: list[Fault] = []
+
+    @contextmanager
+    def diagnosing(self) -> Iterator[None]:
+        try:
+            yield
+        except Problem as problem:
+            raise ProgramError([problem.diagnostic], self.sources) from None
+
+    def optimize(self, steps: int = MAX_TABLE_STEPS) -> None:
+        """Also work out each relation that depends on nothing, so that its rows can shape plans."""
+        run = Run(Settings(), steps)
+        for group in self.checked.strata:
+            optimize(group, self.effort)
+            first = group[0]
+            if first.table is not None or not first.stored or first.reads & ~SETTINGS:
+                continue
+            fixpoint = None if first.source else self.generator.fixpoint(group)
+            if fixpoint and not first.reads:
+                self.generator.flush()
+                try:
+                    for relation, table in zip(group, fixpoint.solve(run), strict=True):
+                        relation.table = table
+                    continue
+                except Exception as error:
+                    # It will fail again in `settle`, and so fail only what reads it.
+                    self.faults.append(self.origins.fault(error))
+                    run.memo.clear()
+            for relation in group:
+                relation.reads |= SETTINGS
+            self.settings.append((group, fixpoint))
+
+
+def settle(run: Run, strata: Sequence[Stratum], origins: Origins) -> None:
+    """Fill in `run.settings`."""
+    run.steps = MAX_TABLE_STEPS
+    for group, fixpoint in strata:
+        try:
+            if fixpoint is not None:
+                run.settings.update(zip(group, fixpoint.solve(run), strict=True))
+            elif source := group[0].source:
+                run.settings[group[0]] = Table(dict.fromkeys(source.rows(run), ()))
+        except Exception as error:
+            run.settings.faults.update(dict.fromkeys(group, origins.fault(error)))
+
+
+def evaluate(
+    source: str, facts: Mapping[str, Iterable[Sequence[Any]]] | None = None
+) -> dict[str, set[Row]]:
+    """Run a program with no prelude, and give the rows of each relation that it declares.
+
+    A record is a tuple, `nil` is None, and a branch is a tuple that starts with its name. Raises
+    `PolicyError` for a program that is wrong, fails or does not finish within the work budget.
+    """
+    program = parse(source, "program.dl")
+    compiler = Compiler(program, Host())
+    schema = compiler.checked.schema
+    for name, rows in (facts or {}).items():
+        _add_facts(schema, name, rows)
+    in_use = {relation for group in compiler.checked.strata for relation in group}
+    relations = {name: declared.relation for name, declared in schema.relations.items()}
+    compiler.checked.strata.extend((r,) for r in relations.values() if r not in in_use)
+    with compiler.diagnosing():
+        compiler.optimize(MAX_EVALUATE_STEPS)
+    for fault in compiler.faults[:1]:
+        span = fault.span or program.rules[0].span
+        raise ProgramError([Diagnostic(f"evaluation failed: {fault.what}", span)], program.sources)
+    return {name: set(relation.table.rows) for name, relation in relations.items()}
+
+
+def _add_facts(schema: Schema, name: str, rows: Iterable[Sequence[Any]]) -> None:
+    if name not in schema.relations:
+        help = near_miss(str(name), schema.relations, "declare it with `.decl`")
+        raise PolicyError(
+            f"error: facts were given for {name!r}, which is not declared\nhelp: {help}"
+        )
+    relation, columns = schema.relations[name].relation, schema.relations[name].columns
+    for row in rows:
+        if not isinstance(row, tuple | list) or not _all_fit(row, columns):
+            layout = ", ".join(map(str, columns))
+            raise PolicyError(f"error: the fact {row!r:.200} does not fit `{name}({layout})`")
+        relation.clauses.append(Clause(tuple(map(Const, row)), (), 0, relation.span))
+
+
+def _all_fit(values: Sequence[Any], kinds: Sequence[Type]) -> bool:
+    return len(values) == len(kinds) and all(map(_fits, values, kinds))
+
+
+def _fits(value: Any, kind: Type) -> bool:
+    if not isinstance(kind, Composite):
+        return type(value) in {"symbol": (str,), "number": (int,), "float": (int, float)}[kind]
+    if type(value) is not tuple:
+        return value is None and None in kind.branches
+    tag, fields = (
+        (None, value) if None in kind.branches or not value else (str(value[0]), value[1:])
+    )
+    return tag in kind.branches and _all_fit(fields, [field for _, field in kind.branches[tag]])

@@ -1,0 +1,117 @@
+"""From a policy's text to the functions that a monitor runs."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from msgspec import Struct
+
+from tidegate.datalog import Program
+from tidegate.datalog import syntax as s
+from tidegate.datalog.check import CheckedRule
+from tidegate.datalog.compiler import Compiler, Stratum
+from tidegate.datalog.generate import Origins
+from tidegate.datalog.ir import LOG, Clause, Const, Log, Relation
+from tidegate.datalog.optimize import expand
+from tidegate.datalog.steps import Mode, Pattern, Procedure, View
+from tidegate.engine.policy import prelude
+from tidegate.engine.policy.dispatch import Dispatch, Keys, Tools
+from tidegate.engine.policy.natives import CALLS, MESSAGES, TOOL_OF
+from tidegate.engine.policy.probes import Probes, certain_reads
+from tidegate.engine.policy.taint import make_reads_strict
+
+PROBE, HOLDS, ALLOW, DENY, EXPLAIN, TRANSFORM = range(6)
+
+_THIS_ACTION = Const(0)
+_OUTPUTS: dict[str, tuple[int, Pattern]] = {
+    "IsAuthorized": (ALLOW, (_THIS_ACTION,)),
+    "Unauthorized": (DENY, (_THIS_ACTION,)),
+    "DenialReason": (EXPLAIN, (_THIS_ACTION, Mode.OUT, Mode.OUT, Mode.OUT)),
+    "ApplyTransform": (TRANSFORM, (_THIS_ACTION, Mode.OUT)),
+}
+
+
+class Root(Struct, frozen=True, eq=False):
+    """A rule that a check runs, or with the `role` PROBE, some of its reads."""
+
+    role: int
+    rule: s.Rule
+    place: str
+    procedure: Procedure
+    tools: Keys
+
+
+class Built(Struct, frozen=True):
+    roots: list[Root]
+    by_action: Dispatch[Root]
+    by_message: Dispatch[View]
+    by_call: Dispatch[View]
+    reads_history: bool
+    settings: list[Stratum]
+    origins: Origins
+    rules: list[CheckedRule]
+
+
+def build(
+    program: Program, functors: Mapping[str, Callable[..., Any]], coverage: bool = False
+) -> Built:
+    """For `coverage`, every rule is a root that says only whether its body holds."""
+    compiler = Compiler(program, prelude.host(functors))
+    builder = _Builder(compiler)
+    with compiler.diagnosing():
+        make_reads_strict(compiler.checked, compiler.effort)
+        compiler.optimize()
+        for checked in compiler.checked.rules:
+            head = checked.rule.head
+            if coverage and checked.rule.body:
+                builder.add(checked, HOLDS, (Mode.SKIP,) * len(head.args))
+            elif head.relation in _OUTPUTS and not coverage:
+                builder.add(checked, *_OUTPUTS[head.relation])
+        compiler.generator.flush()
+    return Built(
+        builder.roots,
+        Dispatch((root.tools, root) for root in builder.probes + builder.roots),
+        builder.views(MESSAGES),
+        builder.views(CALLS),
+        any(goal.reads & LOG for root in builder.roots for goal in _goals(root)),
+        compiler.settings,
+        compiler.origins,
+        compiler.checked.rules,
+    )
+
+
+def _goals(root: Root) -> list[Any]:
+    return [goal for clause in root.procedure.relation.clauses for goal in clause.goals]
+
+
+class _Builder:
+    def __init__(self, compiler: Compiler) -> None:
+        self.roots: list[Root] = []
+        self.probes: list[Root] = []
+        self._compiler = compiler
+        self._tools = Tools()
+        self._probes = Probes(compiler.effort)
+        self._probed: set[Any] = set()
+
+    def add(self, checked: CheckedRule, role: int, pattern: Pattern) -> None:
+        effort = self._compiler.effort
+        clauses = [new for old in checked.clauses for new in expand(old, effort)]
+        root = self._root(role, checked.rule, clauses, pattern)
+        self.roots.append(root)
+        plans = root.procedure.plans
+        certain = certain_reads(plans[0]) if len(plans) == len(clauses) == 1 else ()
+        for clause in clauses if role != HOLDS else ():
+            whole = Clause((), clause.goals, clause.size, clause.span)
+            for probe in self._probes.of(whole, certain):
+                if probe and probe.key not in self._probed:
+                    self._probed.add(probe.key)
+                    self.probes.append(self._root(PROBE, checked.rule, [probe], ()))
+
+    def _root(self, role: int, rule: s.Rule, clauses: list[Clause], pattern: Pattern) -> Root:
+        relation = Relation(rule.head.relation, rule.span, clauses)
+        procedure = self._compiler.planner.procedure(relation, pattern)
+        self._compiler.generator.entry_point(procedure)
+        return Root(role, rule, rule.span.place, procedure, self._tools.of(clauses))
+
+    def views(self, log: Log) -> Dispatch[View]:
+        views = [view for view in self._compiler.generator.views if view.log is log]
+        return Dispatch((self._tools.of([view.clause], TOOL_OF[log]), view) for view in views)

@@ -1,0 +1,111 @@
+"""A compiled policy, and the cache that makes binding one again cheap."""
+
+from collections import OrderedDict
+from collections.abc import Callable, Mapping
+from functools import cached_property
+from threading import Lock
+from types import MappingProxyType
+from typing import Any
+
+from tidegate.datalog import Diagnostic, Program, parse
+from tidegate.datalog.compiler import settle
+from tidegate.datalog.runtime import Settings
+from tidegate.engine.history import History, Outcome
+from tidegate.engine.policy.build import Built, build
+from tidegate.engine.policy.monitor import Compiled, Monitor
+from tidegate.engine.policy.reasons import Hints, Origin
+from tidegate.engine.policy.state import State
+from tidegate.errors import PolicyError
+from tidegate.wire.base import Fact
+from tidegate.wire.policies import PolicySource
+
+MAX_CACHED_CHARS = 4_000_000  # of source; a compiled policy is some hundred times as large
+MIN_CACHED_CHARS = 4_000  # what even the smallest counts as
+MAX_CACHED_SETTINGS = 16  # sets of metadata for one policy; sessions mostly share a few
+
+Functors = Mapping[str, Callable[..., Any]]
+
+
+class Policy:
+    """Immutable, and shared by any number of sessions and threads. `program` is its syntax tree."""
+
+    def __init__(self, program: Program, functors: Functors, coverage: bool = False) -> None:
+        self.program = program
+        self._functors = dict(functors)
+        built = build(program, functors, coverage)
+        allowed = {root.place: Outcome(root.place) for root in built.roots}
+        self._compiled = Compiled(built, Hints(built.roots), allowed)
+        self._settings: dict[tuple[Fact, ...], Settings] = {}
+
+    def bind(self, history: History, metadata: tuple[Fact, ...], origin: Origin) -> Monitor:
+        built: Built = self._compiled.built
+        key = metadata if built.settings else ()
+        settings = self._settings.get(key)
+        if settings is None:
+            run = State(History(), metadata, settings := Settings())
+            settle(run, built.settings, built.origins)
+            if len(self._settings) >= MAX_CACHED_SETTINGS:
+                self._settings = {}
+            self._settings[key] = settings
+        return Monitor(self._compiled, State(history, metadata, settings), origin, self._watch)
+
+    @cached_property
+    def rules(self) -> tuple[str, ...]:
+        """The `file:line` of each rule that has a body."""
+        return tuple(dict.fromkeys(rule.span.place for rule in self.program.rules if rule.body))
+
+    @cached_property
+    def warnings(self) -> tuple[Diagnostic, ...]:
+        from tidegate.engine.policy.lints import warnings
+
+        return warnings(self.program, self._compiled.built)
+
+    def _watch(self, history: History, metadata: tuple[Fact, ...]) -> Monitor:
+        return self._for_coverage.bind(history, metadata, "policy")
+
+    @cached_property
+    def _for_coverage(self) -> "Policy":
+        return Policy(self.program, self._functors, coverage=True)
+
+
+class _Cache:
+    """The policies used most recently, up to a total size."""
+
+    def __init__(self) -> None:
+        self._entries: OrderedDict[Any, tuple[Policy, int]] = OrderedDict()
+        self._size = 0
+        self._lock = Lock()
+
+    def get(self, key: Any) -> Policy | None:
+        with self._lock:
+            if (entry := self._entries.get(key)) is None:
+                return None
+            self._entries.move_to_end(key)
+            return entry[0]
+
+    def put(self, key: Any, policy: Policy, size: int) -> Policy:
+        with self._lock:
+            if key not in self._entries:
+                self._entries[key] = policy, size
+                self._size += size
+            while self._size > MAX_CACHED_CHARS and len(self._entries) > 1:
+                self._size -= self._entries.popitem(last=False)[1][1]
+            return self._entries.get(key, (policy,))[0]
+
+
+_cache = _Cache()
+
+
+def compile_policy(source: PolicySource, functors: Functors = MappingProxyType({})) -> Policy:
+    """Raises `PolicyError` with every independent diagnostic. Any thread may call it."""
+    # A cached policy holds its functors, so their ids cannot be reused meanwhile.
+    names = [(name, id(call)) for name, call in functors.items()] if functors else ()
+    key = source.text, source.name, *source.includes.items(), *names
+    if policy := _cache.get(key):
+        return policy
+    try:
+        policy = Policy(parse(source.text, source.name, source.includes), functors)
+    except RecursionError:
+        raise PolicyError("error: the policy is nested too deeply to compile") from None
+    size = len(source.text) + sum(map(len, source.includes.values()))
+    return _cache.put(key, policy, max(size, MIN_CACHED_CHARS))

@@ -1,0 +1,101 @@
+"""Warnings: what is legal in a policy, but is seldom what its author meant."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from tidegate.datalog import Diagnostic, Program
+from tidegate.datalog import syntax as s
+from tidegate.datalog.check import CheckedRule
+from tidegate.datalog.diagnostics import in_order
+from tidegate.datalog.ir import CALL, Effort
+from tidegate.datalog.normalize import positive_atoms
+from tidegate.datalog.optimize import expand
+from tidegate.datalog.steps import Do, Procedure, Visit, each_step
+from tidegate.engine.policy.build import Built
+from tidegate.engine.policy.prelude import COUNTED, IGNORED, LIBRARY_PREFIX
+
+
+def warnings(program: Program, built: Built) -> tuple[Diagnostic, ...]:
+    found = [
+        _warning("this annotation has no rule below it", span, "move it to just above its rule")
+        for span in program.stray_annotations
+    ]
+    statements: dict[int, list[s.Rule]] = {}
+    for checked in built.rules:
+        rule = checked.rule
+        statements.setdefault(id(rule.body or rule), []).append(rule)
+        found += (*_never_fires(checked), *_merged_rows(rule))
+    for rules in statements.values():
+        found += (*_used_once(rules), *_without_effect(rules))
+    for root in built.roots:
+        if root.procedure.linear:
+            cause = _linear_place(root.procedure, program)
+            where = f" (see {cause.place})" if cause and cause.line != root.rule.span.line else ""
+            help = "look messages up by a value of the call, with `=`, or test each by itself"
+            message = f"the cost of this rule grows with history{where}"
+            found.append(_warning(message, root.rule.span, help))
+    return in_order(item for item in found if not item.span.file.startswith(LIBRARY_PREFIX))
+
+
+def _warning(message: str, span: s.Span, help: str) -> Diagnostic:
+    return Diagnostic(message, span, help, "warning")
+
+
+def _never_fires(checked: CheckedRule) -> Iterator[Diagnostic]:
+    if not checked.rule.body or any(expand(clause, Effort()) for clause in checked.clauses):
+        return
+    called = (goal.op for clause in checked.clauses for goal in clause.goals if goal.kind is CALL)
+    empty = [
+        relation.name
+        for relation in called
+        if not (relation.table.rows if relation.table else relation.clauses or relation.source)
+    ]
+    help = f"`{empty[0]}` never has a row" if empty else "its conditions contradict each other"
+    yield _warning("this rule can never fire", checked.rule.span, help)
+
+
+def _used_once(rules: list[s.Rule]) -> Iterator[Diagnostic]:
+    nodes = s.walk(*(rule.head for rule in rules), *rules[0].body)
+    variables = [node for node in nodes if isinstance(node, s.Variable)]
+    counts = Counter(variable.name for variable in variables)
+    for variable in variables:
+        if counts[variable.name] == 1 and not variable.name.startswith("_"):
+            help = "mend its spelling, or write `_` for a value that does not matter"
+            yield _warning(f"`{variable.name}` is used only once", variable.span, help)
+
+
+def _without_effect(rules: list[s.Rule]) -> Iterator[Diagnostic]:
+    heads, notes = {rule.head.relation for rule in rules}, rules[0].annotations
+    for name in heads & IGNORED:
+        help = "allow with `IsAuthorized`, and deny with `Unauthorized`"
+        yield _warning(f"`{name}` has no effect on the verdict", rules[0].span, help)
+    if notes.span and heads.isdisjoint({"IsAuthorized", "Unauthorized"}):
+        help = "annotations belong above `IsAuthorized` and `Unauthorized` rules"
+        yield _warning("this annotation has no effect here", notes.span, help)
+    elif notes.span and notes.ask and "Unauthorized" not in heads:
+        help = "this rule allows without asking; put `@ask` above an `Unauthorized` rule"
+        yield _warning("`@ask` has no effect here", notes.span, help)
+
+
+def _merged_rows(rule: s.Rule) -> Iterator[Diagnostic]:
+    for node in s.walk(rule.head, *rule.body):
+        if not isinstance(node, s.Aggregate) or node.name in ("min", "max"):
+            continue
+        atoms = positive_atoms(node.body)
+        for atom in atoms if len(atoms) > 1 else ():
+            if atom.relation not in COUNTED and atom.args and isinstance(atom.args[0], s.Wildcard):
+                message = f"rows that differ only here are one row to this `{node.name}`"
+                help = "with several atoms, only named variables tell rows apart: name it, as `_id`"
+                yield _warning(message, atom.args[0].span, help)
+
+
+def _linear_place(procedure: Procedure, program: Program) -> s.Span | None:
+    for plan in procedure.plans:
+        for step in each_step(plan.steps):
+            if isinstance(step, Do) and step.linear:
+                inner = step.procedure and _linear_place(step.procedure, program)
+                span = inner or step.goal.op.span
+                return span if span.file in program.sources else None
+            if isinstance(step, Visit) and step.linear:
+                return plan.span if plan.span.file in program.sources else None
+    return None

@@ -1,0 +1,193 @@
+"""One policy's view of one session: it follows the history, and answers checks."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from msgspec import Struct
+
+from tidegate.datalog.indexes import Index
+from tidegate.datalog.runtime import Fault, Rows
+from tidegate.datalog.steps import View
+from tidegate.datalog.tallies import Tally
+from tidegate.engine.history import History, Outcome, Query
+from tidegate.engine.policy import reasons
+from tidegate.engine.policy.build import ALLOW, DENY, EXPLAIN, TRANSFORM, Built, Root
+from tidegate.engine.policy.dispatch import Key
+from tidegate.engine.policy.reasons import Hints, Origin
+from tidegate.engine.policy.state import State
+from tidegate.wire.decision import Reason
+
+# A step is about one goal tried once. Each budget also gets a step for each character of its input.
+MAX_CHECK_STEPS = 5_000_000  # about a second; a walk over 100,000 messages fits
+MAX_ENTRY_STEPS = 1_000_000  # to take in one message or call, for all the rules together
+MAX_TRANSFORMS = 256  # of one decision
+
+# What the indexes may keep for one message or call, so that memory is linear in what is recorded.
+MAX_KEPT_BYTES = 65_536
+MAX_KEPT_BYTES_PER_CHAR = 128
+ROW_BYTES = 200
+
+
+class Compiled(Struct, frozen=True):
+    built: Built
+    hints: Hints
+    allowed: dict[str, Outcome]  # by the place of the rule
+
+
+class Monitor:
+    """Not for several threads at once. `steps` is the work that the last check took."""
+
+    __slots__ = ("_built", "_calls", "_compiled", "_messages", "_origin", "_probe", "_run", "steps")
+
+    def __init__(
+        self,
+        compiled: Compiled,
+        run: State,
+        origin: Origin,
+        probe: Callable[[History, Any], "Monitor"],
+    ) -> None:
+        self._compiled, self._built = compiled, compiled.built
+        self._run, self._origin, self._probe = run, origin, probe
+        self._messages = self._calls = self.steps = 0
+
+    def advance(self, limit: int) -> bool:
+        """Take in up to `limit` more messages and prior calls. True once there are none left."""
+        run, built = self._run, self._built
+        messages, calls = run.messages, run.calls
+        if not built.reads_history:
+            return True
+        effort = MAX_ENTRY_STEPS  # costly entries end a slice early, as the caller may be sharing
+        while self._messages < len(messages):
+            if limit <= 0 or effort <= 0:
+                return False
+            limit -= 1
+            message = messages[self._messages]
+            run.follow(message)
+            if views := built.by_message.get(message.tool):
+                size = len(message.text) + len(message.args) + len(message.tool_calls)
+                effort -= self._take_in(views, message.index, size + len(message.metadata))
+            self._messages += 1
+        if not built.by_call:
+            self._calls = len(calls)
+        while self._calls < len(calls):
+            if limit <= 0 or effort <= 0:
+                return False
+            limit -= 1
+            call = calls[self._calls]
+            if views := built.by_call.get(call.name):
+                effort -= self._take_in(views, self._calls, len(call.args))
+            self._calls += 1
+        return True
+
+    def _take_in(self, views: Iterable[View], entry: int, size: int) -> int:
+        """Each entry has a budget of its own, so the result does not depend on the slicing."""
+        run = self._run
+        run.steps = budget = MAX_ENTRY_STEPS + size
+        room = MAX_KEPT_BYTES + MAX_KEPT_BYTES_PER_CHAR * size
+        for view in views:
+            rows: Rows = {}
+            try:
+                view.code(run, rows, entry)
+                if not rows:
+                    continue
+                room -= ROW_BYTES * len(rows) if budget - run.steps < 256 else _weight(rows)
+                if room < 0:
+                    raise Fault("it keeps too much about one message or call", view.clause.span)
+            except Exception as error:
+                self._index(view).fail(entry, self._built.origins.fault(error))
+                continue
+            index, keys = self._index(view), view.keys
+            for row in rows:
+                index.add(view, row[0] if keys == 1 else row[:keys], entry, row[keys:])
+        run.memo.clear()
+        return budget - run.steps
+
+    def _index(self, view: View) -> Index:
+        index: Index | None = self._run.indexes.get(view)
+        if index is None:
+            index = self._run.indexes[view] = Tally() if view.tally else Index()
+        return index
+
+    def _begin(self, query: Query) -> Key:
+        run = self._run
+        if self._messages < len(run.messages) or self._calls < len(run.calls):
+            while not self.advance(len(run.messages) + len(run.calls)):
+                pass
+        run.begin(query)
+        run.steps = self.steps = MAX_CHECK_STEPS + len(run.args or "")
+        action = run.action
+        return action[1] if run.args is not None else action[:1]  # type: ignore[no-any-return]
+
+    def evaluate(self, query: Query) -> Outcome:
+        """Every rule for the action runs, so that one which fails denies whatever the order."""
+        key, run, origin = self._begin(query), self._run, self._origin
+        allowed_by = ""
+        found: list[Reason] = []
+        transforms: tuple[str, ...] = ()
+        for root in self._built.by_action.get(key):
+            try:
+                result = root.procedure.code(run)  # type: ignore[misc]
+                if result is None:
+                    continue
+                role = root.role
+                if role == ALLOW:
+                    allowed_by = allowed_by or root.place
+                elif role == DENY:
+                    cited = reasons.evidence(result, run.messages) if result else ()
+                    found.append(reasons.fired(root, origin, cited))
+                elif role == EXPLAIN and result:
+                    found += reasons.explained(root, origin, result, run.messages)
+                elif role == TRANSFORM:
+                    transforms = _joined(transforms, result)
+            except Exception as error:
+                self._fail(root, error, found)
+                if run.steps < 0:
+                    break
+        self.steps -= run.steps
+        run.end()
+        if allowed_by:
+            if found or transforms:
+                return Outcome(allowed_by, tuple(found), transforms)
+            return self._compiled.allowed[allowed_by]
+        hints = self._compiled.hints.nearest(query.action, key, origin)
+        if any(reason.kind == "block" for reason in found):
+            worded = (hint for hint in hints if hint.suggestion or hint.text != reasons.NOT_ALLOWED)
+            return Outcome("", (*found, *worded))
+        return Outcome("", (*hints, *found))
+
+    def _fail(self, root: Root, error: Exception, found: list[Reason]) -> None:
+        reason = reasons.failed(root, self._origin, self._built.origins.fault(error))
+        if all(reason.text != other.text or other.kind != "block" for other in found):
+            found.append(reason)
+
+    def coverage(self, query: Query) -> set[str]:
+        """The `file:line` of each rule whose body holds for this check. It is slow."""
+        run = self._run
+        other = self._probe(History(run.graph, run.calls), run.metadata)
+        held = set()
+        for root in other._built.by_action.get(other._begin(query)):
+            other._run.steps = MAX_CHECK_STEPS
+            try:
+                if root.procedure.code(other._run) is not None:  # type: ignore[misc]
+                    held.add(root.place)
+            except (Fault, ArithmeticError, RecursionError):
+                continue
+        return held
+
+
+def _joined(transforms: tuple[str, ...], rows: Rows) -> tuple[str, ...]:
+    names = {*transforms, *(name for (name,) in rows)}
+    if len(names) > MAX_TRANSFORMS or any(len(name) > reasons.MAX_REASON_CHARS for name in names):
+        raise Fault("it gives too many transforms, or too long a name for one")
+    return tuple(sorted(names))
+
+
+def _weight(rows: Iterable[Any]) -> int:
+    weight, values = 0, list(rows)
+    for value in values:
+        if type(value) is tuple:
+            values += value
+            weight += ROW_BYTES
+        elif type(value) is str:
+            weight += len(value)
+    return weight

@@ -1,0 +1,167 @@
+"""The hidden relations and functions from which the prelude is built."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from pyroaring import AbstractBitMap, BitMap
+
+from tidegate.datalog.indexes import SEARCH_STEPS
+from tidegate.datalog.ir import LOG, QUESTION, SETTINGS, Function, Link, Log, Source, Subset
+from tidegate.datalog.operations import CHARS_MADE_PER_STEP
+from tidegate.datalog.schema import Native
+from tidegate.engine.policy.functors import as_text
+from tidegate.engine.policy.state import INPUTS_PER_STEP, ROLES, State, as_bitmap
+
+MESSAGES = Log("run.messages", cited=True)
+CALLS = Log("run.calls", cited=False)
+DEPENDS = Subset("run.depends()", "run.query.ancestry")
+
+
+def _inputs(run: State, dest: int) -> AbstractBitMap:
+    inputs = run.messages[dest].inputs
+    if type(inputs) is tuple:
+        run.spend(len(inputs) // INPUTS_PER_STEP)
+    return as_bitmap(inputs)
+
+
+def _is_input(run: State, source: int, dest: int) -> bool:
+    return source in _inputs(run, dest)
+
+
+def _last_input(run: State, dest: int) -> AbstractBitMap:
+    inputs = run.messages[dest].inputs
+    return as_bitmap((inputs[-1],) if inputs else ())
+
+
+def _is_last_input(run: State, source: int, dest: int) -> bool:
+    return source in _last_input(run, dest)
+
+
+def _followers(run: State, source: int) -> AbstractBitMap:
+    """Only a hand-written walk goes forwards, so the edges are turned round only when one does."""
+    if _followers not in run.memo:
+        narrow: dict[int, list[int]] = {}
+        wide = []
+        for message in run.messages:
+            run.spend(2 + min(len(message.inputs), INPUTS_PER_STEP))
+            if len(message.inputs) > INPUTS_PER_STEP:
+                wide.append((message.index, _inputs(run, message.index)))
+                continue
+            for each in message.inputs:
+                narrow.setdefault(each, []).append(message.index)
+        run.memo[_followers] = narrow, wide
+    narrow, wide = run.memo[_followers]
+    run.spend(len(wide) + len(narrow.get(source, ())))
+    return BitMap([*narrow.get(source, ()), *(dest for dest, inputs in wide if source in inputs)])
+
+
+def _last_followers(run: State, source: int) -> AbstractBitMap:
+    return BitMap([d for d in _followers(run, source) if run.messages[d].inputs[-1] == source])
+
+
+def _ancestors(run: State, dest: int) -> AbstractBitMap:
+    run.spend(SEARCH_STEPS)
+    return run.graph.ancestry((dest,)) - as_bitmap((dest,))
+
+
+def _reaches(run: State, source: int, dest: int) -> bool:
+    return run.graph.reaches(source, dest)
+
+
+def _position(run: State, dest: int, source: int) -> int:
+    inputs = run.messages[dest].inputs
+    if not _is_input(run, source, dest):
+        return len(inputs)
+    return inputs.rank(source) - 1 if isinstance(inputs, AbstractBitMap) else inputs.index(source)
+
+
+def _position_after(run: State, dest: int, source: int) -> int:
+    """Past the source's last position, not counting the very last input."""
+    inputs = run.messages[dest].inputs
+    repeated = type(inputs) is tuple and inputs.count(source) > 1
+    return len(inputs) - 1 if repeated else min(len(inputs) - 1, _position(run, dest, source) + 1)
+
+
+def _is_input_at(run: State, dest: int, position: float, source: int) -> bool:
+    inputs = run.messages[dest].inputs
+    return type(position) is int and 0 <= position < len(inputs) and inputs[position] == source
+
+
+def _arguments(run: State) -> Iterator[tuple[str, str]]:
+    return _leaves(run, run.query.arguments, None)
+
+
+def _leaves(run: State, value: Any, path: str | None) -> Iterator[tuple[str, str]]:
+    if isinstance(value, dict):
+        for key, item in value.items():
+            run.spend(1 + len(path or "") // CHARS_MADE_PER_STEP)
+            yield from _leaves(run, item, key if path is None else f"{path}.{key}")
+    elif isinstance(value, list):
+        run.spend(1 + len(path or "") // CHARS_MADE_PER_STEP)
+        path = f"{path}[]"
+        for item in value:
+            yield from _leaves(run, item, path)
+    else:
+        yield path or "", "" if value is None else as_text(value)
+
+
+RELATIONS: dict[str, Native] = {
+    "?Message": MESSAGES,
+    "?Call": CALLS,
+    "?Current": Subset("run.current()", "run.query.ancestry", narrow=True),
+    "?Depends": DEPENDS,
+    "?Edge": Link(_is_input, _inputs, _followers),
+    "?LastEdge": Link(_is_last_input, _last_input, _last_followers),
+    "?Reaches": Link(_reaches, _ancestors),
+    "?Role": Source(lambda run: zip(run.query.caller.roles), QUESTION),
+    "?Arg": Source(_arguments, QUESTION),
+    "?Setting": Source(lambda run: run.metadata, SETTINGS),
+    "?ActionFact": Source(lambda run: run.query.metadata, QUESTION),
+    "?Flow": Source(lambda run: run.query.flows, QUESTION),
+    "?Target": Source(lambda run: run.query.targets, QUESTION),
+}
+
+
+def _asked(name: str, code: str, result: str = "symbol") -> Function:
+    return Function(name, code, result=result, reads=QUESTION)
+
+
+def _of(log: Log, name: str, code: str, result: str = "symbol", **more: Any) -> Function:
+    code = code.replace("it.", log.code + "[{0}].")
+    return Function(name, code, params=("number",), result=result, reads=LOG, log=log, **more)
+
+
+def _on_edge(name: str, call: Any, arity: int) -> Function:
+    return Function(name, "{f}(run, {args})", call, ("number",) * arity, "number", LOG)
+
+
+FUNCTIONS = {
+    f"?{function.name}": function
+    for function in (
+        _asked("action", "run.action", "Action"),
+        _asked("caller", "run.query.caller.principal"),
+        _asked("tenant", "run.query.caller.tenant"),
+        _asked("claimed", "run.query.entity"),
+        _asked("now", "int(run.query.now)", "number"),
+        _of(MESSAGES, "id", "it.id", inverse="run.graph.index_of.get({0}, -1)"),
+        _of(MESSAGES, "text", "it.text"),
+        _of(MESSAGES, "calls", "it.tool_calls"),
+        _of(MESSAGES, "agent", "it.agent", few=True),
+        _of(MESSAGES, "role", "{f}[it.role]", "AgentRole", call=ROLES, few=True),
+        _of(MESSAGES, "entity", "it.entity", few=True),
+        _of(MESSAGES, "principal", "it.principal", few=True),
+        _of(MESSAGES, "metadata", "it.metadata"),
+        _of(MESSAGES, "tool", "it.tool or ''", few=True),
+        _of(MESSAGES, "args", "it.args"),
+        _of(MESSAGES, "outcome", "'' if it.tool is None else 'error' if it.failed else 'result'"),
+        _of(CALLS, "call_name", "it.name", few=True),
+        _of(CALLS, "call_args", "it.args"),
+        _of(CALLS, "call_time", "int(it.time)", "number"),
+        _on_edge("last_position", lambda run, dest: len(run.messages[dest].inputs) - 1, 1),
+        _on_edge("position", _position, 2),
+        _on_edge("position_after", _position_after, 2),
+        _on_edge("is_input", _is_input_at, 3),
+    )
+}
+ACTION = FUNCTIONS["?action"]
+TOOL_OF = {MESSAGES: FUNCTIONS["?tool"], CALLS: FUNCTIONS["?call_name"]}

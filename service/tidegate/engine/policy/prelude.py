@@ -1,0 +1,151 @@
+"""The relations that every policy can read, defined in Datalog over a few native ones.
+
+Names that start with `?` are hidden from policies. To them a message is its id; here it is its
+place in the session, and each of its parts is a function of that. The optimizer inlines all of it.
+"""
+
+from collections.abc import Callable, Mapping
+from functools import cache
+from typing import Any
+
+from tidegate.datalog import Program, parse
+from tidegate.datalog.schema import Host
+from tidegate.engine.policy import natives, reading
+
+LIBRARY_PREFIX = "tidegate/"
+
+_TEXT = """
+.type AgentRole = UserRole {} | SystemRole {} | Assistant {} | AgentType {}
+.type Message = [
+    contents: symbol, tools_json: symbol, agent: symbol, agent_role: AgentRole,
+    entity: symbol, principal: symbol
+]
+.type Action = CallTool {fn_name: symbol, args: symbol}
+    | HTTPRequest {url: symbol, body: symbol, headers_json: symbol}
+    | SendAttempt {message: Message}
+.type EdgeInfo = [proximal: number, message_index: number]
+.type Role = AgentRole
+
+.decl ?Message, ?Call, ?Current, ?Depends(place: number)
+.decl ?Edge, ?LastEdge, ?Reaches(source: number, dest: number)
+.decl ?Role(role: symbol)
+.decl ?Arg(path: symbol, value: symbol)
+.decl ?Setting, ?ActionFact, ?Flow, ?Target(a: symbol, b: symbol, c: symbol)
+
+.decl Actions(idx: unsigned, action: Action)
+.decl IsTool(action: Action, name: symbol)
+.decl IsToolCall(action: Action)
+.decl QueriesHost(action: Action, host: symbol)
+.decl ActionMetadata(idx: unsigned, rel: symbol, a: symbol, b: symbol)
+.decl Arg(idx: unsigned, path: symbol, value: symbol)
+.decl FlowViolation(idx: unsigned, sink: symbol, kind: symbol, proof: symbol)
+.decl TargetOrigin(idx: unsigned, path: symbol, value: symbol, origin: symbol)
+Actions(0, @?action()).
+IsTool(a, name) :- Actions(_, a), a = $CallTool(name, _).
+IsToolCall(a) :- IsTool(a, _).
+QueriesHost(a, @url_host(url)) :- Actions(_, a), a = $HTTPRequest(url, _, _).
+ActionMetadata(0, rel, a, b) :- ?ActionFact(rel, a, b).
+Arg(0, path, value) :- ?Arg(path, value).
+FlowViolation(0, sink, kind, proof) :- ?Flow(sink, kind, proof).
+TargetOrigin(0, path, value, origin) :- ?Target(path, value, origin).
+
+.decl Principal, TenantId, Entity(id: symbol)
+.decl PrincipalRole(principal: symbol, role: symbol)
+.decl HasPrincipal()
+.decl HasRole(role: symbol)
+.decl PolicyMetadata(rel: symbol, a: symbol, b: symbol)
+Principal(id) :- id = @?caller(), id != "".
+TenantId(@?tenant()).
+Entity(id) :- id = @?claimed(), id != "".
+PrincipalRole(@?caller(), role) :- ?Role(role).
+HasPrincipal() :- Principal(_).
+HasRole(role) :- ?Role(role).
+PolicyMetadata(rel, a, b) :- ?Setting(rel, a, b).
+
+.decl SentMessage(id: symbol, message: Message)
+.decl ToolResult, ToolError(id: symbol, fn_name: symbol, args: symbol)
+.decl MessageMetadata(id: symbol, json: symbol)
+.decl MessageOrder(id: symbol, n: number)
+SentMessage(@?id(m), [@?text(m), @?calls(m), @?agent(m), @?role(m), @?entity(m), @?principal(m)]) :-
+    ?Message(m).
+ToolResult(@?id(m), @?tool(m), @?args(m)) :- ?Message(m), @?outcome(m) = "result".
+ToolError(@?id(m), @?tool(m), @?args(m)) :- ?Message(m), @?outcome(m) = "error".
+MessageMetadata(@?id(m), json) :- ?Message(m), json = @?metadata(m), json != "".
+MessageOrder(@?id(m), m) :- ?Message(m).
+
+.decl Current, CurrentDepends(id: symbol)
+.decl Edge, ReachableFrom(source: symbol, dest: symbol)
+.decl EdgeData(source: symbol, dest: symbol, data: EdgeInfo)
+.decl EdgePrincipal, EdgeEntity(source: symbol, dest: symbol, who: symbol)
+Current(@?id(m)) :- ?Message(m), ?Current(m).
+CurrentDepends(@?id(m)) :- ?Message(m), ?Depends(m).
+Edge(@?id(s), @?id(d)) :- ?Message(s), ?Message(d), ?Edge(s, d).
+ReachableFrom(@?id(s), @?id(d)) :-
+    ?Message(s), ?Message(d), ?Depends(s), ?Depends(d), ?Reaches(s, d).
+EdgeData(@?id(s), @?id(d), [1, @?last_position(d)]) :- ?Message(s), ?Message(d), ?LastEdge(s, d).
+EdgeData(@?id(s), @?id(d), [0, n]) :-
+    ?Message(s), ?Message(d), ?Edge(s, d),
+    n = range(@?position(d, s), @?position_after(d, s), 1), @?is_input(d, n, s) = 1.
+EdgePrincipal(s, d, message.principal) :- Edge(s, d), SentMessage(d, message).
+EdgeEntity(s, d, who) :- Edge(s, d), SentMessage(d, message), who = message.entity, who != "".
+
+.decl PriorCall(seq: number, fn_name: symbol, args: symbol)
+.decl CallTime(seq: number, t: number)
+.decl Now(t: number)
+PriorCall(c, @?call_name(c), @?call_args(c)) :- ?Call(c).
+CallTime(c, @?call_time(c)) :- ?Call(c).
+Now(@?now()).
+
+.decl ToolResultFieldName(field: symbol)
+.decl ToolResultField(tool: symbol, field: symbol, value: symbol)
+.decl UnattributedInput(id: symbol)
+.decl UnattributedInputOrigin(id: symbol, origin: symbol)
+.decl DependsOnUnattributedInput()
+ToolResultField(tool, field, value) :-
+    CurrentDepends(id), ToolResult(id, tool, _), SentMessage(id, message),
+    ToolResultFieldName(field), value = @json_get_str(message.contents, field), value != "".
+UnattributedInput(id) :-
+    SentMessage(id, message),
+    @json_get_str(message.contents, "provenance") = "unattributed external input".
+UnattributedInputOrigin(id, @json_get_str(message.contents, "origin")) :-
+    UnattributedInput(id), SentMessage(id, message).
+DependsOnUnattributedInput() :- CurrentDepends(id), UnattributedInput(id).
+
+.decl IsAuthorized, Unauthorized, Authorized, AllowPassthrough, DenyUnauthorized(idx: unsigned)
+.decl DenialReason(idx: unsigned, kind: symbol, reason: symbol, suggestion: symbol)
+.decl ApplyTransform(idx: unsigned, id: symbol)
+.decl CurrentDependsPolicyRelevant, ReachableFromPolicyRelevant()
+Authorized(i) :- IsAuthorized(i), !Unauthorized(i), !DenialReason(i, _, _, _).
+"""
+
+OWN = frozenset(
+    {"Arg", "PriorCall", "ToolError", "CallTime", "Now", "MessageOrder"}
+    | {"FlowViolation", "TargetOrigin"}
+)
+IGNORED = frozenset({"AllowPassthrough", "DenyUnauthorized"})
+COUNTED = frozenset({"PriorCall", "CallTime"})  # a budget must count two calls that look alike
+GATES = frozenset({"CurrentDependsPolicyRelevant", "ReachableFromPolicyRelevant"})
+_RECORDED = frozenset(
+    {"Actions", "SentMessage", "ToolResult", "MessageMetadata", "Current", "CurrentDepends"}
+    | {"Edge", "EdgeData", "EdgePrincipal", "EdgeEntity", "ReachableFrom"}
+)
+# Rules for these would seem to change what is derived from them, and would not.
+_DERIVING = frozenset({"Principal", "PrincipalRole", "Authorized"})
+
+
+def host(registered: Mapping[str, Callable[..., Any]]) -> Host:
+    return Host(
+        prelude=_program(),
+        natives=natives.RELATIONS,
+        functors=natives.FUNCTIONS | reading.FUNCTORS,
+        registered=registered,
+        sealed=OWN | _RECORDED | _DERIVING,
+        yielding=OWN | IGNORED | GATES,
+        counted=COUNTED,
+        library=LIBRARY_PREFIX,
+    )
+
+
+@cache
+def _program() -> Program:
+    return parse(_TEXT, "<built in>")

@@ -1,0 +1,119 @@
+"""What a refusal says."""
+
+import re
+from fnmatch import fnmatchcase
+from typing import Literal
+
+from tidegate.datalog.runtime import Fault, Rows, Witness
+from tidegate.engine.policy.build import ALLOW, Root
+from tidegate.engine.policy.dispatch import Key
+from tidegate.engine.policy.reading import UnreadableCall
+from tidegate.provenance.graph import Message
+from tidegate.wire.actions import Action, HttpRequest, ToolCall
+from tidegate.wire.decision import Evidence, Reason
+
+MAX_RULE_REASONS = 32  # from one `DenialReason` rule; a reply has to fit in a message
+MAX_REASON_CHARS = 2_000  # of a computed reason, which may hold a whole argument
+MAX_HINTS = 4  # more would bury the nearest
+MAX_PATTERN_CHARS = 200  # of a `@tool_pattern` or `@url_pattern`
+
+NOT_ALLOWED = "No rule allows this action"
+
+Origin = Literal["policy", "floor"]
+
+
+def evidence(witness: Witness, messages: list[Message]) -> tuple[Evidence, ...]:
+    found = []
+    for index in sorted(set(witness)) if len(witness) > 1 else witness:
+        message = messages[index]
+        found.append(Evidence(message.id, message.about))
+    return tuple(found)
+
+
+def fired(root: Root, origin: Origin, cited: tuple[Evidence, ...]) -> Reason:
+    notes = root.rule.annotations
+    if notes.ask:
+        text = notes.message or f"The rule at {root.place} asks for approval of this action"
+        return Reason("ask", text, origin, notes.suggestion, root.place, cited)
+    text = notes.message or f"The rule at {root.place} forbids this action"
+    return Reason("block", text, origin, notes.suggestion, root.place, cited)
+
+
+def explained(root: Root, origin: Origin, rows: Rows, messages: list[Message]) -> list[Reason]:
+    """Any kind but `ask` blocks. An approval covers the reasons shown, so none may be left out."""
+    listed = sorted(rows, key=lambda row: (row[0] == "ask", row))
+    found = [
+        Reason(
+            "ask" if kind == "ask" else "block",
+            text[:MAX_REASON_CHARS] or f"The rule at {root.place} stops this action",
+            origin,
+            suggestion[:MAX_REASON_CHARS],
+            root.place,
+            evidence(rows[kind, text, suggestion], messages),
+        )
+        for kind, text, suggestion in listed[:MAX_RULE_REASONS]
+    ]
+    if len(listed) > MAX_RULE_REASONS and listed[0][0] == "ask":
+        text = f"There are more than {MAX_RULE_REASONS} reasons to approve at once"
+        found.insert(0, Reason("block", text, origin, "Do it in smaller parts", root.place))
+    return found
+
+
+def failed(root: Root, origin: Origin, fault: Fault) -> Reason:
+    if isinstance(fault, UnreadableCall):
+        text = f"The arguments cannot be read: {fault.what}"
+        return Reason("block", text, origin, "Make the call again with that mended", root.place)
+    inside = fault.span and fault.span.place != root.place and f" (at {fault.span.place})"
+    text = f"The rule at {root.place} could not be evaluated: {fault.what}{inside or ''}"
+    return Reason("block", text, origin, "", root.place)
+
+
+class Hints:
+    """What the allow rules say for when none of them holds."""
+
+    def __init__(self, roots: list[Root]) -> None:
+        self._rules = [
+            (root, _globs(notes.tool_patterns), [f"*{g}*" for g in _globs(notes.url_patterns)])
+            for root in roots
+            if root.role == ALLOW and (notes := root.rule.annotations)
+        ]
+        self._known: dict[tuple[Key, Origin], tuple[Reason, ...]] = {}
+
+    def nearest(self, action: Action, key: Key, origin: Origin) -> tuple[Reason, ...]:
+        """Those of the rules for this very tool or URL, or else of the rules for any."""
+        if found := self._known.get((key, origin)):
+            return found
+        near, far = [], []
+        for root, tools, urls in self._rules:
+            if isinstance(action, ToolCall) and tools:
+                fits = any(fnmatchcase(action.name, glob) for glob in tools)
+            elif isinstance(action, HttpRequest) and urls:
+                fits = any(fnmatchcase(action.url.lower(), glob.lower()) for glob in urls)
+            else:
+                fits = not tools and not urls and key in (root.tools or ())
+            if fits:
+                near.append(root)
+            elif root.rule.annotations.broad or not (tools or urls or root.tools is not None):
+                far.append(root)
+        worded = [root for root in near if _has_words(root)] or list(filter(_has_words, far))
+        found = tuple(dict.fromkeys(_hint(root, origin) for root in (worded or near)[:MAX_HINTS]))
+        found = found or (Reason("block", NOT_ALLOWED, origin),)
+        if isinstance(action, ToolCall) and any(key in (root.tools or ()) for root in near):
+            self._known[key, origin] = found  # only for names in the policy, so it is bounded
+        return found
+
+
+def _has_words(root: Root) -> bool:
+    return bool(root.rule.annotations.message or root.rule.annotations.suggestion)
+
+
+def _hint(root: Root, origin: Origin) -> Reason:
+    notes = root.rule.annotations
+    return Reason("block", notes.message or NOT_ALLOWED, origin, notes.suggestion, root.place)
+
+
+def _globs(patterns: tuple[str, ...]) -> list[str]:
+    """People write these as globs, as lists, and as simple regexes."""
+    parts = (p for text in patterns for p in re.split(r"[|,\s]+", text[:MAX_PATTERN_CHARS]))
+    globs = (part.strip("\"'^$()").replace(".*", "*").replace("\\.", ".") for part in parts)
+    return [glob for glob in globs if glob]

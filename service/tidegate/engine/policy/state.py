@@ -1,0 +1,104 @@
+"""What a policy's generated code is given: one session's history, and the check at hand."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from pyroaring import AbstractBitMap, BitMap, FrozenBitMap
+
+from tidegate.datalog.runtime import Run, Settings
+from tidegate.engine.history import History, Query
+from tidegate.provenance.graph import Message
+from tidegate.wire.actions import HttpRequest, ToolCall
+from tidegate.wire.base import Fact
+
+ROLES = {
+    "user": ("UserRole",),
+    "system": ("SystemRole",),
+    "llm": ("Assistant",),
+    "agent": ("AgentType",),
+}
+INPUTS_PER_STEP = 8  # of a list that is turned into a bitmap
+
+
+class State(Run):
+    """`query` is None except during a check. `tips` are the model turns that nothing follows."""
+
+    __slots__ = (
+        *("action", "args", "calls", "graph", "messages", "metadata", "query", "tips"),
+        "_depends",
+    )
+    query: Query
+
+    def __init__(self, history: History, metadata: tuple[Fact, ...], settings: Settings) -> None:
+        super().__init__(settings)
+        self.graph = history.graph
+        self.messages = history.graph.messages
+        self.calls = history.calls
+        self.metadata = metadata
+        self.tips = BitMap()
+        self.end()
+
+    def begin(self, query: Query) -> None:
+        self.query = query
+        action = query.action
+        if isinstance(action, ToolCall):
+            self.args: str | None = action.args
+            self.action: Any = "CallTool", action.name, action.args
+        elif isinstance(action, HttpRequest):
+            self.action = "HTTPRequest", action.url, action.body, action.headers
+        else:
+            sender = action.agent, ROLES[action.role], query.entity, query.caller.principal
+            self.action = "SendAttempt", (action.contents, "[]", *sender)
+
+    def end(self) -> None:
+        self.query = self.action = self.args = None  # type: ignore[assignment]
+        self._depends: AbstractBitMap | None = None
+        self.memo.clear()
+
+    def follow(self, message: Message) -> None:
+        """Keep `tips` up to date."""
+        inputs, tips = message.inputs, self.tips
+        if len(inputs) == 1:
+            tips.discard(inputs[0])
+        elif inputs and tips:
+            tips -= as_bitmap(inputs)
+        if message.role == "llm" and message.tool is None:
+            tips.add(message.index)
+
+    def current(self) -> AbstractBitMap:
+        found: AbstractBitMap | None = self.memo.get(State.current)
+        if found is None:
+            found = self.memo[State.current] = as_bitmap(self.query.inputs)
+        return found
+
+    def depends(self) -> AbstractBitMap:
+        """The ancestry, less each model turn that is in it only as a direct input."""
+        if self._depends is None:
+            inputs, ancestry = self.query.inputs, self.query.ancestry
+            if len(inputs) == 1:
+                asks = _is_turn(self.messages[inputs[0]])
+                self._depends = (
+                    ancestry - FrozenBitMap(inputs, optimize=False) if asks else ancestry
+                )
+            elif len(ancestry) == len(self.messages):
+                self._depends = ancestry - self.tips
+            else:
+                self._depends = ancestry - self._asking_turns()
+        return self._depends
+
+    def _asking_turns(self) -> BitMap:
+        turns, left = BitMap(), BitMap(self.current())
+        while left:
+            newest = left.max()
+            if _is_turn(self.messages[newest]):
+                turns.add(newest)
+            left -= self.graph.ancestry((newest,))
+        return turns
+
+
+def _is_turn(message: Message) -> bool:
+    return message.role == "llm" and message.tool is None
+
+
+def as_bitmap(inputs: Sequence[int] | AbstractBitMap) -> AbstractBitMap:
+    return inputs if isinstance(inputs, AbstractBitMap) else FrozenBitMap(inputs, optimize=False)
