@@ -131,6 +131,8 @@ def _tidied(node: Any, draft_7: bool) -> Any:
     node.pop("discriminator", None)  # OpenAPI's word, which strict validators refuse
     if isinstance(node.get("description"), str):
         node["description"] = " ".join(node["description"].split())
+    if isinstance(node.get("pattern"), str):
+        node["pattern"] = node["pattern"].replace(r"\Z", "$")  # as JavaScript spells it
     if draft_7 and "prefixItems" in node:
         node["additionalItems"] = node.pop("items")
         node["items"] = node.pop("prefixItems")

@@ -50,10 +50,10 @@ def up(
     """Run a NATS server and workers on loopback, until Ctrl-C. The data is kept."""
     chosen = read_toml(settings, WorkerSettings) if settings else None
     stack = Stack(folder, workers=workers, port=port, settings=chosen, echo=_report)
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, signal.default_int_handler)
     try:
         with stack:
+            for number in (signal.SIGINT, signal.SIGTERM):
+                signal.signal(number, signal.default_int_handler)
             print(f"export TIDEGATE_PROFILE={shlex.quote(str(stack.agent))}")
             print(f"ready on {stack.url} with {workers} worker{'s' * (workers != 1)}", flush=True)
             _watch(stack)

@@ -4,13 +4,12 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
-ID_PATTERN = r"^[A-Za-z0-9_-]{1,64}$"
+ID_PATTERN = r"^[A-Za-z0-9_-]{1,64}\Z"  # Python's `$` would let a final newline through
 
 Id = Annotated[
     str,
     Meta(
-        pattern=ID_PATTERN + r"\Z",  # Python's `$` lets a final newline through
-        extra_json_schema={"pattern": ID_PATTERN},
+        pattern=ID_PATTERN,
         description="Made by the client, unique in its session. A repeat gets the first answer.",
     ),
 ]
