@@ -1,0 +1,115 @@
+"""One conversation's session, in which each message is recorded once.
+
+A message's id is its digest and its number among its twins, so any process can tell from a
+framework's history what the session lacks. Whatever a model or an agent makes is recorded as
+depending on everything before it: no summary, trimming or handoff can then cut a taint off.
+"""
+
+import threading
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import cast
+
+from tidegate.client import requests
+from tidegate.client.connection import Client
+from tidegate.integrations.history import Cursor, Entry
+from tidegate.integrations.messages import Message
+from tidegate.integrations.protections import Protections
+from tidegate.integrations.rules import Rules
+from tidegate.labels.conversation import MAX_LOOKUP_IDS
+from tidegate.wire.operations import Lookup
+from tidegate.wire.results import Missing
+
+
+class Conversation:
+    def __init__(self, client: Client, session_id: str, rules: Rules) -> None:
+        self.session = client.session(rules.policy, **(rules.session | {"session_id": session_id}))
+        self.transport = client.transport
+        self.rules = rules
+        self.protections = Protections(self.session, rules)
+        self.cursors: dict[tuple[str, str], Cursor] = {}
+        self.last_reply = ""
+        self._held: dict[str, int] = {}  # by digest, the twins that are known to be recorded
+        self._claimed: set[str] = set()
+        self._lock = threading.Lock()
+
+    async def missing(self, entries: Iterable[Entry]) -> tuple[list[Entry], bool]:
+        """The entries that the session lacks, and whether they would be its first."""
+        unsure = {_id(e.digest, e.repeat): e for e in entries if e.repeat >= self._count(e.digest)}
+        if not unsure:
+            return [], False
+        ids, lacking, first = list(unsure), [], False
+        for start in range(0, len(ids), MAX_LOOKUP_IDS):
+            found = await self.look_up(ids[start : start + MAX_LOOKUP_IDS])
+            lacking += [unsure.pop(id) for id in found.messages]
+            first = not found.held
+        for entry in unsure.values():
+            self._note(entry.digest, entry.repeat)
+        return lacking, first
+
+    async def write(self, entry: Entry, message: Message) -> None:
+        """Record an entry of a history, as `message`."""
+        with self._recording():
+            await self.protections.record(_id(entry.digest, entry.repeat), message, message.text)
+        self._note(entry.digest, entry.repeat)
+
+    async def add(
+        self, message: Message, value: object = None, seen_as: Message | None = None
+    ) -> tuple[str, str | None]:
+        """Record something that has just happened, even if the same has happened before.
+
+        `value` is a result's, and `seen_as` the form that the history will have, if it differs.
+        Returns the id, and the text that the model is to read if the guard changed it.
+        """
+        digest = (seen_as or message).digest()
+        repeat = self._count(digest)
+        while not await self._claim(id := _id(digest, repeat)):
+            repeat += 1
+        try:
+            with self._recording():
+                clean = await self.protections.record(id, message, value)
+            self._note(digest, repeat)
+        finally:
+            self._claimed.discard(id)
+        return id, clean
+
+    def latest(self, digest: str) -> str:
+        """The id of the newest recorded message with this digest."""
+        return _id(digest, self._count(digest) - 1)
+
+    async def look_up(self, ids: Iterable[str]) -> Missing:
+        await self.protections.open()
+        return cast(Missing, await self.session.send(Lookup(requests.new_id(), tuple(ids))))
+
+    async def _claim(self, id: str) -> bool:
+        with self._lock:
+            if id in self._claimed:  # by a parallel call with the same result
+                return False
+            self._claimed.add(id)
+        free = False
+        try:
+            free = bool((await self.look_up([id])).messages)
+        finally:
+            if not free:
+                self._claimed.discard(id)
+        return free
+
+    @contextmanager
+    def _recording(self) -> Iterator[None]:
+        try:
+            yield
+        except BaseException:
+            # The error stops the hook, so no model reads the message before it is recorded anew.
+            self.session.discard_failed()
+            raise
+
+    def _count(self, digest: str) -> int:
+        return self._held.get(digest, 0)
+
+    def _note(self, digest: str, repeat: int) -> None:
+        with self._lock:
+            self._held[digest] = max(self._count(digest), repeat + 1)
+
+
+def _id(digest: str, repeat: int) -> str:
+    return f"{digest}-{repeat}"

@@ -1,0 +1,194 @@
+"""Tidegate as a capability of Pydantic AI agents."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, Unpack
+
+from pydantic_ai import RunContext
+from pydantic_ai import messages as m
+from pydantic_ai.agent import AgentRunResult
+from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering
+from pydantic_ai.exceptions import ModelRetry, ToolFailed
+from pydantic_ai.models import ModelRequestContext
+from pydantic_ai.output import OutputContext
+from pydantic_ai.toolsets import AbstractToolset, ToolsetTool, WrapperToolset
+
+from tidegate.integrations.gatekeeper import Gatekeeper
+from tidegate.integrations.history import same
+from tidegate.integrations.messages import Kind, Message
+from tidegate.integrations.rules import Options
+from tidegate.integrations.thread import Thread
+from tidegate.integrations.values import plain, text_of
+from tidegate.labels.turns import Call
+
+
+class TidegateCapability(AbstractCapability[Any]):
+    """`Agent(..., capabilities=[TidegateCapability(policy=...)])`."""
+
+    def __init__(self, **options: Unpack[Options]) -> None:
+        self.gatekeeper = Gatekeeper(**options)
+
+    @classmethod
+    def get_serialization_name(cls) -> None:
+        return None
+
+    def get_ordering(self) -> CapabilityOrdering:
+        return CapabilityOrdering(position="innermost")
+
+    def get_wrapper_toolset(self, toolset: AbstractToolset[Any]) -> AbstractToolset[Any]:
+        # A toolset is inside every hook, so nothing can change the arguments after the check.
+        return _CheckedToolset(toolset, self.gatekeeper)
+
+    async def before_run(self, ctx: RunContext[Any]) -> None:
+        thread = _thread(self.gatekeeper, ctx)
+        await thread.read(ctx.messages, _translate, opening=True)
+
+    async def prepare_model_request(
+        self, ctx: RunContext[Any], request_context: ModelRequestContext
+    ) -> ModelRequestContext:
+        thread = await _caught_up(self.gatekeeper, ctx)
+        if not same(request_context.messages, ctx.messages):
+            await _thread(self.gatekeeper, ctx, "request").read(
+                request_context.messages, _translate
+            )
+        offered = request_context.model_request_parameters
+        await thread.instruct("\n\n".join(p.content for p in offered.instruction_parts or ()))
+        await thread.offer((t.kind for t in offered.native_tools), "the model's provider runs it")
+        external = (tool.name for tool in offered.function_tools if tool.kind == "external")
+        await thread.offer(external, "it runs outside the agent", unseen=False)
+        return request_context
+
+    async def before_output_process(
+        self, ctx: RunContext[Any], *, output_context: OutputContext, output: Any
+    ) -> Any:
+        """An output function acts on the model's arguments as any tool does."""
+        if output_context.has_function and not ctx.partial_output:
+            made = output_context.tool_call
+            arguments = plain(output)
+            call = Call(
+                output_context.function_name or (made.tool_name if made else "final_result"),
+                text_of(arguments if isinstance(arguments, dict) else {"output": arguments}),
+                made.tool_call_id if made else "",
+            )
+            feedback = await (await _caught_up(self.gatekeeper, ctx)).check(call)
+            if feedback is not None:
+                raise ModelRetry(feedback)
+        elif output_context.has_function and self.gatekeeper.rules.enforce:
+            raise ModelRetry("the call is not complete")  # streaming skips a partial output
+        return output
+
+    async def after_run(
+        self, ctx: RunContext[Any], *, result: AgentRunResult[Any]
+    ) -> AgentRunResult[Any]:
+        await _thread(self.gatekeeper, ctx).read(result.all_messages(), _translate)
+        return result
+
+
+@dataclass
+class _CheckedToolset(WrapperToolset[Any]):
+    gatekeeper: Gatekeeper
+
+    async def call_tool(
+        self, name: str, tool_args: dict[str, Any], ctx: RunContext[Any], tool: ToolsetTool[Any]
+    ) -> Any:
+        thread = await _caught_up(self.gatekeeper, ctx)
+        call = Call(name, text_of(tool_args), ctx.tool_call_id or "")
+        feedback = await thread.check(call)
+        if feedback is not None:
+            raise ToolFailed(feedback)
+        try:
+            with thread.running():
+                returned = await super().call_tool(name, tool_args, ctx, tool)
+        except (ModelRetry, ToolFailed) as failure:
+            clean = await thread.result(call, failure.message, failure.message, error=True)
+            if clean is None:
+                raise
+            raise (ModelRetry if isinstance(failure, ModelRetry) else ToolFailed)(
+                clean
+            ) from failure
+        if not isinstance(returned, m.ToolReturn):
+            return await _observed(thread, call, returned)
+        value, content = await _observed(thread, call, returned.return_value), returned.content
+        if content and (clean := await thread.attachment(call, _content(content))) is not None:
+            content = clean
+        return replace(returned, return_value=value, content=content)
+
+
+async def _observed(thread: Thread, call: Call, value: Any) -> Any:
+    data = _data(value)
+    clean = await thread.result(call, data, text_of(data))
+    return value if clean is None else clean
+
+
+def _thread(gatekeeper: Gatekeeper, ctx: RunContext[Any], view: str = "") -> Thread:
+    agent = (ctx.agent and ctx.agent.name) or ""
+    return gatekeeper.thread(str(ctx.conversation_id), agent, view)
+
+
+async def _caught_up(gatekeeper: Gatekeeper, ctx: RunContext[Any]) -> Thread:
+    thread = _thread(gatekeeper, ctx)
+    # The run's first request is made after `before_run`. Of all that is new since, the translation
+    # leaves the user's role to the run's own prompt alone.
+    await thread.read(ctx.messages, partial(_translate, ctx=ctx), opening=True)
+    return thread
+
+
+def _translate(message: m.ModelMessage, ctx: RunContext[Any] | None = None) -> Iterator[Message]:
+    if isinstance(message, m.ModelResponse):
+        yield from _response(message)
+        return
+    after_tools = False
+    for part in message.parts:
+        match part:
+            case m.ToolReturnPart():
+                after_tools = True
+                call, failed = Call(part.tool_name, id=part.tool_call_id), part.outcome != "success"
+                yield Message("result", text_of(_data(part.content)), call=call, error=failed)
+            case m.SystemPromptPart():
+                # A history processor may put its summary here. The agent's own come first of all.
+                own = ctx is None or (len(ctx.messages) == 1 and ctx.run_step <= 1)
+                yield Message("system" if own else "relayed", text_of(part.content))
+            case m.UserPromptPart():
+                is_prompt = ctx is not None and part.content == ctx.prompt
+                own = is_prompt or (ctx is None and not after_tools)
+                uid = "" if after_tools else part.timestamp.isoformat()
+                yield Message("user" if own else "doubtful", _content(part.content), uid)
+            case _ if content := getattr(part, "content", None):
+                kind: Kind = "summary" if "summary" in str(getattr(part, "kind", "")) else "relayed"
+                yield Message(kind, _content(content))
+
+
+def _response(response: m.ModelResponse) -> Iterator[Message]:
+    texts, calls = [], []
+    for part in response.parts:
+        match part:
+            case m.ToolCallPart():
+                calls.append(Call(part.tool_name, text_of(part.args or {}), part.tool_call_id))
+            case m.NativeToolReturnPart():
+                call, failed = Call(part.tool_name, id=part.tool_call_id), part.outcome != "success"
+                yield Message("result", text_of(_data(part.content)), call=call, error=failed)
+            case m.CompactionPart():
+                yield Message("summary", part.content or "", part.id or "")
+            case m.TextPart() | m.ThinkingPart():
+                texts.append(part.content)
+    yield Message("reply", "\n".join(texts), response.timestamp.isoformat(), tuple(calls))
+
+
+def _content(content: Any) -> str:
+    parts = content if isinstance(content, list | tuple) else [content]
+    return "\n".join(text_of(_data(part)) for part in parts)
+
+
+def _data(value: Any) -> Any:
+    """The value with a short name in place of each file."""
+    match value:
+        case m.BinaryContent() if value.media_type.startswith("text/"):
+            return plain(value.data)
+        case m.BinaryContent():
+            return f"[{value.media_type}]"
+        case m.TextContent():
+            return value.content
+        case list():
+            return [_data(item) for item in value]
+    return value

@@ -1,0 +1,195 @@
+"""One agent's place in a conversation: all that an adapter's hooks call."""
+
+import inspect
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar, Token
+from dataclasses import dataclass, field
+from typing import Any
+
+from msgspec.structs import replace
+
+from tidegate.integrations.conversation import Conversation
+from tidegate.integrations.history import Cursor, Entry, Translate, with_calls
+from tidegate.integrations.messages import Kind, Message
+from tidegate.integrations.rules import log
+from tidegate.labels.turns import Call
+from tidegate.wire.decision import REFUSAL_PREFIX, Decision
+
+# A "user" message that holds the whole of a reply this long is that reply, passed on by a program.
+MIN_RELAYED_CHARACTERS = 32
+
+UNSEEN = "This tool is not checked, and what it returned is not shown to Tidegate."
+
+
+@dataclass(frozen=True)
+class Caller:
+    """The conversation whose tool is running. An agent that the tool starts belongs to it."""
+
+    conversation: Conversation
+    cursors: dict[tuple[str, str], Cursor] = field(default_factory=dict)
+
+
+caller: ContextVar[Caller | None] = ContextVar("tidegate.caller", default=None)
+
+
+class Thread:
+    def __init__(
+        self, conversation: Conversation, cursor: Cursor, agent: str = "", *, nested: bool = False
+    ) -> None:
+        self.conversation = conversation
+        self._rules = conversation.rules
+        self._cursor = cursor
+        self._agent = agent
+        self._nested = nested
+        self._reply = ""
+        self._calls: Sequence[Call] = ()
+
+    async def read(
+        self, history: Sequence[Any], translate: Translate, *, opening: bool = False
+    ) -> None:
+        """Record what is new in a framework's history.
+
+        Only what a run is `opening` with can come from the user or the application. Whatever takes
+        their roles later on, or is handed to a sub-agent, was made by an agent or a framework.
+        """
+        stood, step = self._cursor.peek(history, translate)
+        lacking, first = await self.conversation.missing(step.entries)
+        trusted = (opening or first) and not self._nested
+        if any(entry.message.kind == "result" for entry in lacking):
+            lacking = with_calls(lacking, history, translate)
+        for entry in lacking:
+            message = self._standing(entry.message, trusted=trusted, first=first)
+            await self.conversation.write(entry, message)
+            first = first and message.kind not in ("reply", "result")
+        self._cursor.advance(stood, step)
+        if step.last_reply is not None:
+            self._reply = self.conversation.latest(step.last_reply.digest)
+            self._calls = step.last_reply.message.calls
+
+    async def instruct(self, text: str | None, kind: Kind = "system") -> None:
+        """Record a system prompt that is no part of the history, unless it is recorded already."""
+        if text:
+            await self.mention(Message(kind, text, "instructions", agent=self._agent))
+
+    async def mention(self, message: Message) -> None:
+        """Record something that the model is shown again and again, the first time only."""
+        lacking, _ = await self.conversation.missing([Entry(message, message.digest(), 0)])
+        for entry in lacking:
+            await self.conversation.write(entry, message)
+
+    async def offer(self, tools: Iterable[str], why: str, *, unseen: bool = True) -> None:
+        """Refuse tools that bypass the check, unless the application has accepted each by name.
+
+        One whose results are `unseen` too counts as read from the moment that it is offered.
+        """
+        for name in tools:
+            if name not in self._rules.unchecked:
+                problem = (
+                    f"the tool {name!r} cannot be checked, because {why}. "
+                    f"Remove it, or accept that with unchecked=[{name!r}]"
+                )
+                self._rules.refuse(problem)
+            if unseen:
+                await self.mention(Message("result", UNSEEN, name, call=Call(name)))
+
+    async def said(self, text: str) -> None:
+        """Record the run's input, where it is known to be new."""
+        message = self._standing(Message("user", text), trusted=not self._nested, first=False)
+        await self.conversation.add(message)
+
+    async def replied(self, replies: Sequence[Message]) -> None:
+        """Record what the model has just answered."""
+        self._calls = ()
+        for reply in replies:
+            self._reply, _ = await self.conversation.add(self._standing(reply))
+        self._calls = [call for reply in replies for call in reply.calls]
+
+    async def check(self, call: Call) -> str | None:
+        """None if the call may run, and otherwise what the model is to read in its place."""
+        decision = await self._decide(call)
+        if not self._rules.enforce:
+            if not decision:
+                log.warning(
+                    "%s would not have run: %s %s", call.name, decision.verdict, decision.id
+                )
+            return None
+        if decision.verdict == "ask" and self._rules.approval_timeout:
+            session = self.conversation.session
+            approval = await session.wait_for_approval(decision, self._rules.approval_timeout)
+            if approval.standing in ("granted", "rejected"):
+                decision = await self._decide(call)
+        if decision:
+            return None
+        refusal = self._result(call, decision.feedback, error=True)
+        await self.conversation.add(refusal, refusal.text)
+        return decision.feedback
+
+    async def result(
+        self, call: Call, value: object, shown: str, *, error: bool = False
+    ) -> str | None:
+        """Record what a tool returned. `shown` is its text as the history will have it.
+
+        Returns the text for the model to read instead, if the guard changed anything.
+        """
+        message = self._result(call, shown, error=error)
+        return await self._observe(message, value, message)
+
+    async def attachment(
+        self, call: Call, text: str, uid: str = "", *, error: bool = False
+    ) -> str | None:
+        """As `result`, for output that the framework hands to the model in the user's role."""
+        message = self._result(call, text, error=error)
+        return await self._observe(message, text, Message("relayed", text, uid))
+
+    def enter(self) -> Token[Caller | None]:
+        """For the rest of this context, any agent that starts is this one's sub-agent."""
+        return caller.set(Caller(self.conversation))
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        token = self.enter()
+        try:
+            yield
+        finally:
+            caller.reset(token)
+
+    async def _observe(self, message: Message, value: object, seen_as: Message) -> str | None:
+        _, clean = await self.conversation.add(message, value, seen_as)
+        if clean is None or not self._rules.enforce:
+            return None
+        # The history will hold this text, and must not be taken for a second result.
+        relayed = Message("relayed", clean, agent=self._agent)
+        await self.conversation.add(relayed, None, replace(seen_as, text=clean))
+        return clean
+
+    async def _decide(self, call: Call) -> Decision:
+        # A call depends on the reply that made it, and not on the results of calls beside it.
+        made_here = any(made.id == call.id and made.name == call.name for made in self._calls)
+        decision = await self.conversation.protections.check(
+            call, [self._reply] if made_here else None
+        )
+        if self._rules.on_decision is not None:
+            outcome = self._rules.on_decision(call, decision)
+            if inspect.isawaitable(outcome):
+                await outcome
+        return decision
+
+    def _result(self, call: Call, text: str, *, error: bool = False) -> Message:
+        return Message("result", text, call=call, error=error, agent=self._agent)
+
+    def _standing(self, message: Message, *, trusted: bool = False, first: bool = False) -> Message:
+        """The message as what it really is. It is `first` if no agent's work is behind it."""
+        kind, error = message.kind, message.error
+        last = self.conversation.last_reply
+        if kind in ("user", "system", "developer"):
+            if not trusted or (last and last in message.text):
+                kind = "doubtful" if kind == "user" and not self._nested else "relayed"
+        elif kind == "summary":
+            kind = "foreign" if first else "relayed"
+        elif kind == "result":
+            error = error or message.text.startswith(REFUSAL_PREFIX)
+        elif kind == "reply" and len(message.text) >= MIN_RELAYED_CHARACTERS:
+            self.conversation.last_reply = message.text
+        agent = message.agent or ("" if kind == "user" else self._agent)
+        return replace(message, kind=kind, error=error, agent=agent)

@@ -1,0 +1,46 @@
+"""The frameworks' values as the text and JSON that are recorded and checked."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+from pydantic import BaseModel, Secret, SecretStr, ValidationError
+from pydantic_core import to_jsonable_python
+
+from tidegate.wire.text import scrub
+
+
+def plain(value: Any) -> Any:
+    """A value as JSON data. A model gives its fields, since a serializer may hide or mask some."""
+    match value:
+        case None | bool() | int() | float() | str():
+            return value
+        case BaseModel():
+            fields = dict(value)
+            return plain(fields["root"] if value.__pydantic_root_model__ else fields)
+        case Secret() | SecretStr():
+            return plain(value.get_secret_value())
+        case Mapping():
+            return {str(plain(key)): plain(item) for key, item in value.items()}
+        case list() | tuple() | set() | frozenset():
+            return [plain(item) for item in value]
+        case bytes():
+            return value.decode(errors="replace")
+    return to_jsonable_python(value, fallback=str, bytes_mode="base64")
+
+
+def text_of(value: Any) -> str:
+    """Text as it is, and anything else as JSON. Keys are sorted, as a database may reorder them."""
+    if isinstance(value, str):
+        return scrub(value)
+    return scrub(
+        json.dumps(plain(value), ensure_ascii=False, sort_keys=True, separators=(",", ":"))
+    )
+
+
+def validated_arguments(model: type[BaseModel], arguments: Mapping[str, Any]) -> Mapping[str, Any]:
+    """What a tool with this model gets: converted, with defaults. It does not run on the rest."""
+    try:
+        return dict(model.model_validate(arguments))
+    except ValidationError:
+        return arguments
