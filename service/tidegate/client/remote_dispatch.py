@@ -178,7 +178,7 @@ class Dispatcher:
         else:
             subject = subjects.any_worker(*self._sender)
         if not self.bus.send(frame(subject.encode(), b"%b.%d" % (self._inbox, self._sent), body)):
-            self._recall(flight, "NATS is out of reach", refused=True)
+            self._recall(flight, refusal="NATS is out of reach")
 
     def _on_reply(self, subject: bytes, _reply: bytes, header: bytes, body: bytes) -> None:
         flight = self._flights.get(int(subject[len(self._inbox) + 1 :]))
@@ -186,7 +186,7 @@ class Dispatcher:
             return
         if header.startswith(NO_RESPONDERS):
             self._heard.pop(flight.worker, None)
-            self._recall(flight, "no worker is running", refused=not flight.worker)
+            self._recall(flight, refusal="" if flight.worker else "no worker is running")
             return
         self._heard[flight.worker] = monotonic(), flight.number
         replies = _decode(body)
@@ -232,14 +232,14 @@ class Dispatcher:
             _prune(lane)
             self._ready.append(lane)
 
-    def _recall(self, flight: _Flight, trouble: str, *, refused: bool, via: str = "") -> None:
+    def _recall(self, flight: _Flight, *, refusal: str = "", via: str = "") -> None:
         """Give up on a message. Its calls go again, to the worker `via` or the queue group."""
         del self._flights[flight.number]
         self._flying_bytes -= flight.size
         for lane, call in filter(None, flight.calls):
-            call.route.home, lane.trouble, lane.silences = via, trouble, flight.silences
-            if refused:
-                _back_off(lane, trouble)
+            call.route.home, lane.silences = via, flight.silences
+            if refusal:
+                _back_off(lane, refusal)
             self._land(lane)
         self._flush_soon()
 
@@ -258,7 +258,7 @@ class Dispatcher:
                 # A frozen worker stays in the queue group, so one that has answered is a safer bet.
                 answering = (worker for worker, (at, _) in self._heard.items() if now - at < 5)
                 via = max(answering, default="") if flight.silences > 1 else ""
-                self._recall(flight, "no worker answered", refused=False, via=via)
+                self._recall(flight, via=via)
         for lane in self._lanes.values():
             if lane.calls and lane.calls[0].deadline <= self._tick_due + TICK_SECONDS:
                 self._expire(lane, self._tick_due + TICK_SECONDS)
@@ -286,7 +286,7 @@ class Dispatcher:
 
     def _on_reconnect(self) -> None:
         for flight in list(self._flights.values()):
-            self._recall(flight, "the connection to NATS was lost", refused=False)
+            self._recall(flight)
 
     def _on_denied(self, violation: str) -> None:
         if subjects.approvals(self._sender[0]).lower() not in violation:

@@ -35,7 +35,8 @@ from tidegate.worker.tenants import Slot, TenantState
 from tidegate.worker.turns import Turns
 
 ENTRY_MARGIN_BYTES = 1_024  # so that any stored event also fits in a reply to an operator
-LONGEST_PAUSE_SECONDS = 0.25  # between tries at a log that keeps failing
+MAX_SETBACKS = 6  # in a row; then callers are told why, and it is for them to try again
+PAUSE_SECONDS = 0.003  # between tries, doubled each time
 
 _encode = msgspec.json.Encoder().encode
 _log = logging.getLogger("tidegate.worker")
@@ -146,7 +147,7 @@ class Sessions:
             del slot.tenant.slots[slot.session.id]
 
     def _fail(self, slot: Slot, failure: Failure) -> None:
-        queue, slot.queue = slot.queue, []
+        queue, slot.queue, slot.setbacks = slot.queue, [], 0
         for job in queue:
             self._replies.give_up(slot, job, failure)
         self._next(slot)
@@ -154,8 +155,7 @@ class Sessions:
     def _shed(self, slot: Slot) -> bool:
         """Refuse the requests whose callers have stopped waiting. True if that was all of them."""
         now = monotonic()
-        why = (slot.setbacks and slot.trouble) or "the worker is busy"
-        late = Failure("unavailable", f"the request's time ran out: {why}")
+        late = Failure("unavailable", "the request's time ran out while it waited")
         queue, slot.queue = slot.queue, []
         for job in queue:
             if (now - job.batch.received) * 1000 > job.request.budget_ms:
@@ -171,12 +171,14 @@ class Sessions:
         slot.put_back()
         slot.clear()
         slot.setbacks += 1
-        slot.trouble = why
-        self._aside(slot, self._recover(slot))
+        if slot.setbacks < MAX_SETBACKS:
+            self._aside(slot, self._recover(slot))
+        else:
+            self._fail(slot, Failure("unavailable", why))
 
     async def _recover(self, slot: Slot) -> None:
         if slot.setbacks > 1:
-            await asyncio.sleep(min(0.002 * slot.setbacks**3, LONGEST_PAUSE_SECONDS))
+            await asyncio.sleep(PAUSE_SECONDS * 2**slot.setbacks)
         if not self._shed(slot):
             await self._confirm(slot)
 

@@ -51,7 +51,6 @@ class Slot(Struct, eq=False):
     asked: bool = False  # whether the index of asks may hold one of its
     reindex: bool = False  # whether `held` changes that index
     setbacks: int = 0
-    trouble: str = ""
 
     def clear(self) -> None:
         self.session = Session(self.tenant.engine, self.session.id)

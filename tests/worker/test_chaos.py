@@ -1,0 +1,123 @@
+"""Everything breaks, at random and under load. CHAOS_SECONDS and CHAOS_SEED make other runs."""
+
+import asyncio
+import os
+import random
+import time
+from dataclasses import dataclass, field
+
+import pytest
+
+import tidegate
+from tests.worker.support import budget, secret
+from tidegate.client.admin import Admin
+from tidegate.wire.operations import Check
+
+SECONDS = float(os.environ.get("CHAOS_SECONDS", "8"))
+SEED = int(os.environ.get("CHAOS_SEED", "1"))
+BUDGET = 12
+CONVERSATIONS = 8
+
+
+@dataclass
+class Told:
+    """What the callers of one session were told."""
+
+    records: list = field(default_factory=list)
+    decisions: list = field(default_factory=list)
+    errors: int = 0
+
+
+async def insist(told, call):
+    while True:
+        try:
+            return await call()
+        except tidegate.Unavailable:
+            told.errors += 1
+
+
+async def spend(session, told, rng):
+    """Spend until refused, and between times try to send a secret that was just recorded."""
+    while True:
+        key = f"k{rng.getrandbits(48)}"
+        told.records.append(await insist(told, lambda: secret(session, key)))  # noqa: B023
+        sent = await insist(told, lambda: session.check_tool_call("send", {"key": key}))  # noqa: B023
+        assert sent.verdict == "deny"
+        spent = await insist(told, lambda: session.check_tool_call("spend"))
+        told.decisions += [sent, spent]
+        if not spent:
+            return
+        await asyncio.sleep(rng.random() * 0.1)
+
+
+async def converse(owner, guest, sessions, done, rng):
+    while not done.is_set():
+        session, told = owner.session(budget(BUDGET), share_with=["billing"]), Told()
+        await insist(told, session.open)
+        sessions[session.id] = told
+        handles = session, owner.attach(session.id), guest.attach(session.id)
+        await asyncio.gather(*(spend(handle, told, rng) for handle in handles))
+
+
+def wreak(stack, rng):
+    def any_worker():
+        return rng.choice([worker for worker in stack.workers if worker.alive])
+
+    def kill():
+        any_worker().kill()
+        stack.add_worker()
+
+    def drain():
+        stack.add_worker()
+        assert any_worker().stop() == 0
+
+    def freeze():
+        (worker := any_worker()).pause()
+        time.sleep(rng.uniform(0.5, 2.5))
+        worker.resume()
+
+    def restart():
+        stack.restart_server()
+
+    faults, until, done = [kill, drain, freeze, restart], time.monotonic() + SECONDS, []
+    while True:
+        for fault in rng.sample(faults, len(faults)):
+            time.sleep(rng.uniform(0.1, 0.6))
+            fault()
+            done.append(fault.__name__)
+            if len(done) >= len(faults) and time.monotonic() > until:
+                return done
+
+
+@pytest.mark.timeout(SECONDS * 2 + 120)
+async def test_no_record_is_lost_no_allow_is_wrong_and_budgets_hold_exactly(make_stack):
+    stack, sessions, done = make_stack(workers=2), {}, asyncio.Event()
+    async with (
+        tidegate.connect(stack.agent) as owner,
+        # It gives up early, so some of its allows are logged and never delivered.
+        tidegate.connect(stack.profile("billing"), timeout=1) as guest,
+        tidegate.connect(stack.operator) as operator,
+    ):
+        async with asyncio.TaskGroup() as group:
+            for n in range(CONVERSATIONS):
+                rng = random.Random(f"{SEED} {n}")
+                group.create_task(converse(owner, guest, sessions, done, rng))
+            faults = await asyncio.to_thread(wreak, stack, random.Random(SEED))
+            done.set()
+
+        for name, told in sessions.items():
+            events = [event async for event in Admin(operator).events(name)]
+            ids = [event.operation.id for event in events]
+            checks = [event for event in events if isinstance(event.operation, Check)]
+            assert len(set(ids)) == len(ids)
+            assert set(told.records) <= set(ids)
+            assert set(told.decisions) <= {event.decision for event in checks}
+            allowed = [event.operation.action.name for event in checks if event.decision]
+            assert allowed == ["spend"] * BUDGET
+            assert sum(map(bool, told.decisions)) <= BUDGET
+
+    assert len(sessions) >= CONVERSATIONS
+    assert not [line for w in stack.workers for line in w.output if '"level":"error"' in line]
+    records = sum(len(told.records) for told in sessions.values())
+    errors = sum(told.errors for told in sessions.values())
+    print(f"{len(faults)} faults, {len(sessions)} sessions, {records} records, {errors} timeouts")

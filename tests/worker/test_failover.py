@@ -1,0 +1,181 @@
+"""Workers and servers that die, freeze and leave."""
+
+import asyncio
+import contextlib
+import shutil
+
+import pytest
+
+import tidegate
+from tests.worker.support import (
+    ASK,
+    NO_SEND,
+    TAINT,
+    checking,
+    eventually,
+    http,
+    id_of,
+    opening,
+    plain,
+    secret,
+    storage_of,
+    verdict,
+)
+from tidegate.client.admin import Admin
+from tidegate.worker.settings import WorkerSettings
+
+
+async def session_at(client, worker):
+    while True:
+        session = await client.session(TAINT).open()
+        if session._route.home == id_of(worker):
+            return session
+
+
+@contextlib.asynccontextmanager
+async def load(client, sessions=16):
+    """Records and checks without pause, and raises any error that a caller saw."""
+    running = True
+
+    async def converse():
+        async with client.session(TAINT) as session:
+            n = 0
+            while running or not n:
+                await secret(session, key := f"k{(n := n + 1)}")
+                assert await verdict(session, key=key) == "deny"
+                await asyncio.sleep(0.005)
+
+    async with asyncio.TaskGroup() as group:
+        for _ in range(sessions):
+            group.create_task(converse())
+        yield
+        running = False
+
+
+async def test_after_the_only_worker_is_killed_a_new_one_gives_the_same_answers(make_stack):
+    stack = make_stack()
+    async with (
+        tidegate.connect(stack.agent) as client,
+        tidegate.connect(stack.agent, timeout=0.5) as hasty,
+        tidegate.connect(stack.operator) as operator,
+    ):
+        session = await client.session(TAINT + ASK).open()
+        await secret(session)
+        before = [await verdict(session, key=key) for key in "kj"]
+        asked = await session.check_tool_call("pay", {"amount": 5})
+        stack.workers[0].kill()
+        with pytest.raises(tidegate.Unavailable, match=r"within 0\.5 s: no worker is running"):
+            await verdict(hasty.attach(session.id))
+        await asyncio.to_thread(stack.add_worker)
+        assert [await verdict(session, key=key) for key in "kj"] == before == ["deny", "allow"]
+        assert [ask.decision async for ask in Admin(operator).asks()] == [asked]
+
+
+async def test_callers_see_no_error_as_workers_are_killed_added_and_drained(make_stack):
+    stack = make_stack(workers=2)
+    async with tidegate.connect(stack.agent) as client, load(client):
+        session = await session_at(client, stack.workers[0])
+        await secret(session)
+        stack.workers[0].kill()
+        assert await verdict(session) == "deny"
+        await asyncio.to_thread(stack.add_worker)
+        assert await asyncio.to_thread(stack.workers[1].stop) == 0
+        assert await verdict(session) == "deny"
+    assert all('"level":"info"' in line for line in stack.workers[1].output if line[0] == "{")
+
+
+async def test_a_drain_answers_every_request_that_the_worker_was_sent(make_stack):
+    stack = make_stack()
+    async with plain(stack.agent) as agent:
+        worker = stack.workers[0]
+        worker.pause()
+        asked = [asyncio.create_task(agent.ask(f"s{n}", opening())) for n in range(200)]
+        await asyncio.sleep(0.05)
+        await agent.connection.flush()
+        worker.ask_to_stop()
+        assert await asyncio.gather(*asked) == [{"type": "done"}] * 200
+        assert await asyncio.to_thread(worker.wait) == 0
+
+
+async def test_a_frozen_worker_is_passed_over_and_wakes_up_to_what_it_missed(make_stack):
+    stack = make_stack(workers=2)
+    frozen, other = stack.workers
+    async with (
+        tidegate.connect(stack.agent) as client,
+        tidegate.connect(stack.operator) as operator,
+        plain(stack.agent) as agent,
+    ):
+        tainted, floored = [await session_at(client, frozen) for _ in range(2)]
+        assert [await verdict(tainted), await verdict(floored)] == ["allow", "allow"]
+        frozen.pause()
+        await secret(tainted)
+        assert await verdict(tainted) == "deny"
+        frozen.resume()
+        assert (await agent.ask(tainted.id, checking("c"), id_of(frozen)))["verdict"] == "deny"
+
+        # The fence cannot help here: this session's log has not moved.
+        setting = asyncio.create_task(Admin(operator).set_floor(NO_SEND))
+        await eventually(
+            lambda: asyncio.sleep(
+                0, any("set_floor" in line for w in stack.workers for line in w.output)
+            )
+        )
+        sleeper = other if any("set_floor" in line for line in frozen.output) else frozen
+        sleeper.pause()
+        await setting
+        asked = asyncio.create_task(agent.ask(floored.id, checking("c"), id_of(sleeper)))
+        await asyncio.sleep(0.05)
+        sleeper.resume()
+        assert (await asked)["verdict"] == "deny"
+
+
+async def test_sessions_outlive_a_server_restart_but_not_the_loss_of_its_disk(make_stack, tmp_path):
+    stack = make_stack(settings=WorkerSettings(http=":0"))
+    worker, data = stack.workers[0], stack.folder / "data"
+    async with (
+        tidegate.connect(stack.agent) as client,
+        tidegate.connect(stack.agent, timeout=0.3) as hasty,
+    ):
+        session = await client.session(TAINT).open()
+        async with load(client, 4):
+            await asyncio.to_thread(stack.restart_server)
+        assert await verdict(session) == "allow"
+
+        stack.server.kill()
+        shutil.copytree(data, tmp_path / "backup")
+        with pytest.raises(tidegate.Unavailable, match="NATS is out of reach"):
+            await secret(hasty.attach(session.id), "late")
+        await asyncio.to_thread(stack.restart_server)
+        await secret(session)
+        assert await verdict(session, key="late") == "allow"  # nothing was kept to send later
+
+        stack.server.pause()
+
+        async def unready():
+            return (await http(worker, "/readyz"))[0] == 503
+
+        await eventually(unready)
+        assert (await http(worker, "/healthz"))[0] == 200
+
+        stack.server.kill()
+        shutil.rmtree(data)
+        shutil.copytree(tmp_path / "backup", data)
+        await asyncio.to_thread(stack.restart_server)
+        with pytest.raises(tidegate.InvalidRequest, match="lost data"):
+            await verdict(session)
+
+
+async def test_a_replicated_log_outlives_any_one_server(make_stack):
+    stack = make_stack(nodes=3, workers=2)
+    async with (
+        tidegate.connect(stack.agent, timeout=40) as client,
+        tidegate.connect(stack.operator) as operator,
+    ):
+        assert (await Admin(operator).status()).replicas == 3
+        async with storage_of(stack) as storage:
+            info = await storage.call("STREAM.INFO.TIDEGATE_LOG_default")
+        session = await client.session(TAINT).open()
+        await secret(session)
+        async with load(client, 4):
+            stack.servers[int(info["cluster"]["leader"][-1])].kill()
+            assert await verdict(session) == "deny"
