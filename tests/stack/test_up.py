@@ -1,6 +1,7 @@
 import json
 import re
 import shlex
+import shutil
 import signal
 import socket
 import stat
@@ -16,7 +17,7 @@ from tests.stack.plain import ALLOW, NO_SENDING, verdict
 from tidegate.cli import COMMANDS, _build
 from tidegate.client.admin import Admin
 from tidegate.stack.natsconf import MAX_PAYLOAD_BYTES, MAX_PENDING_BYTES
-from tidegate.stack.processes import free_ports
+from tidegate.stack.processes import free_ports, nats_server_version
 from tidegate.worker.settings import WorkerSettings
 
 
@@ -127,3 +128,24 @@ def test_the_manual_lists_every_command():
     commands = list(names(typer.main.get_command(_build(list(COMMANDS))), ""))
     assert "init add" in commands
     assert [name for name in commands if f"`{name}" not in page] == []
+
+
+async def test_a_copy_of_a_stopped_stacks_folder_is_a_backup(make_stack, tmp_path):
+    first = make_stack()
+    async with tidegate.connect(first.agent) as client:
+        await client.session(NO_SENDING, session_id="kept").open()
+    first.stop()
+    assert [child.exit_code for child in first.workers] == [0]
+    shutil.copytree(first.folder, tmp_path / "restored")
+    shutil.rmtree(first.folder)
+    async with tidegate.connect(make_stack(folder=tmp_path / "restored").agent) as client:
+        decisions = await client.attach("kept").check_tool_calls([("send", {}), ("read", {})])
+    assert [decision.verdict for decision in decisions] == ["deny", "allow"]
+
+
+def test_a_server_can_be_told_to_sync_every_append(make_stack, tmp_path):
+    if nats_server_version() < (2, 10):
+        pytest.skip("the nats-server on PATH is too old")
+    (tmp_path / "deployment.toml").write_text('url = "nats://127.0.0.1"\nsync_always = true')
+    assert make_stack(folder=tmp_path, workers=0).server.alive
+    assert "sync_interval: always" in (tmp_path / "nats.conf").read_text()
