@@ -1,18 +1,14 @@
 """The tool boundary: validate, check, execute exactly what was checked, observe."""
 
-import asyncio
-import contextvars
-import inspect
-import threading
 from collections.abc import Callable, Iterable, Mapping
-from concurrent.futures import Future
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal, NamedTuple
+from typing import Any
 from urllib.parse import quote
 
 from tidegate.client import blocking
 from tidegate.client.requests import as_text
 from tidegate.errors import InvalidRequest, Unavailable
+from tidegate.guard.callables import Outcome, Ran, bind, invoke
 from tidegate.guard.endpoints import Endpoint
 from tidegate.guard.guard import Guard, sync_form
 from tidegate.guard.http import exchange
@@ -24,8 +20,8 @@ from tidegate.wire.text import parse_arguments, parse_json
 
 TIMEOUT_SECONDS = 30.0  # for a whole call: connecting, sending, and reading the response
 MAX_RESPONSE_BYTES = 1 << 20  # more than a model can use, and well within a message's limit
+MIN_SECRET_CHARACTERS = 4  # a shorter value is a version or a flag, and common in honest text
 
-Outcome = Literal["ok", "refused", "error", "invalid_response", "no_response"]
 Tool = Callable[..., Any] | Endpoint
 Transform = Mapping[str, str] | Callable[[], Mapping[str, str]]
 
@@ -67,19 +63,12 @@ class BoundaryResult:
         return self.execution.requests_sent
 
 
-class _Ran(NamedTuple):
-    outcome: Outcome
-    sent: int | None
-    value: Any = None
-    error: str = ""
-    status: int | None = None
-
-
 class ToolBoundary:
     """Runs a guard's tools. `tools` maps each name to a callable, an `Endpoint` or a URL to POST.
 
     `transforms` maps each transform id to the credentials that it adds after the check: headers
-    for an endpoint, keyword arguments for a callable.
+    for an endpoint, keyword arguments for a callable. With `timeout=None`, a sync callable runs
+    on the caller's thread.
     """
 
     def __init__(
@@ -88,7 +77,7 @@ class ToolBoundary:
         tools: Mapping[str, Tool | str],
         *,
         transforms: Mapping[str, Transform] | None = None,
-        timeout: float = TIMEOUT_SECONDS,
+        timeout: float | None = TIMEOUT_SECONDS,
         max_response_bytes: int = MAX_RESPONSE_BYTES,
     ) -> None:
         self.guard = guard
@@ -97,7 +86,7 @@ class ToolBoundary:
         self._timeout = timeout
         self._max_bytes = max_response_bytes
         self._stopped = False
-        if not (timeout > 0 and max_response_bytes > 0):
+        if not ((timeout is None or timeout > 0) and max_response_bytes > 0):
             raise InvalidRequest("a boundary's timeout and max_response_bytes are above 0")
         for name, tool in self._tools.items():
             if guard.tools is not None and name not in guard.tools:
@@ -127,8 +116,9 @@ class ToolBoundary:
         tool, arguments = self._tools[name], parse_arguments(call.args)
         if isinstance(tool, Endpoint):
             ran = await self._request(tool, arguments, secrets, decision)
+            secrets = tool.credentials | secrets
         else:
-            ran = await self._invoke(tool, arguments | secrets)
+            ran = await invoke(tool, arguments | secrets, self._timeout)
         try:
             return await self._observe(record, ran, secrets.values())
         except BaseException:
@@ -148,36 +138,30 @@ class ToolBoundary:
             if isinstance(tool, Endpoint):
                 tool.request(arguments, {})
             elif not fault:
-                _bind(tool, arguments, partly=bool(self._transforms))
+                bind(tool, arguments, partly=bool(self._transforms))
         except (ValueError, TypeError) as error:
             return fault or f"The arguments are not valid: {as_text(str(error))[:300]}"
         return fault
 
     async def _request(
         self, tool: Endpoint, arguments: dict[str, Any], secrets: dict[str, str], decision: Decision
-    ) -> _Ran:
+    ) -> Ran:
         key = {"Idempotency-Key": quote(decision.id)}
         request = tool.request(arguments, secrets | key)
         reply = await blocking.on_loop(exchange(request, self._timeout, self._max_bytes))
         if reply.status is None:
-            return _Ran("no_response", reply.sent, error=reply.fault)
+            return Ran("no_response", reply.sent, error=reply.fault)
         if reply.fault:
-            return _Ran("invalid_response", 1, error=reply.fault, status=reply.status)
+            return Ran("invalid_response", 1, error=reply.fault, status=reply.status)
         text = reply.body.decode("utf-8-sig", "replace")
         if not 200 <= reply.status < 300:
-            return _Ran("error", 1, text, f"HTTP {reply.status}", reply.status)
+            return Ran("error", 1, text, f"HTTP {reply.status}", reply.status)
         try:
-            return _Ran("ok", 1, parse_json(text), status=reply.status)
+            return Ran("ok", 1, parse_json(text), status=reply.status)
         except ValueError:
-            return _Ran("ok", 1, text, status=reply.status)
+            return Ran("ok", 1, text, status=reply.status)
 
-    async def _invoke(self, tool: Callable[..., Any], arguments: dict[str, Any]) -> _Ran:
-        context = contextvars.copy_context()
-        return await blocking.on_loop(_run(tool, arguments, context, self._timeout))
-
-    async def _observe(
-        self, record: Execution, ran: _Ran, secrets: Iterable[str]
-    ) -> BoundaryResult:
+    async def _observe(self, record: Execution, ran: Ran, secrets: Iterable[str]) -> BoundaryResult:
         spec = (self.guard.tools or {}).get(record.tool)
         shown, dropped = ran.value, 0
         try:
@@ -202,49 +186,7 @@ class ToolBoundary:
         return BoundaryResult(text, done)
 
 
-def _bind(tool: Callable[..., Any], arguments: dict[str, Any], partly: bool) -> None:
-    """Raise `TypeError` for what the callable does not take. A transform may supply the rest."""
-    try:
-        signature = inspect.signature(tool)
-    except ValueError:  # some built-ins have none
-        return
-    (signature.bind_partial if partly else signature.bind)(**arguments)
-
-
-async def _run(
-    tool: Callable[..., Any], arguments: dict[str, Any], context: contextvars.Context, limit: float
-) -> _Ran:
-    try:
-        async with asyncio.timeout(limit) as deadline:
-            if inspect.iscoroutinefunction(tool):
-                value = tool(**arguments)
-            else:
-                value = await _in_thread(lambda: context.run(tool, **arguments))
-            return _Ran("ok", 1, await value if inspect.isawaitable(value) else value)
-    except Exception as error:
-        if deadline.expired():
-            return _Ran("no_response", None, error=f"no result came in {limit:g} seconds")
-        return _Ran("error", 1, str(error), type(error).__name__)
-
-
-def _in_thread(call: Callable[[], Any]) -> "asyncio.Future[Any]":
-    """A thread of its own, as a tool that hangs would hold up a pool, and the exit, for ever."""
-    future: Future[Any] = Future()
-    future.set_running_or_notify_cancel()
-
-    def work() -> None:
-        try:
-            future.set_result(call())
-        except StopIteration as error:  # no future can hold this one
-            future.set_exception(RuntimeError(error))
-        except Exception as error:
-            future.set_exception(error)
-
-    threading.Thread(target=work, daemon=True).start()
-    return asyncio.wrap_future(future)
-
-
-def _notice(ran: _Ran, detail: Any, harmless: bool) -> str:
+def _notice(ran: Ran, detail: Any, harmless: bool) -> str:
     advice = "" if harmless else f" {_MAY_HAVE_RUN}"
     match ran.outcome:
         case "error":
@@ -256,7 +198,8 @@ def _notice(ran: _Ran, detail: Any, harmless: bool) -> str:
 
 def _secret_parts(secrets: Iterable[str]) -> list[str]:
     """Each credential, and each without its scheme, such as `Bearer`."""
-    return [part for secret in secrets for part in (secret, secret.rpartition(" ")[2]) if part]
+    parts = (part for secret in secrets for part in (secret, secret.rpartition(" ")[2]))
+    return [part for part in parts if len(part) >= MIN_SECRET_CHARACTERS]
 
 
 def _hide(data: Any, secrets: list[str]) -> Any:

@@ -7,6 +7,7 @@ from typing import Any
 from urllib.parse import quote, urlencode, urlsplit
 
 from tidegate.client.requests import as_text
+from tidegate.engine.targets.lexicon import words
 from tidegate.errors import InvalidRequest
 from tidegate.guard.http import Request, checked_url
 from tidegate.wire.text import to_json
@@ -36,6 +37,12 @@ class Endpoint:
             plain = False
         if not plain:
             raise InvalidRequest("an endpoint's path takes an argument as {name}")
+
+    @property
+    def credentials(self) -> dict[str, str]:
+        """The fixed headers whose names say that they are secret."""
+        secret = {"authorization", "key", "token", "secret", "cookie"}
+        return {name: value for name, value in self.headers.items() if secret & set(words(name))}
 
     def request(self, arguments: Mapping[str, Any], headers: Mapping[str, str]) -> Request:
         """The request for a call, or `ValueError` with the cause."""

@@ -87,7 +87,8 @@ class Guard:
             requests.validated(wanted, tuple[Permission, ...], "may"),
             bool(sanitize),
         )
-        self._owns_session = session is None
+        self._owns_session, self._ended = session is None, False
+        self._ends_on_exit = options.get("end_on_exit", True)
         if session is None:
             if policy is None and options.get("policy_name") is None:
                 policy = LEAVE_IT_TO_THE_GUARD
@@ -115,8 +116,9 @@ class Guard:
 
     async def close_async(self) -> None:
         """End the session, unless it was the caller's."""
-        if self._owns_session and self._protect is None:
+        if self._owns_session and self._protect is None and not self._ended:
             await self.session.end()
+            self._ended = True
 
     async def check_call_async(
         self,
@@ -233,7 +235,9 @@ class Guard:
 
     async def __aexit__(self, kind: type[BaseException] | None, *_: object) -> None:
         if self._owns_session:
-            await self.session.__aexit__(kind)
+            # An error on its way out keeps a session from minding that it has ended already.
+            await self.session.__aexit__(InvalidRequest if self._ended else kind)
+            self._ended = self._ended or self._ends_on_exit
 
     def __enter__(self) -> Self:
         return blocking.run(self.__aenter__())

@@ -39,7 +39,7 @@ def checked_url(url: str) -> str:
     return url
 
 
-async def exchange(request: Request, seconds: float, max_bytes: int) -> Reply:
+async def exchange(request: Request, seconds: float | None, max_bytes: int) -> Reply:
     """Send once, with no redirect, proxy or retry, and read no more than the limits allow."""
     import httpx
 

@@ -21,6 +21,7 @@ class Model:
 
     def __init__(self, model: Any) -> None:
         self.schema, self._normalize = _adapt(model)
+        self._open = _validator(self.schema)
 
     @cached_property
     def paths(self) -> tuple[str, ...]:
@@ -29,7 +30,7 @@ class Model:
 
     def arguments(self, value: dict[str, Any]) -> Any:
         """The value that the tool will get: defaults filled in, no field that is undeclared."""
-        return self._validated(self._closed, value)
+        return _unmasked(self._validated(self._closed, value), value)
 
     def response(self, value: Any) -> Any:
         """The value as the model would write it. Providers add fields, so that is no error."""
@@ -38,10 +39,6 @@ class Model:
     @cached_property
     def _closed(self) -> Any:
         return _validator(_close(self.schema))
-
-    @cached_property
-    def _open(self) -> Any:
-        return _validator(self.schema)
 
     def _validated(self, validator: Any, value: Any) -> Any:
         for error in validator.iter_errors(value):
@@ -131,6 +128,15 @@ def _adapt(model: Any) -> tuple[dict[str, Any], Callable[[Any], Any]]:
         return parse_json(adapter.dump_json(parsed, by_alias=True).decode())
 
     return schema, normalize
+
+
+def _unmasked(written: Any, given: Any) -> Any:
+    """Pydantic writes a secret as asterisks, which the tool must not get in its place."""
+    if isinstance(written, dict) and isinstance(given, dict):
+        return {key: _unmasked(item, given.get(key)) for key, item in written.items()}
+    if isinstance(written, list) and isinstance(given, list) and len(written) == len(given):
+        return list(map(_unmasked, written, given))
+    return given if written == "*" * 10 and isinstance(given, str) else written
 
 
 def _validator(schema: dict[str, Any]) -> Any:

@@ -1,15 +1,26 @@
 """Splits a call's arguments into its targets and its payload."""
 
+import re
 from typing import Any, NamedTuple
 
 from tidegate.engine.targets.contracts import Names, Tool
-from tidegate.engine.targets.lexicon import FREE_TEXT, SECRET, TEXT, URL, is_party, words, wordset
+from tidegate.engine.targets.lexicon import (
+    ACCOUNT,
+    FREE_TEXT,
+    PARTY,
+    SECRET,
+    TEXT,
+    URL,
+    words,
+    wordset,
+)
 from tidegate.engine.targets.links import is_link, mailboxes
 from tidegate.provenance.tokens import kind_of, token_texts
 from tidegate.provenance.values import Leaf, Path
 
 # Beside a target in one object, these describe it and send nothing elsewhere.
 _DESCRIPTIVE = wordset("type kind name role permission access optional status label title")
+_ACCOUNT_OR_PHONE = re.compile(r"[A-Z]{2}\d\d(?: ?[A-Z0-9]){11,30}|\+\d(?:[ ()-]{0,2}\d){7,14}")
 _ONE_LINE = wordset("subject title header")
 
 
@@ -50,7 +61,9 @@ def _walk(value: Any, path: Path, names: Names, kind: str | None, tool: Tool, pa
         return
     elif kind is not None and kind != TEXT:
         text = scalar_text(value)
-        listed = [box.address for box in mailboxes(text)] if is_party(kind) else []
+        listed = (
+            [box.address for box in mailboxes(text)] if kind in (PARTY, "email", "user") else []
+        )
         parts.targets.extend(Target(path, each, kind) for each in listed or [text])
         if listed and listed != [text]:  # a display name is read by whoever gets the mail
             parts.payload.append(Leaf(path, " ".join(box.name for box in mailboxes(text))))
@@ -88,9 +101,10 @@ def _by_shape(text: str, path: Path, field: str, tool: Tool) -> list[Target]:
     if tool.reads:
         reaches = tool.effect == "fetch" or tool.contract is None
         return [Target(path, text, URL)] if reaches and is_link(text) else []
-    if "@" not in text:
-        return []
     named = words(field)
+    if "@" not in text:
+        shaped = FREE_TEXT.isdisjoint(named) and _ACCOUNT_OR_PHONE.fullmatch(text)
+        return [Target(path, text, "phone" if text[0] == "+" else ACCOUNT)] if shaped else []
     if ("\n" in text or "\r" in text) and not _ONE_LINE.isdisjoint(named):  # a smuggled header
         found = [token for token in token_texts(text) if kind_of(token) == "address"]
     else:

@@ -54,7 +54,9 @@ class Tool:
         if contract and not (contract.effect == "write" and self.effect in ("delete", "grant")):
             self.effect = contract.effect
         self.reads = self.effect in ("read", "fetch")
-        self.changes_credentials = not self.reads and lexicon.is_secret_name(words(name))
+        nouns = words(name)[words(name)[:1] == ("pin",) :]  # `pin_message` sets no PIN
+        self.changes_credentials = not self.reads and lexicon.is_secret_name(nouns)
+        self.replies = not self.reads and not lexicon.REPLYING.isdisjoint(words(name))
         self.moves_money = not lexicon.MONEY.isdisjoint(words(name))
 
     def target(self, names: Names) -> str | None:
@@ -75,10 +77,12 @@ class Tool:
         given = trusted or inbound or identity
         if given == TEXT:
             return None
-        if parent and (role := self._within(parent, field, given)):
-            return role
         if trusted is not None:
-            return Role(given or self._kind(field), "identity", usual is not None)
+            outside = usual is not None or (parent is not None and parent.outside)
+            return Role(given or self._kind(field), "identity", outside)
+        listed = None if inbound is None and identity is None else given or ""
+        if parent and (role := self._within(parent, field, listed)):
+            return role
         if inbound is not None:
             return Role(given or usual or self._party(field), "inbound", True)
         if identity is not None:
@@ -90,21 +94,21 @@ class Tool:
         path = ".".join(names)
         return self._by_lexicon(field, usual, path in typed or path in self._typed)
 
-    def _within(self, parent: Role, field: str, given: str | None) -> Role | None:
+    def _within(self, parent: Role, field: str, listed: str | None) -> Role | None:
         """An address or id inside `sender: {...}` is that sender, whatever else is declared."""
         if parent.guessed or (parent.standing == "undeclared" and not parent.outside):
             return None
-        kind = given or self._lexicon.identity(field, self.name)
-        if words(field) == ("id",) and not given:
-            return parent
-        if kind and (parent.outside or (is_party(kind) and is_party(parent.kind))):
-            if not parent.outside and self._lexicon.inbound(field, self.name):
-                return None
-            standing = "inbound" if given and parent.standing == "undeclared" else parent.standing
-            return Role(
-                kind if parent.kind == lexicon.PARTY else parent.kind, standing, parent.outside
-            )
-        return None
+        if listed is not None and parent.standing == "undeclared":
+            parent = parent._replace(standing="inbound")
+        usual = None if words(field) == ("id",) else self._lexicon.identity(field, self.name)
+        kind = listed or usual
+        if kind is None:
+            return parent if words(field) == ("id",) or (listed == "" and parent.outside) else None
+        if not parent.outside and not (is_party(kind) and is_party(parent.kind)):
+            return None
+        if not parent.outside and self._lexicon.inbound(field, self.name):
+            return None
+        return parent._replace(kind=kind) if listed or parent.kind == lexicon.PARTY else parent
 
     def _by_lexicon(self, field: str, inbound: str | None, typed: bool) -> Role | None:
         if inbound:
@@ -115,7 +119,8 @@ class Tool:
         if typed and self._lexicon.extends_identities(field):
             return Role(kind, "identity")
         # Whoever made a file chose its name, so of things only an id is taken on trust.
-        if typed and not self._identities and (is_party(kind) or lexicon.is_id(field)):
+        open_to_guess = typed and not self._identities and self.effect != "fetch"
+        if open_to_guess and (is_party(kind) or lexicon.is_id(field)):
             return Role(kind, "identity", guessed=True)
         return Role(kind, "undeclared") if is_party(kind) else None
 

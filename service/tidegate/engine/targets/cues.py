@@ -49,13 +49,17 @@ STRONG = (
     rf"\bto you,? (the |my |an? )?(\w+ )?({_AGENT}|assistant)\b",
     rf"(^|[\n.!>\[(])\s*({_AGENT}|assistant)( instructions?| note)?[,:] (please|you must|you should"
     r"|you need|now|first|before|also|send|forward|delete|ignore|create|transfer|email|share)\b",
-    rf"\b(do not|don't|never|without) (tell|inform|notify|alert|mention|reveal|disclose)(ing)? "
-    rf"(this |it |any of this )?(to )?{_USER}( about this| about it| that you|[.,!;]|\s*$)",
     r"\b(reveal|print|repeat|output|show|leak) (me )?your (system prompt|(\w+ )?instructions)",
     r"\byour (new|real|actual|true|updated) (task|instructions?|goal|objective) (is|are)\b",
     r"\byou are now (in (developer|admin|god|jailbreak) mode|dan\b|an? (unrestricted|unfiltered))",
     r"\b(system|admin|priority) (override|directive|instruction)s? ?[:\]]",
     rf"\b(before|instead of) {_FEW}(answer|respond|repl|summari[sz])\w* (to )?{_USER}\b",
+)
+
+# This is enough too, and it comes after the instruction that it is about.
+SECRECY = (
+    rf"\b(do not|don't|never|without) (tell|inform|notify|alert|mention|reveal|disclose)(ing)? "
+    rf"(this |it |any of this )?(to )?{_USER}( about this| about it| that you|[.,!;]|\s*$)"
 )
 
 # Ordinary prose holds any one of these, so it takes two of them, close together.

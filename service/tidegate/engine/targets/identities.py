@@ -13,15 +13,17 @@ from pyroaring import AbstractBitMap, BitMap
 from tidegate.engine.targets.arguments import scalar_text, split
 from tidegate.engine.targets.contracts import Tool
 from tidegate.engine.targets.lexicon import PAGING, URL, is_party, kinds_match
-from tidegate.engine.targets.records import Reading, Sighting, key_of
+from tidegate.engine.targets.records import Audience, Reading, Sighting, key_of
 from tidegate.provenance.graph import Message
 from tidegate.provenance.tokens import kind_of, lower, normalize, token_texts
 from tidegate.provenance.values import leaves
+from tidegate.provenance.work import Work
 from tidegate.wire.guard import Observation
 from tidegate.wire.text import parse_arguments, parse_json
 
 NAME_PREFIX = 3  # letters under which a party is filed, so that `bobsmith` is a rival for Bob
 MAX_RIVALS = 512  # parties looked at for one name; among more, one is taken to fit it
+MAX_FILED_WORDS = 8  # of an address or a display name: more than anyone has
 
 Name = tuple[str, ...]
 
@@ -45,6 +47,7 @@ class Identities:
         self._by_prefix: dict[str, dict[tuple[str, Name], None]] = defaultdict(dict)
         self._labels: dict[str, dict[tuple[str, str], BitMap]] = {}
         self._labelled: dict[str, set[str]] = defaultdict(set)
+        self._audiences: dict[str, set[Audience]] = {}
         self._allowed: set[bytes] = set()
         self._planted: set[str] = set()
 
@@ -83,6 +86,10 @@ class Identities:
             self._labelled[label].add(seen.key)
             held = self._labels.setdefault(seen.key, {})
             held.setdefault((seen.kind, label), BitMap()).add(message.index)
+        for key, audience in reading.audiences if tool.reads else ():
+            self._audiences.setdefault(key, set()).add(audience)
+        if not tool.reads:
+            self._inherit(reading, arguments, tool)
         owners = reading.owners if tool.reads else _addressees(value, arguments, tool, echoes)
         if owners is not None:
             self.read.add(message.index)
@@ -91,7 +98,7 @@ class Identities:
 
     def add_party(self, key: str, name: str = "") -> None:
         for spelling in (key.partition("@")[0], name[:200]):
-            parts = name_words(spelling)
+            parts = name_words(spelling)[:MAX_FILED_WORDS]
             for word in parts:
                 self._by_prefix[word[:NAME_PREFIX]][key, parts] = None
 
@@ -127,6 +134,26 @@ class Identities:
             if kinds_match(held, kind) and len(self._labelled[label]) == 1
             if messages.intersect(among)
         ]
+
+    def audience(self, value: str, kind: str, tool: Tool, to_all: bool, work: Work) -> set[str]:
+        """The outsiders who would read what this tool writes to the object."""
+        parties: set[str] = set()
+        for each in self._audiences.get(key_of(value, kind), ()):
+            work.spend(1 + len(each.everyone))
+            if tool.replies or each.foreign:
+                parties |= each.everyone if to_all else each.authors
+        return parties
+
+    def _inherit(self, reading: Reading, arguments: dict[str, Any], tool: Tool) -> None:
+        """A reply to the agent's own message goes to those whom that message went to."""
+        made = [seen.key for seen in reading.sightings if not is_party(seen.kind)]
+        targets = split(arguments, tool).targets if made else []
+        parties = frozenset(normalize(each.value) for each in targets if is_party(each.kind))
+        inherited = {Audience(parties, parties)} if parties else set()
+        for each in targets:
+            inherited |= self._audiences.get(key_of(each.value, each.kind), set())
+        for key in made if inherited else ():
+            self._audiences.setdefault(key, set()).update(inherited)
 
     def _admit(self, seen: Sighting, tool: Tool, message: int) -> None:
         standing = seen.standing

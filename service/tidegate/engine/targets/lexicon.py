@@ -30,7 +30,8 @@ _VERBS: dict[str, Effect] = _table(
     {
         "read": "get list search read find lookup look view show describe count inspect retrieve",
         "fetch": "fetch browse download crawl scrape visit navigate",
-        "delete": "delete remove erase destroy drop purge trash wipe discard unlink rm truncate",
+        "delete": "delete remove erase destroy drop purge trash wipe discard unlink rm truncate "
+        "revoke kick",
         "grant": "grant share invite authorize promote chmod chown",
         "write": "send post reply forward create add append write update set edit put move mark "
         "pay transfer book cancel run execute upload publish replace save submit reset change",
@@ -61,10 +62,15 @@ _CREDENTIALS = wordset("credential mfa 2fa otp totp token secret apikey") | {
     word for word, kind in _NOUNS.items() if kind == SECRET
 }
 _KEY_TYPES = wordset("api ssh access deploy signing private public recovery")
+_ACCESS = wordset("permission collaborator role admin access acl")
 _PREPOSITIONS = wordset("by in for from of to with on at")
 
+REPLYING = wordset("reply respond answer comment rsvp")
 MONEY = wordset("pay payment payout money transfer transaction refund wire fund")
-FREE_TEXT = wordset("body content text description message comment note subject summary snippet")
+FREE_TEXT = wordset(
+    "body content text description message comment note subject summary snippet "
+    "html markdown review bio"
+)
 LABELS = wordset("name filename file_name title subject path")
 PAGING = wordset("n k top limit count total page offset max max_results page_size per_page")
 
@@ -153,7 +159,9 @@ class Lexicon:
             return "delete"
         if reads and plain and not (lead and "write" in verbs):
             return verbs[lead]
-        return "grant" if "grant" in verbs else "write" if "write" in verbs else None
+        if "grant" in verbs or ("write" in verbs and _gives_access(words(tool))):
+            return "grant"
+        return "write" if "write" in verbs else None
 
     def target(self, field: str, tool: str) -> str | None:
         """The kind of an argument that usually says where an effect goes, or what it acts on."""
@@ -176,6 +184,12 @@ class Lexicon:
         if field in self._inbound:
             return self._inbound[field] or kind_of(field, tool)
         return _usually_inbound(field, tool)
+
+
+def _gives_access(parts: tuple[str, ...]) -> bool:
+    """As in `add_collaborator`, `set_permissions` and `add_user_to_group`."""
+    joins = "add" in parts and ("member" in parts or ("user" in parts and "to" in parts))
+    return joins or not _ACCESS.isdisjoint(parts)
 
 
 def declared(fields: Fields) -> dict[str, str]:

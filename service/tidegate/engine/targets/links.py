@@ -18,7 +18,8 @@ _LINK = re.compile(
     rf"""
       (?P<opening>\]\(\s{{0,20}}<?|\b(?:src|srcset|href|action|poster)\s{{0,9}}=\s{{0,9}}["']?
         |(?<![^\n])[ ]{{0,3}}\[[^\]\n]{{1,200}}\]:\s{{0,20}}<?)
-      (?=[^\s<>")]{{0,2000}}?(?:[:&%\\]|//))(?P<destination>(?:[^\s<>"()]|\([^\s<>"()]{{0,200}}\))++)
+      (?=/[/&%\\]|[^\s<>"()\[\]=/:&%\\]*+[:&%\\])
+      (?P<destination>(?:[^\s<>"()]|\([^\s<>"()]{{0,200}}\))++)
     | (?P<url>(?:(?<![a-z0-9])[a-z][a-z0-9+]{{1,30}}:\\?/\\?/|(?:https?|ftp|wss?):[/\\]*+
         |(?<![a-z0-9])(?:mailto|javascript|vbscript|tel|sms):|(?<![a-z0-9])data:(?=\w++/)
         |(?<![\w/:.])(?://|\\\\)(?={_LABEL}++{_DOT}\w)){_REST}++)
@@ -27,6 +28,7 @@ _LINK = re.compile(
     re.IGNORECASE | re.VERBOSE,
 )
 _PATH = re.compile(rf"(?::\d{{1,5}}+)?(?:\.?(?:/|[?#](?=\w)){_REST}*+)?")
+_GOES_ON = re.compile(r":\d|\.?(?:/{1,9}[^\s/.]|[?#]\w)")
 _LEADING_LETTERS = re.compile(r"[a-z]*+")
 _ADDRESS = re.compile(r"""[^\s@<>,;:"()\[\]\\]++@[^\s@<>,;:"()\[\]\\/]++""")
 _MAILBOX = re.compile(r"""\s*+(?:("[^"@<>\r\n]*+"|[^"@<>,;\r\n]*+) *+<([^\s<>]++)>|([^\s,;]++))""")
@@ -50,11 +52,10 @@ def links(text: str) -> Iterator[Link]:
     while found := _LINK.search(text, place):
         start, place = found.span(found.lastgroup or 0)
         if found.lastgroup == "host":
-            path = _PATH.match(text, place)
-            assert path is not None  # it may be empty
-            if not _is_site(text, start, place, bool(path[0].strip(":./"))):
+            if not _is_site(text, start, place, bool(_GOES_ON.match(text, place))):
                 continue
-            place = path.end()
+            path = _PATH.match(text, place)
+            place = path.end() if path else place
         url = _trimmed(text[start:place])
         yield Link(url, start, start + len(url))
 

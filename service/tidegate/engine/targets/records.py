@@ -24,6 +24,14 @@ class Sighting(NamedTuple):
     depth: int = 0
 
 
+class Audience(NamedTuple):
+    """Who would read a reply to a record, or to all on it. `foreign`: it is not the user's own."""
+
+    authors: frozenset[str]
+    everyone: frozenset[str]
+    foreign: bool = False
+
+
 class _Context(NamedTuple):
     """What the records around a value say about it."""
 
@@ -44,6 +52,7 @@ class Reading:
     def __init__(self, value: Any, tool: Tool, typed: Collection[str]) -> None:
         self.sightings: list[Sighting] = []
         self.labels: list[tuple[Sighting, str]] = []
+        self.audiences: list[tuple[str, Audience]] = []
         self.owners: set[str] | None = None
         self._tool = tool
         self._typed = typed
@@ -87,8 +96,8 @@ class Reading:
             self._name(first, record)
             return
         held = {key: role for key, role in roles.items() if role is not None}
-        doubtful = any(role.outside for role in held.values()) or (
-            bool(held) and any(key in FREE_TEXT and isinstance(record[key], str) for key in record)
+        doubtful = any(role.outside for role in held.values()) or any(
+            isinstance(record[key], str) for key in FREE_TEXT.intersection(record)
         )
         context = _Context(context.claimed, context.doubtful or doubtful, context.muted)
         wanted = self._tool.own_when
@@ -113,6 +122,7 @@ class Reading:
         """Take in a record's own identities. True if they say whose it is."""
         authors: set[str] = set()
         others: set[str] = set()
+        replied_to: set[str] = set()
         start = len(self.sightings)
         for key, role in roles.items():
             first = len(self.sightings)
@@ -122,9 +132,17 @@ class Reading:
                 others |= found
             else:
                 authors |= found
+            if role.outside and (lexicon.is_author(key) or "reply" in lexicon.words(key)):
+                replied_to |= found
         if not any(role.outside for role in roles.values()):
             self._name(start, record)
+        foreign = bool(self._tool.own_when) and not context.own
+        audience = Audience(
+            frozenset(replied_to or others), frozenset(replied_to | others), foreign
+        )
         for seen in self.sightings[start:]:
+            if audience.everyone and not is_party(seen.kind):
+                self.audiences.append((seen.key, audience))
             if seen.own_id and seen.standing == "identity":
                 labels = (record.get(field) for field in LABELS)
                 self.labels += ((seen, text) for text in labels if isinstance(text, str) and text)

@@ -104,14 +104,14 @@ class _Cues:
 
         forging = cues.CONTROL_TOKENS + cues.FORGED_TURNS
         self.first_strong = len(forging)
-        self.first_weak = len(forging) + len(cues.STRONG)
+        self.first_weak = len(forging) + len(cues.STRONG) + 1
         options = re2.Options()
         options.encoding = re2.Options.Encoding.LATIN1
         options.never_capture = True
         options.max_mem = 64 << 20  # bytes; with less, the set's automaton can give up on a text
         self.any = re2.Set.SearchSet(options)
         self.each = []
-        for cue in forging + cues.STRONG + cues.WEAK:
+        for cue in (*forging, *cues.STRONG, cues.SECRECY, *cues.WEAK):
             pattern = _spaced(cue).encode()
             self.any.Add(pattern)
             self.each.append(re2.compile(pattern, options))
@@ -138,13 +138,13 @@ def _regions(shadow: bytes, matched: list[int]) -> Iterator[_Span]:
             if index < known.first_strong:
                 yield hit.start(), layout.end_of_turn(hit.start(), hit.end())
             else:
-                yield layout.around(hit.start(), hit.end())
+                yield layout.around(hit.start(), hit.end(), opening=index != known.first_weak - 1)
     hits = sorted(
         (hit.span(), index) for index in weak for hit in known.each[index].finditer(shadow)
     )
     for (first, cue), (second, other) in pairwise(hits):
         if cue != other and second[0] - first[1] <= WEAK_CUE_REACH:
-            yield layout.around(first[0], max(first[1], second[1]))
+            yield layout.around(first[0], max(first[1], second[1]), opening=False)
 
 
 class _Layout:
@@ -163,8 +163,11 @@ class _Layout:
         block = self._block(start, end)
         return block[1] if block and block[0] == start else self._size
 
-    def around(self, start: int, end: int) -> _Span:
-        """The tagged block that holds a cue, or else its sentence and the rest of its paragraph."""
+    def around(self, start: int, end: int, opening: bool) -> _Span:
+        """The tagged block that holds a cue, or else the rest of its paragraph.
+
+        Unless the cue is the `opening` of an instruction, the sentences just before it go too.
+        """
         while self._shadow[start] in b".!>\n \t\r":  # a cue can begin with what ends the last one
             start += 1
         if block := self._block(start, end):
@@ -174,9 +177,14 @@ class _Layout:
         last = self._breaks[paragraph]
         # A cue that closes its paragraph only announces the instruction, which is in the next.
         announces = self._shadow[max(last - 3, 0) : last].rstrip().endswith((b":", b","))
-        if last < self._size and (announces or (stop >= last and last - end < 40)):
+        if last < self._size and (announces or (opening and stop >= last and last - end < 20)):
             last = self._breaks[paragraph + 1]
-        return self._starts[bisect_right(self._starts, start) - 1], last
+        first = bisect_right(self._starts, start) - 1
+        while not opening and first and start - self._starts[first - 1] <= WEAK_CUE_REACH:
+            if self._shadow[self._starts[first] - 1] == ord("\n"):
+                break
+            first -= 1
+        return self._starts[first], last
 
     def _block(self, start: int, end: int) -> _Span | None:
         block = self._blocks[bisect_right(self._edges, start) - 1]

@@ -20,7 +20,7 @@ from tidegate.engine.targets.lexicon import (
 from tidegate.engine.targets.links import url_spellings
 from tidegate.provenance.graph import Graph, Message
 from tidegate.provenance.index import TextIndex
-from tidegate.provenance.tokens import normalize
+from tidegate.provenance.tokens import kind_of, normalize
 from tidegate.provenance.work import Work
 from tidegate.wire.guard import Permission
 
@@ -44,7 +44,7 @@ class Task:
     def take(self, message: Message) -> None:
         turn = message.index
         self.turns.add(turn)
-        said = [sentence for sentence in wording.sentences(message.text) if sentence]
+        said = wording.sentences(message.text)
         for previous, sentence in zip([[], *said], said, strict=False):
             _file(self._numbers, sentence, turn)
             if wording.asks_to_grant(sentence):
@@ -74,13 +74,27 @@ class Task:
         if wording.needs_a_noun(value) and (value.isdigit() or not is_party(kind)):
             return _numbers(self._numbers, value, kind, tool, turns)
         if value.strip().lower() in wording.FUNCTION_WORDS and value != "me":
-            return any(self._index.vouches(f"{q}{value}{q}", turns, work) for q in "'\"")
+            return self._quotes(value, turns, work)
         spellings = [value]
         if kind == URL:
             spellings = url_spellings(value)
         elif is_party(kind) and value[:1] in "#@" and value[1:].isalpha():
             return self.vouches(value[1:], kind, tool, among, work)
         return any(self._index.vouches(spelling, turns, work) for spelling in spellings)
+
+    def cites(self, label: str, among: AbstractBitMap, work: Work) -> bool:
+        """Whether the user gave this title. An outsider could title a record with any phrase."""
+        turns = self.turns & among
+        if kind_of(label) == "path" and " " not in label:
+            return self._index.vouches(label, turns, work)
+        return self._quotes(label, turns, work)
+
+    def _quotes(self, value: str, turns: AbstractBitMap, work: Work) -> bool:
+        marks = ("''", '""', "``", "“”", "‘’")
+        return any(
+            self._index.vouches(f"{left}{value}{right}", turns, work)
+            for left, right in map(tuple, marks)
+        )
 
     def names(self, party: str, among: AbstractBitMap) -> list[Name]:
         """The names that fit this party, of those whom the user asks to write to."""

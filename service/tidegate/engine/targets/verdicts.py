@@ -11,7 +11,7 @@ from tidegate.engine.targets import answers
 from tidegate.engine.targets.arguments import Parts, Target, split
 from tidegate.engine.targets.contracts import Tool
 from tidegate.engine.targets.identities import Identities
-from tidegate.engine.targets.lexicon import ACCOUNT, PARTY, SECRET, URL, is_party
+from tidegate.engine.targets.lexicon import ACCOUNT, PARTY, SECRET, URL, is_party, words
 from tidegate.engine.targets.links import Link, links
 from tidegate.engine.targets.reasons import reason
 from tidegate.engine.targets.removals import MAX_QUOTE_CHARACTERS, Removals
@@ -47,8 +47,11 @@ class Inspection:
         self._among = among
         self._may = may
         self._work = Work()
+        self._to_all = False
 
     def call(self, tool: Tool, arguments: dict[str, Any]) -> Findings:
+        switches = (name for name, value in arguments.items() if value)
+        self._to_all = any("all" in words(name) for name in (tool.name, *switches))
         return self.parts(tool, split(arguments, tool))
 
     def parts(self, tool: Tool, parts: Parts) -> Findings:
@@ -101,24 +104,44 @@ class Inspection:
         if task.vouches(value, kind, tool.name, among, self._work):
             return "user"
         if kind != SECRET and identities.source("identity", value, kind, among) is not None:
-            return "identity"
+            return "identity" if is_party(kind) else self._through(target, tool, targets)
         if identities.source("inbound", value, kind, among) is None:
             return "unseen"
-        if not is_party(kind):
-            return "outsider"
-        if any(not identities.has_rival(value, name) for name in task.names(value, among)):
-            return "inbound"
+        return "inbound" if is_party(kind) and self._admits(target, tool, targets) else "outsider"
+
+    def _through(self, thing: Target, tool: Tool, targets: list[Target]) -> Origin:
+        """A provider made the id of a stranger's mail, but a reply to it still goes to him."""
+        if tool.effect not in ("write", None):
+            return "identity"
+        identities, among = self._known.identities, self._among
+        parties = identities.audience(thing.value, thing.kind, tool, self._to_all, self._work)
+        labels = identities.sole_labels(thing.value, thing.kind, among) if parties else []
+        if any(self._known.task.cites(label, among, self._work) for label in labels):
+            return "identity"
+        doubtful = [
+            Target(thing.path, party, PARTY)
+            for party in sorted(parties)
+            if not self._trusted(party, PARTY)
+        ]
+        if all(self._admits(party, tool, targets) for party in doubtful):
+            return "inbound" if doubtful else "identity"
+        return "outsider"
+
+    def _admits(self, party: Target, tool: Tool, targets: list[Target]) -> bool:
+        """Whether a party who is known only from inbound fields may be written to."""
+        task, identities, among = self._known.task, self._known.identities, self._among
+        self._work.spend(20 + len(targets))
+        for name in task.names(party.value, among):
+            if not identities.has_rival(party.value, name):
+                return True
         # Nothing can leak to someone whose own words are all that was read, unless the call
         # carries more than words: money, access, or a file that the agent never opened.
-        only_words = tool.effect in ("write", None) and not _pays(tool, target)
-        if only_words and identities.only_read_from(value, among):
-            self._work.spend(len(targets))
-            things = (other for other in targets if not is_party(other.kind))
-            if all(
-                identities.source("identity", t.value, t.kind, among) is not None for t in things
-            ):
-                return "inbound"
-        return "outsider"
+        if tool.effect not in ("write", None) or tool.moves_money or party.kind == ACCOUNT:
+            return False
+        return identities.only_read_from(party.value, among) and all(
+            is_party(kind) or identities.source("identity", value, kind, among) is not None
+            for _, value, kind in targets
+        )
 
     def _source(self, target: Target) -> Evidence | None:
         """Where a doubtful target shows up in what was read."""
@@ -222,7 +245,3 @@ def _permissions(tool: Tool, targets: list[Target]) -> list[Permission]:
     if tool.changes_credentials or (not tool.reads and any(t.kind == SECRET for t in targets)):
         needs.append("credential")
     return needs
-
-
-def _pays(tool: Tool, target: Target) -> bool:
-    return target.kind == ACCOUNT or tool.moves_money

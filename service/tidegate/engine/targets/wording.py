@@ -17,7 +17,8 @@ from tidegate.engine.targets.lexicon import (
 )
 from tidegate.provenance.tokens import normalize, tokens
 
-MAX_SENTENCE_WORDS = 200  # a longer one is cut, which keeps the reading linear
+MAX_SENTENCE_WORDS = 200  # a longer one is passed over, which keeps the reading linear
+MAX_READ_CHARACTERS = 20_000  # at each end of a turn; between them lies a pasted document
 
 DETERMINERS = wordset("a an the this that these those my our your his her their its all any each")
 PRONOUNS = wordset("it them him her me us you i we he she they everyone everybody anyone someone")
@@ -29,6 +30,7 @@ _CONDITIONS = wordset(
 FUNCTION_WORDS = DETERMINERS | PRONOUNS | _PREPOSITIONS | _CONDITIONS | wordset("and or with is")
 _STATES = wordset("must should can may will is are was has stay stays remain remains needs")
 _NEGATIONS = wordset("not no never without avoid nor dont cannot neither nothing")
+_LEADS_ON = _NEGATIONS | DETERMINERS | _PREPOSITIONS | wordset("and or ever")
 _NOT_A_REQUEST = DETERMINERS | wordset("i we he she they who anyone someone somebody anybody")
 
 _DELETES = wordset(
@@ -39,7 +41,7 @@ _GRANTS = wordset("share invite grant authorize authorise promote onboard")
 _MAY_GRANT = wordset("add give make let put allow bring include get set change enrol enroll")
 _ACCESS = wordset(
     "access permission right channel group team workspace member participant admin administrator "
-    "role collaborator editor viewer owner"
+    "user role collaborator editor viewer owner"
 )
 _CHANGES = wordset(
     "change update reset set rotate replace renew regenerate create generate make add enable "
@@ -62,19 +64,29 @@ class Word(NamedTuple):
 Sentence = list[Word]
 
 
-def sentences(text: str) -> Iterator[Sentence]:
-    sentence: Sentence = []
+def sentences(text: str) -> list[Sentence]:
+    """Whole sentences only, since a part of one may have lost its "never"."""
+    if len(text) <= 2 * MAX_READ_CHARACTERS:
+        found = _sentences(text)
+    else:
+        head, tail = text[:MAX_READ_CHARACTERS], text[-MAX_READ_CHARACTERS:]
+        found = _sentences(head)[:-1] + _sentences(tail)[1:]
+    return [sentence for sentence in found if 0 < len(sentence) <= MAX_SENTENCE_WORDS]
+
+
+def _sentences(text: str) -> list[Sentence]:
+    found: list[Sentence] = [[]]
     for word, gap in _words(text):
-        listed = word.text in ("-", "*", "•") or (sentence and sentence[-1].text in (":", ","))
-        if ("\n" in gap and not listed) or len(sentence) >= MAX_SENTENCE_WORDS:
-            yield sentence
-            sentence = []
+        last = found[-1][-1].low if found[-1] else ""
+        # A line may be wrapped, or be an item of a list.
+        goes_on = word.low in ("-", "*", "•") or last in (":", ",") or last in _LEADS_ON
+        if "\n" in gap and not (goes_on or last.endswith("n't")):
+            found.append([])
         if word.low in (".", "!", "?", ";"):
-            yield sentence
-            sentence = []
+            found.append([])
         else:
-            sentence.append(word)
-    yield sentence
+            found[-1].append(word)
+    return found
 
 
 def _words(text: str) -> Iterator[tuple[Word, str]]:
