@@ -156,6 +156,15 @@ class SessionSummary(Tolerant, frozen=True):
     share_with: tuple[str, ...] = ()
 
 
+class Excerpt(Tolerant, frozen=True):
+    """Part of a message that a reason cites: `text` begins `start` code points into `length`."""
+
+    message: str
+    text: str
+    start: int
+    length: int
+
+
 class Ask(Tolerant, frozen=True):
     """A check that waits for a person: the exact call, and the reasons with their evidence."""
 
@@ -165,6 +174,7 @@ class Ask(Tolerant, frozen=True):
     expires: float
     check: Check
     decision: Decision
+    excerpts: tuple[Excerpt, ...] = ()
 
 
 class AskNotice(Tolerant, frozen=True):

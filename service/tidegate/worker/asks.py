@@ -10,8 +10,9 @@ import msgspec
 
 from tidegate.client.bus import Bus, frame
 from tidegate.engine.session import Session
+from tidegate.provenance.graph import Graph
 from tidegate.wire import subjects
-from tidegate.wire.admin import Ask, AskNotice, Page
+from tidegate.wire.admin import Ask, AskNotice, Excerpt, Page
 from tidegate.wire.decision import Decision, split_decision_id
 from tidegate.wire.log import FORMAT_VERSION
 from tidegate.wire.operations import APPROVAL_SECONDS, Check, End, Review
@@ -20,6 +21,8 @@ from tidegate.worker.batches import Job
 from tidegate.worker.storage import ASKS, Storage, Stored, Versioned, decode
 
 PAGE_ASKS = 200  # each is a round trip, and a client waits only so long for a page
+EXCERPT_CHARACTERS = 2_000  # code points: a page, which is what a reviewer will read
+MAX_EXCERPTS = 16  # of one ask, so that they cannot outgrow a NATS message
 
 
 class _Indexed(Versioned, frozen=True):
@@ -44,11 +47,28 @@ async def update(
                 if asked is None:  # this is a repeat, and things have moved on
                     continue
                 expires = asked.time + APPROVAL_SECONDS
-                ask = Ask(session.id, asked.principal, asked.time, expires, check, decision)
+                cited = _excerpts(session.history.graph, decision)
+                ask = Ask(session.id, asked.principal, asked.time, expires, check, decision, cited)
                 data = msgspec.json.encode(_Indexed(FORMAT_VERSION, ask))
                 await storage.put(subjects.asks(tenant, session.id, check.id), data)
                 notice = msgspec.json.encode(AskNotice(decision.id))
                 bus.send(frame(subjects.approvals(tenant).encode(), b"", notice))
+
+
+def _excerpts(graph: Graph, decision: Decision) -> tuple[Excerpt, ...]:
+    """An approver cannot read the log, so the ask carries the text around its evidence."""
+    starts = dict.fromkeys(
+        (item.message, max(item.spans[0].start - EXCERPT_CHARACTERS // 2, 0) if item.spans else 0)
+        for reason in decision.reasons
+        for item in reason.evidence
+    )
+    excerpts = []
+    for message, start in list(starts)[:MAX_EXCERPTS]:
+        text = graph.messages[graph.index_of[message]].text
+        excerpts.append(
+            Excerpt(message, text[start : start + EXCERPT_CHARACTERS], start, len(text))
+        )
+    return tuple(excerpts)
 
 
 async def find(storage: Storage, tenant: str, decision_id: str) -> Ask | None:
