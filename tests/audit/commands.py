@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import os
 import sys
 from contextlib import asynccontextmanager
 from subprocess import PIPE
@@ -19,7 +20,9 @@ class Ran(NamedTuple):
 
 
 @asynccontextmanager
-async def started(profile, *words, **options):
+async def started(profile, *words, env=None, **options):
+    # Without cached bytecode, compiling would take most of each command's time.
+    options["env"] = os.environ | {"PYTHONDONTWRITEBYTECODE": ""} | (env or {})
     command = [sys.executable, "-m", "tidegate", *map(str, words), "--profile", str(profile)]
     process = await asyncio.create_subprocess_exec(*command, stdout=PIPE, stderr=PIPE, **options)
     try:

@@ -1,6 +1,5 @@
 import asyncio
 import json
-import os
 import subprocess
 import sys
 from types import SimpleNamespace
@@ -42,9 +41,9 @@ def recorded(tmp_path_factory, pytestconfig):
         (folder / "settings.toml").write_text(f'functors = ["{FUNCTORS}"]')
 
         async def command(*words):
-            return await run(stack.operator, *words, cwd=folder, env=os.environ | env)
+            return await run(stack.operator, *words, cwd=folder, env=env)
 
-        yield SimpleNamespace(stack=stack, decisions=decisions, run=command, folder=folder, env=env)
+        yield SimpleNamespace(stack=stack, decisions=decisions, run=command, folder=folder)
 
 
 async def play(stack):

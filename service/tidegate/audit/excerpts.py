@@ -24,7 +24,10 @@ def merged(stretches: Iterable[Stretch], length: int) -> list[Stretch]:
 def excerpt(text: str, spans: Iterable[Span], context: int, head: int = 0) -> Iterator[Piece]:
     """The first `head` code points, and every span whole with `context` more on each side."""
     marks = merged(((span.start, span.end) for span in spans), len(text))
-    around = [(0, head), *((start - context, end + context) for start, end in marks)]
+    around = [(0, head)]
+    for start, end in marks:  # near either end, a gap would save too little to be worth marking
+        start = start - context if start > 2 * context else 0
+        around.append((start, end + context if len(text) - end > 2 * context else len(text)))
     marks.reverse()
     at = 0
     for start, end in merged(around, len(text)):

@@ -14,7 +14,7 @@ from tidegate.audit import calls
 from tidegate.audit.edges import reduced_edges
 from tidegate.audit.excerpts import excerpt
 from tidegate.audit.trail import Checked, Recorded, Trail
-from tidegate.audit.words import counted, moment, review_line, session_facts
+from tidegate.audit.words import counted, moment, review_line, session_facts, source
 from tidegate.provenance.graph import Message
 from tidegate.wire.actions import Action
 from tidegate.wire.decision import Evidence, Reason, Span
@@ -131,8 +131,7 @@ def _call(action: Action, room: int, quoted: Iterable[str] = ()) -> Json:
 def _reason(trail: Trail, reason: Reason) -> Json:
     return {
         "text": _label(reason.text),
-        "source": _label(f"{reason.origin} {reason.rule}".rstrip()),
-        "param": _label(reason.param or ""),
+        "source": _label(source(reason)),
         "suggestion": _label(reason.suggestion),
         "evidence": [
             _evidence(trail, item, message)

@@ -25,11 +25,10 @@ function decisionDetail(page, step) {
 }
 
 function reasonDetail(page, reason) {
-  const argument = reason.param && [" · argument ", make("code", text(reason.param))];
   return make(
     "section.reason",
     make("p.cause", text(reason.text)),
-    make("p.source", "from ", text(reason.source), argument),
+    make("p.source", "from ", text(reason.source)),
     reason.evidence.map((item) =>
       make(
         "figure",
@@ -37,7 +36,7 @@ function reasonDetail(page, reason) {
         make("blockquote", pieces(item.text)),
       ),
     ),
-    reason.suggestion && make("p.instead", make("b", "Instead "), text(reason.suggestion)),
+    reason.suggestion && make("p.instead", make("b", "Instead: "), text(reason.suggestion)),
   );
 }
 

@@ -61,7 +61,8 @@ function preview(step, evidence) {
   const at = evidence?.findIndex((piece) => piece.mark) ?? -1;
   if (at >= 0) {
     const before = plain(evidence.slice(0, at)).split("\0").at(-1);
-    const lead = before.length > LEAD_IN ? `…${[...before].slice(-LEAD_IN).join("")}` : before;
+    const tail = [...before].slice(-LEAD_IN).join("");
+    const lead = tail === before ? before : `…${tail.replace(/^\S*\s/, " ")}`; // from a word's start
     return pieces([lead, ...evidence.slice(at)]);
   }
   if (isDecision(step)) return text(callLine(step.call).slice(0, PREVIEW));

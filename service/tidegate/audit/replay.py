@@ -135,7 +135,7 @@ class _Rerun(Session):
 
     def _revision(self, recorded: str, instead: PolicySource | None) -> Revision | None:
         if not recorded:
-            return instead and Revision.of(instead, (), self._trial.functors)
+            return Revision.of(instead, (), self._trial.functors) if instead else None
         if recorded not in self._trial.published:
             raise InvalidRequest(f"the policy revision {recorded} is no longer stored")
         source, metadata = self._trial.published[recorded]

@@ -12,11 +12,11 @@ from tidegate.audit.calls import quoted
 from tidegate.audit.edges import path_to, reduced_edges
 from tidegate.audit.excerpts import Piece, excerpt
 from tidegate.audit.trail import Checked, Recorded, Trail
-from tidegate.audit.words import counted, moment, review_line, session_facts
+from tidegate.audit.words import counted, moment, review_line, session_facts, source
 from tidegate.provenance.graph import Message
 from tidegate.wire.actions import Action
 from tidegate.wire.admin import Ask
-from tidegate.wire.decision import Decision, Evidence
+from tidegate.wire.decision import Decision, Evidence, Span
 from tidegate.wire.operations import Check
 
 PREVIEW = 72  # code points of a message or a call in a session's listing
@@ -61,7 +61,7 @@ def decision_lines(trail: Trail, step: Checked) -> Iterator[str]:
             return
         head = 0 if item.spans else 4 * EVIDENCE_CONTEXT
         yield f"evidence in #{message.index + 1} {_about(message)} ({message.id})"
-        yield f"  {_marked(excerpt(message.text, item.spans, EVIDENCE_CONTEXT, head))}"
+        yield f"  text: {_marked(excerpt(message.text, item.spans, EVIDENCE_CONTEXT, head))}"
         if path := path_to(trail, edges, trail.places[message.id], trail.places[step.check.id]):
             yield f"  path: {_path(path)} -> this call"
 
@@ -79,9 +79,21 @@ def decision_lines(trail: Trail, step: Checked) -> Iterator[str]:
 
 
 def ask_lines(ask: Ask) -> Iterator[str]:
-    """All that an approver rules on. Nothing is shortened."""
+    """All that an approver rules on. Nothing that the ask holds is shortened."""
     facts = {"Asked by": ask.requester, "Time": moment(ask.time), "Expires": moment(ask.expires)}
-    return _check_lines(ask.check, ask.decision, facts, _quote_lines)
+
+    def evidence_lines(item: Evidence) -> Iterator[str]:
+        yield from _quote_lines(item)
+        first = item.spans[0].start if item.spans else 0
+        for part in ask.excerpts:
+            if part.message == item.message and 0 <= first - part.start < len(part.text):
+                spans = [Span(s.start - part.start, s.end - part.start) for s in item.spans]
+                after = part.length - part.start - len(part.text)
+                whole = excerpt(part.text, spans, 0, len(part.text))
+                yield f"  text: {_marked([part.start, *whole, after])}"
+                break
+
+    return _check_lines(ask.check, ask.decision, facts, evidence_lines)
 
 
 def call_line(action: Action, full: bool = False) -> str:
@@ -105,10 +117,9 @@ def _check_lines(
     if mixed := calls.look_alikes(check.action):
         yield f"  warning: look-alike letters in {', '.join(mixed)}"
     for reason in decision.reasons:
-        argument = f", argument {reason.param}" if reason.param else ""
         yield ""
         yield f"  {reason.kind}: {reason.text}"
-        yield f"    from {reason.origin} {reason.rule}".rstrip() + argument
+        yield f"    from {source(reason)}"
         for item in reason.evidence:
             yield from (f"    {line}" for line in evidence_lines(item))
         if reason.suggestion:
@@ -118,7 +129,7 @@ def _check_lines(
 def _quote_lines(item: Evidence) -> Iterator[str]:
     yield f"evidence in {item.about or 'a message'} ({item.message})"
     if item.quote:
-        yield f"  {quoted(item.quote)}"
+        yield f"  quote: {quoted(item.quote)}"
 
 
 def _facts(facts: dict[str, str]) -> Iterator[str]:
@@ -150,10 +161,10 @@ def _path(path: list[Recorded]) -> str:
 def _marked(pieces: Iterable[Piece]) -> str:
     words = []
     for piece in pieces:
-        if isinstance(piece, int):
-            words.append("...")
-        else:
+        if not isinstance(piece, int):
             words.append(f">>{quoted(piece[0])}<<" if piece[1] else quoted(piece[0]))
+        elif piece:
+            words.append(f"({counted(piece, 'character')})")
     return " ".join(words)
 
 

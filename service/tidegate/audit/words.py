@@ -3,6 +3,7 @@
 from datetime import UTC, datetime
 
 from tidegate.audit.trail import Reviewed, Trail
+from tidegate.wire.decision import Reason
 
 
 def moment(seconds: float) -> str:
@@ -11,6 +12,12 @@ def moment(seconds: float) -> str:
 
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def source(reason: Reason) -> str:
+    rule = f" ({reason.rule})" if reason.rule else ""
+    argument = f", about `{reason.param}`" if reason.param else ""
+    return reason.origin + rule + argument
 
 
 def review_line(reviewed: Reviewed) -> str:

@@ -69,8 +69,8 @@ def replay_command(
         raise InvalidRequest("name sessions by their ids or with --using, not both")
     trial = Trial(
         tenant_of(profile),
-        policy and load_policy(policy),
-        floor and load_policy(floor),
+        load_policy(policy) if policy else None,
+        load_policy(floor) if floor else None,
         functors=operator_functors(functors, settings),
     )
     for source in filter(None, (trial.policy, trial.floor)):
