@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from tidegate import InvalidRequest
+from tidegate import InvalidRequest, Unavailable
 from tidegate.engine.history import Caller
 from tidegate.engine.session import Session
 from tidegate.engine.tenant import Tenant
@@ -123,10 +123,39 @@ def test_an_approval_expires_and_a_slower_clock_does_not_revive_it(engine):
     engine.apply(Review("review", "asked", True), BOSS, 10)
     assert engine.apply(Poll("poll", "asked"), AGENT, 3610)[0].standing == "expired"
     assert engine.apply(Check("late", PAY), AGENT, 3610)[0].verdict == "ask"
-    assert engine.apply(Check("skewed", PAY), AGENT, 20)[0].verdict == "ask"
+    assert engine.apply(Check("skewed", PAY), AGENT, 3600)[0].verdict == "ask"
+    with pytest.raises(Unavailable, match="clock"):
+        engine.apply(Check("frozen", PAY), AGENT, 20)
 
 
 def test_an_approval_is_not_for_another_requester(engine):
     engine.apply(Review("review", "asked", True), BOSS, 1)
     assert engine.apply(Check("theirs", PAY), PARTNER, 2)[0].verdict == "ask"
     assert engine.apply(Check("mine", PAY), AGENT, 2)[0].verdict == "allow"
+
+
+def test_a_rejection_ends_an_earlier_and_longer_grant(engine):
+    engine.apply(Check("twice", PAY), AGENT, 1)
+    engine.apply(Review("yes", "asked", True, seconds=86_400), BOSS, 2)
+    engine.apply(Review("no", "twice", False), BOSS, 3)
+    assert engine.apply(Check("now", PAY), AGENT, 4)[0].verdict == "deny"
+    assert engine.apply(Check("later", PAY), AGENT, 4000)[0].verdict == "ask"
+
+
+@pytest.mark.parametrize(
+    "other",
+    [
+        Check("other", ToolCall("pay", '{"account":12345678901234567999.0}'), entity="a"),
+        Check("other", ToolCall("pay", '{"account":12345678901234567890.0}'), entity="b"),
+    ],
+)
+def test_an_approval_is_for_one_entity_and_every_digit(engine, other):
+    shown = ToolCall("pay", '{"account":12345678901234567890.0}')
+    engine.apply(Check("shown", shown, entity="a"), AGENT, 1)
+    engine.apply(Review("review", "shown", True), BOSS, 2)
+    assert engine.apply(other, AGENT, 3)[0].verdict == "ask"
+
+
+async def test_an_approval_cannot_stand_in_for_a_decision(session, approved):
+    with pytest.raises(InvalidRequest, match="make the check again"):
+        bool(await session.wait_for_approval(approved))

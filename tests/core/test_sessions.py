@@ -240,6 +240,46 @@ def test_in_process_the_caller_holds_only_the_roles_that_it_passes():
         assert tidegate.check_tool_call("wipe")
 
 
+def test_roles_do_not_make_another_engine_in_which_a_session_is_clean():
+    with tidegate.session(POLICY, roles=["clerk"]) as first:
+        tidegate.record("page", result_of=FETCH)
+        with tidegate.session(POLICY, session_id=first.id, end_on_exit=False):
+            assert not tidegate.check_tool_call("send")
+
+
+async def test_nothing_but_an_allow_is_truthy(session):
+    with pytest.raises(InvalidRequest, match="not awaited"):
+        bool(session.check_tool_call("read"))
+    with pytest.raises(InvalidRequest, match="not awaited"):
+        bool(tidegate.check_message_async("hello"))
+    assert await asyncio.create_task(session.check_tool_calls([("refund", {})] * 2))
+    assert not await session.check_tool_calls([("read", {}), ("refund", {})])
+
+
+async def test_bytes_are_judged_as_the_text_that_they_hold(session):
+    assert not await session.check_message(b"the password")
+    assert not await session.check_message({"body": [b"the password"]})
+
+
+async def test_a_tool_result_never_speaks_as_the_user_or_the_model(client):
+    policy = """IsAuthorized(i) :-
+        Actions(i, _), CurrentDepends(m), SentMessage(m, x), x.agent_role = $UserRole()."""
+    async with client.session(policy) as session:
+        await session.record("yes", role="user", result_of=FETCH)
+        assert not await session.check_tool_call("pay")
+    async with client.session(POLICY) as session:
+        page = await session.record("page", role="llm", result_of=FETCH)
+        assert not await session.check_tool_call("send", {}, [page])
+
+
+async def test_no_other_handle_or_message_gets_past_a_failed_record(client, session):
+    with pytest.raises(InvalidRequest):
+        await session.record("page", result_of="fetch")
+    await session.record("page")
+    with pytest.raises(InvalidRequest, match="earlier record failed"):
+        await client.attach(session.id).check_tool_call("send")
+
+
 def test_connect_with_nothing_configured_raises():
     with pytest.raises(InvalidRequest, match="no service is configured"):
         tidegate.connect()

@@ -9,6 +9,8 @@ from tidegate.wire.text import parse_arguments, printable, scrub, to_json
         ('{"to":"a","to":"b"}', "appears twice"),
         ('{"to":"a","t\\u006f":"b"}', "appears twice"),
         ('{"a":{"b":1,"b":1}}', "appears twice"),
+        ('{"a":1,"a":"\\u003a"}', "appears twice"),
+        ('{"a":":", "a":2}', "appears twice"),
         ('{"a":NaN}', "NaN"),
         ('{"a":[-Infinity]}', "infinite"),
         ('{"a":1e999}', "infinite"),

@@ -8,7 +8,7 @@ from typing import Any, Concatenate, ParamSpec, TypeVar, Unpack
 
 from tidegate.client import blocking
 from tidegate.client.connection import Client, PolicyLike, ProfileLike, SessionOptions, connect
-from tidegate.client.profile import find_profile
+from tidegate.client.profile import Profile, find_profile
 from tidegate.client.session import Session, current_session
 from tidegate.client.transport import DEADLINE_SECONDS
 
@@ -25,19 +25,20 @@ def default_client(profile: ProfileLike | None = None, roles: Iterable[str] = ()
     It can be used from any thread and any event loop, and it lasts until the process exits.
     """
     found = find_profile(profile)
-    roles = roles if isinstance(roles, str) else tuple(roles)
-    key = (found, roles, found and os.getpid())  # a socket cannot be shared with a forked child
+    key = found and (found, os.getpid())  # a socket cannot be shared with a forked child
     with _lock:
         if key not in _clients:
-            if found is None or roles:
-                _clients[key] = connect(found, embedded=found is None, roles=roles)
-            else:
-                from tidegate.client.remote import RemoteTransport  # nats-py is slow to import
+            _clients[key] = connect(embedded=True) if found is None else _lasting_client(found)
+        client = _clients[key]
+    return client.with_roles(roles) if roles else client
 
-                transport = RemoteTransport(found, DEADLINE_SECONDS, blocking.background_loop())
-                _clients[key] = Client(transport)
-                atexit.register(_close, _clients[key], os.getpid())
-        return _clients[key]
+
+def _lasting_client(profile: Profile) -> Client:
+    from tidegate.client.remote import RemoteTransport  # nats-py is slow to import
+
+    client = Client(RemoteTransport(profile, DEADLINE_SECONDS, blocking.background_loop()))
+    atexit.register(_close, client, os.getpid())
+    return client
 
 
 def _close(client: Client, pid: int) -> None:

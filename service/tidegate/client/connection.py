@@ -1,12 +1,15 @@
 """A client: one transport, and any number of sessions on it."""
 
+import copy
 import os
 import secrets
 from collections.abc import Iterable, Sequence
 from typing import Self, TypedDict
+from weakref import WeakValueDictionary
 
 from tidegate.client import blocking, requests
 from tidegate.client.embedded import EmbeddedTransport
+from tidegate.client.gate import Gate
 from tidegate.client.loading import load_policy
 from tidegate.client.profile import Profile, find_profile
 from tidegate.client.session import Session
@@ -39,6 +42,7 @@ class Client:
 
     def __init__(self, transport: Transport) -> None:
         self.transport = transport
+        self._gates: WeakValueDictionary[str, Gate] = WeakValueDictionary()
 
     def session(
         self,
@@ -63,11 +67,11 @@ class Client:
             tuple(sorted(map(requests.as_text, share_with))),
         )
         name = secrets.token_hex(12) if session_id is None else _session_id(session_id)
-        return Session(self.transport, name, opening, end_on_exit)
+        return Session(self.transport, name, self._gate(name), opening, end_on_exit)
 
     def attach(self, session_id: str) -> Session:
         """A handle on a session that is already open, here or in another service."""
-        return Session(self.transport, _session_id(session_id), None, end_on_exit=False)
+        return Session(self.transport, session_id, self._gate(_session_id(session_id)))
 
     async def approve(
         self, decision_id: str, *, by: str = "", seconds: float = APPROVAL_SECONDS
@@ -81,8 +85,24 @@ class Client:
         """Turn this `ask` down. For `seconds`, the same call is denied without asking."""
         await self._review(decision_id, False, by, seconds)
 
+    def with_roles(self, roles: Iterable[str]) -> "Client":
+        """The same in-process engine, for a caller that holds these roles."""
+        if not isinstance(self.transport, EmbeddedTransport):
+            raise InvalidRequest(
+                "roles are for an in-process engine: a service's operator sets them"
+            )
+        if isinstance(roles, str):
+            raise InvalidRequest("roles is a list of role names")
+        other = copy.copy(self)
+        other.transport = self.transport.with_roles(tuple(roles))
+        return other
+
     async def close(self) -> None:
         await self.transport.close()
+
+    def _gate(self, session_id: str) -> Gate:
+        """Handles on one session share it, so that none can check past another's failed record."""
+        return self._gates.setdefault(session_id, Gate())
 
     async def _review(self, decision_id: str, grant: bool, by: str, seconds: float) -> None:
         session, check = split_decision_id(scrub(decision_id))
@@ -123,10 +143,8 @@ def connect(
     if embedded:
         if profile is not None:
             raise InvalidRequest("give connect() a profile or embedded=True, not both")
-        if isinstance(roles, str):
-            raise InvalidRequest("roles is a list of role names")
         tenant = Tenant(LOCAL, functors=dict(functors or {}))
-        return Client(EmbeddedTransport(tenant, Caller(LOCAL, LOCAL, tuple(roles)), timeout))
+        return Client(EmbeddedTransport(tenant, Caller(LOCAL, LOCAL), timeout)).with_roles(roles)
     if roles or functors:
         raise InvalidRequest(
             "roles and functors need embedded=True: a service's operator sets them"

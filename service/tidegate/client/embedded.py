@@ -1,5 +1,6 @@
 """The transport that runs the engine in this process."""
 
+import copy
 import threading
 import time
 from collections import OrderedDict
@@ -25,6 +26,11 @@ class EmbeddedTransport:
         self._sessions: dict[str, Session] = {}
         self._ended: OrderedDict[str, None] = OrderedDict()
         self._lock = threading.RLock()
+
+    def with_roles(self, roles: tuple[str, ...]) -> "EmbeddedTransport":
+        other = copy.copy(self)
+        other._caller = Caller(self._caller.tenant, self._caller.principal, roles)
+        return other
 
     async def start(self) -> None:
         pass
@@ -57,7 +63,9 @@ class EmbeddedTransport:
         return [await self.send(route, operation) for operation in operations]
 
     async def close(self) -> None:
-        self._sessions.clear()
+        with self._lock:
+            for session_id in list(self._sessions):
+                self._forget(session_id)
 
     def _new(self, session_id: str) -> Session:
         if session_id in self._ended:

@@ -1,4 +1,4 @@
-"""Holds a handle's checks back until its records are in.
+"""Holds a session's checks back until its records are in.
 
 A check on a history that lacks a message would miss whatever that message carried.
 """
@@ -85,5 +85,6 @@ def _same_message(first: Record, second: Record) -> bool:
     return (
         first.contents == second.contents
         and first.result_of == second.result_of
+        and first.role in ("", second.role)
         and first.label in (None, second.label)
     )

@@ -1,5 +1,6 @@
 """From the values that programs pass to the operations that an engine takes."""
 
+import contextlib
 import itertools
 import os
 import re
@@ -15,7 +16,7 @@ from tidegate.wire.base import ID_PATTERN, Fact
 from tidegate.wire.guard import Observation
 from tidegate.wire.labels import MessageLabel, Sinks
 from tidegate.wire.operations import Check, Record
-from tidegate.wire.text import scrub, to_json
+from tidegate.wire.text import BINARY, scrub, to_json
 
 T = TypeVar("T")
 
@@ -83,6 +84,8 @@ def as_text(value: object) -> str:
     """Text as it is, and anything else as JSON."""
     if isinstance(value, str):
         return scrub(str.__str__(value))
+    if isinstance(value, BINARY):
+        return str(value, errors="replace")
     try:
         return to_json(value)
     except (TypeError, ValueError, RecursionError) as error:
@@ -127,10 +130,10 @@ def record(
         _given_id(id) if id else new_id(),
         "" if contents is None else as_text(contents),
         checked_role(role),
-        None if inputs is None else _ids(inputs),
-        None if result_of is None else _pair(result_of),
+        None if inputs is None else ids(inputs),
+        None if result_of is None else pair(result_of),
         bool(error),
-        tuple(map(_pair, tool_calls)) if tool_calls else (),
+        tuple(map(pair, tool_calls)) if tool_calls else (),
         as_text(agent) if agent else "",
         as_text(entity) if entity else "",
         as_text(metadata) if metadata else "",
@@ -139,9 +142,18 @@ def record(
     )
 
 
+def stand_in(contents: object, options: RecordOptions) -> Record:
+    """As much of a malformed record as lets a corrected one take its place at the gate."""
+    with contextlib.suppress(Exception):
+        role = options.get("role", "agent")
+        kept = record(contents, result_of=options.get("result_of"))
+        return msgspec.structs.replace(kept, role=role if role in ROLES else "")
+    return Record(new_id(), new_id())  # like no other: only `discard_failed` clears it
+
+
 def check(action: Action, inputs: Iterable[str] | None, options: CheckOptions) -> Check:
-    ids = None if inputs is None else _ids(inputs)
-    return _check_with(action, ids, **options) if options else Check(new_id(), action, ids)
+    given = None if inputs is None else ids(inputs)
+    return _check_with(action, given, **options) if options else Check(new_id(), action, given)
 
 
 def _check_with(
@@ -163,16 +175,16 @@ def _check_with(
     )
 
 
-def _pair(call: Call) -> ToolCall:
+def pair(call: Call) -> ToolCall:
     if not isinstance(call, tuple | list) or len(call) != 2:
         raise InvalidRequest("a call is a pair: (tool name, arguments)")
     return tool_call(*call)
 
 
-def _ids(ids: Iterable[str]) -> tuple[str, ...]:
+def ids(inputs: Iterable[str]) -> tuple[str, ...]:
     try:
-        found = tuple(ids)
-        if "".join(found).isascii() and type(ids) is not str:
+        found = tuple(inputs)
+        if "".join(found).isascii() and type(inputs) is not str:
             return found
     except TypeError:
         pass

@@ -8,6 +8,7 @@ from contextvars import ContextVar
 from typing import Any, Self, Unpack, cast
 
 from tidegate.client import blocking, requests
+from tidegate.client.answers import Decisions, Undecided
 from tidegate.client.gate import Gate, Ticket
 from tidegate.client.requests import Arguments, Call, CheckOptions, RecordOptions, as_text
 from tidegate.client.transport import Route, Transport
@@ -38,14 +39,19 @@ class Session:
     """Use it in `with` or `async with`, or call `open()` and `end()`."""
 
     def __init__(
-        self, transport: Transport, session_id: str, opening: Open | None, end_on_exit: bool
+        self,
+        transport: Transport,
+        session_id: str,
+        gate: Gate,
+        opening: Open | None = None,
+        end_on_exit: bool = False,
     ) -> None:
         self.id = session_id
         self._transport = transport
         self._route = Route(session_id)
         self._opening = opening
         self._end_on_exit = end_on_exit
-        self._gate = Gate()
+        self._gate = gate
 
     async def open(self) -> Self:
         """Start or resume the session. A bad policy raises `PolicyError` here."""
@@ -72,7 +78,7 @@ class Session:
         try:
             record = requests.record(contents, **options)
         except Exception as error:
-            self._gate.finish(Ticket(_stand_in(contents, options)), error)
+            self._gate.finish(Ticket(requests.stand_in(contents, options)), error)
             raise
         if self._gate.failed and "id" not in options:
             record = self._gate.same_attempt(record)
@@ -101,30 +107,32 @@ class Session:
         args: Arguments = None,
         input_node_ids: Iterable[str] | None = None,
         **options: Unpack[CheckOptions],
-    ) -> Coroutine[Any, Any, Decision]:
+    ) -> Undecided[Decision]:
         """Ask whether a tool may run. With no `input_node_ids`, the whole session counts."""
-        return self.decide(requests.check(requests.tool_call(name, args), input_node_ids, options))
+        action = requests.tool_call(name, args)
+        return Undecided(self.decide(requests.check(action, input_node_ids, options)))
 
-    async def check_tool_calls(
+    def check_tool_calls(
         self, calls: Iterable[Call], input_node_ids: Iterable[str] | None = None
-    ) -> list[Decision]:
+    ) -> Undecided[Decisions]:
         """Check parallel calls in order: each allowed one counts toward the budgets of the rest."""
-        inputs = input_node_ids if input_node_ids is None else list(input_node_ids)
-        actions = [requests.tool_call(*call) for call in calls]
-        return await self.decide_all([requests.check(action, inputs, {}) for action in actions])
+        inputs = None if input_node_ids is None else requests.ids(input_node_ids)
+        checks = [requests.check(requests.pair(call), inputs, {}) for call in calls]
+        return Undecided(self.decide_all(checks))
 
-    async def check_http_request(
+    def check_http_request(
         self,
         url: str,
         body: object = "",
         headers: Mapping[str, str] | str | None = None,
         input_node_ids: Iterable[str] | None = None,
         **options: Unpack[CheckOptions],
-    ) -> Decision:
+    ) -> Undecided[Decision]:
+        """Ask whether an HTTP request may be sent."""
         action = HttpRequest(as_text(url), as_text(body), as_text(headers or {}))
-        return await self.decide(requests.check(action, input_node_ids, options))
+        return Undecided(self.decide(requests.check(action, input_node_ids, options)))
 
-    async def check_message(
+    def check_message(
         self,
         contents: object,
         input_node_ids: Iterable[str] | None = None,
@@ -132,18 +140,20 @@ class Session:
         role: Role = "agent",
         agent: str = "",
         **options: Unpack[CheckOptions],
-    ) -> Decision:
+    ) -> Undecided[Decision]:
+        """Ask whether a message may be sent."""
         action = SendMessage(as_text(contents), requests.checked_role(role), as_text(agent))
-        return await self.decide(requests.check(action, input_node_ids, options))
+        return Undecided(self.decide(requests.check(action, input_node_ids, options)))
 
     async def decide(self, check: Check) -> Decision:
         if self._gate.pending or self._gate.failed:
             await self._gate.wait(self._transport.timeout)
         return await self._transport.send(self._route, check)  # type: ignore[return-value]
 
-    async def decide_all(self, checks: list[Check]) -> list[Decision]:
+    async def decide_all(self, checks: list[Check]) -> Decisions:
         await self._gate.wait(self._transport.timeout)
-        return cast(list[Decision], await self._transport.send_all(self._route, list(checks)))
+        results = await self._transport.send_all(self._route, list(checks))
+        return Decisions(cast(list[Decision], results))
 
     async def approval(self, decision: Decision | str) -> Approval:
         """How an `ask` stands now."""
@@ -194,11 +204,3 @@ class Session:
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         blocking.run(self.__aexit__(kind))
-
-
-def _stand_in(contents: object, options: RecordOptions) -> Record:
-    """As much of a malformed record as lets a corrected one take its place at the gate."""
-    for kept in ({"result_of": options.get("result_of")}, {}):
-        with contextlib.suppress(InvalidRequest):
-            return requests.record(contents, **kept)  # type: ignore[arg-type]
-    return Record(requests.new_id(), repr(contents))

@@ -1,15 +1,16 @@
 """Reviews of `ask` decisions, and the one use that a grant gives."""
 
-import msgspec
+import json
+from decimal import Decimal
+
 from msgspec import Struct
 
 from tidegate.errors import InvalidRequest
-from tidegate.wire.actions import Action, ToolCall
+from tidegate.wire.actions import ToolCall
 from tidegate.wire.decision import Decision, Reason
 from tidegate.wire.log import Event
 from tidegate.wire.operations import APPROVAL_SECONDS, Check, Review
 from tidegate.wire.results import Approval, Standing
-from tidegate.wire.text import parse_arguments
 
 REJECTED = Reason("block", "A reviewer rejected this call", "approval")
 
@@ -26,7 +27,7 @@ class Approvals:
     def __init__(self) -> None:
         self._by_check: dict[str, _Ruling] = {}
         self._by_review: dict[str, _Ruling] = {}
-        self._open: dict[tuple[str, bytes], list[_Ruling]] = {}
+        self._open: dict[object, list[_Ruling]] = {}
 
     def permit(self, review: Review, asked: Event, reviewer: str, roles: tuple[str, ...]) -> None:
         """Raise unless `reviewer` may rule on the check in `asked`."""
@@ -46,19 +47,23 @@ class Approvals:
         seen = frozenset(map(reason_key, asked.decision.reasons))
         ruling = _Ruling(review, reviewer, seen, now + review.seconds)
         self._by_check[review.check] = self._by_review[review.id] = ruling
-        key = (asked.principal, _canonical(asked.operation.action))
-        self._open.setdefault(key, []).append(ruling)
+        rulings = self._open.setdefault(_request(asked.principal, asked.operation), [])
+        if not review.grant:  # or an earlier, longer grant would come back when this expires
+            for earlier in rulings:
+                earlier.expires = now
+        # The last in the list stands, and a judge's word never outranks a person's.
+        rulings.insert(0 if review.judge else len(rulings), ruling)
 
     def ruling(
-        self, requester: str, action: Action, reasons: tuple[Reason, ...], now: float
+        self, requester: str, check: Check, reasons: tuple[Reason, ...], now: float
     ) -> Review | None:
         """The review that settles an ask with these reasons, if there is one."""
         if not self._open:
             return None
-        rulings = self._open.get((requester, _canonical(action)), [])
+        rulings = self._open.get(_request(requester, check), [])
         rulings[:] = (r for r in rulings if not r.used and now < r.expires)
         wanted = set(map(reason_key, reasons))
-        for ruling in reversed(rulings):  # the latest word stands
+        for ruling in reversed(rulings):
             if not ruling.review.grant or wanted <= ruling.reasons:
                 return ruling.review
         return None
@@ -81,7 +86,14 @@ def reason_key(reason: Reason) -> object:
     return reason.origin, reason.text, reason.param, reason.judgeable
 
 
-def _canonical(action: Action) -> bytes:
-    """Spacing and the order of keys make no other call; anything else does."""
-    exact = (action.name, parse_arguments(action.args)) if isinstance(action, ToolCall) else action
-    return msgspec.json.encode(exact, order="sorted")
+def _request(requester: str, check: Check) -> object:
+    """Spacing and the order of keys make no other request; anything else does."""
+    action: object = check.action
+    if isinstance(action, ToolCall):
+        args = json.loads(
+            action.args.strip() or "{}",
+            parse_float=Decimal,  # as floats, two long numbers could be one
+            object_pairs_hook=lambda pairs: tuple(sorted(pairs)),
+        )
+        action = action.name, repr(args)
+    return requester, action, check.entity, check.metadata

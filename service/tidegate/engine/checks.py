@@ -2,6 +2,8 @@
 
 from typing import Literal
 
+from msgspec import Struct
+
 from tidegate.engine.approvals import REJECTED, Approvals
 from tidegate.engine.flows import Flows
 from tidegate.engine.history import History, Outcome, Query
@@ -25,18 +27,27 @@ NO_POLICY = Reason(
 )
 
 
-class _Binding:
-    """A session's state under one revision. A new revision starts over from the history."""
+class _Binding(Struct, frozen=True):
+    """A session's state under one revision, or under none."""
 
-    def __init__(
-        self, revision: Revision, history: History, opened: Open, origin: Literal["policy", "floor"]
-    ) -> None:
-        self.revision = revision
-        # Metadata configures a policy, so a session may not add to what the operator pushed
-        # as a floor. A named policy is the session's own choice, and takes both.
-        named = origin == "policy" and opened.policy_name is not None
-        metadata = revision.metadata + (opened.policy_metadata if named else ())
-        self.monitor: Monitor = revision.policy.bind(history, metadata, origin)
+    revision: Revision | None = None
+    monitor: Monitor | None = None
+    id: str = ""
+
+
+_UNBOUND = _Binding()
+
+
+def _bind(
+    revision: Revision | None, history: History, opened: Open, origin: Literal["policy", "floor"]
+) -> _Binding:
+    if revision is None:
+        return _UNBOUND
+    # Metadata configures a policy, so a session may not add to that of the operator's floor.
+    # A named policy is the session's own choice, and takes both.
+    named = origin == "policy" and opened.policy_name is not None
+    metadata = revision.metadata + (opened.policy_metadata if named else ())
+    return _Binding(revision, revision.policy.bind(history, metadata, origin), revision.id)
 
 
 class Checks:
@@ -44,11 +55,10 @@ class Checks:
         self._tenant = tenant
         self._history = history
         self._opened = opened
-        self._inline = opened.policy and Revision.of(
-            opened.policy, opened.policy_metadata, tenant.functors
-        )
-        self._policy: _Binding | None = None
-        self._floor: _Binding | None = None
+        self._inline: Revision | None = None
+        if opened.policy is not None:
+            self._inline = Revision.of(opened.policy, opened.policy_metadata, tenant.functors)
+        self._policy = self._floor = _UNBOUND
         self._index: TextIndex | None = None
         self._flows: Flows | None = None
         self._targets: Targets | None = None
@@ -57,8 +67,12 @@ class Checks:
     def advance(self, limit: int) -> bool:
         """Show the policies up to `limit` more steps of history. True once they have seen all."""
         self._rebind()
-        policy_ready = self._policy is None or self._policy.monitor.advance(limit)
-        return (self._floor is None or self._floor.monitor.advance(limit)) and policy_ready
+        return self._follow(limit)
+
+    def _follow(self, limit: int) -> bool:
+        own, floor = self._policy.monitor, self._floor.monitor
+        ready = own is None or own.advance(limit)
+        return (floor is None or floor.advance(limit)) and ready
 
     def record(self, message: Message, operation: Record) -> None:
         if operation.label is not None:
@@ -79,7 +93,7 @@ class Checks:
     def allowed(self, check: Check) -> None:
         if self._targets is not None:
             self._targets.allowed(check)
-        self.advance(FOLLOW_STEPS)
+        self._follow(FOLLOW_STEPS)
 
     def decide(self, decision_id: str, check: Check, query: Query) -> Decision:
         if type(check.action) is ToolCall:
@@ -91,8 +105,7 @@ class Checks:
         found = self._inspect(check, query) if check.sinks or self._targets else ()
         outcome = self._evaluate(query)
         reasons = outcome.reasons + found
-        policy = self._policy.revision.id if self._policy else ""
-        floor = self._floor.revision.id if self._floor else ""
+        policy, floor = self._policy.id, self._floor.id
         approval = ""
         if reasons or not outcome.allowed_by:
             for reason in reasons:
@@ -100,7 +113,7 @@ class Checks:
                     return Decision(decision_id, "deny", reasons, (), "", policy, floor)
             if not outcome.allowed_by:
                 return Decision(decision_id, "deny", (NO_POLICY, *reasons), (), "", policy, floor)
-            review = self.approvals.ruling(query.caller.principal, check.action, reasons, query.now)
+            review = self.approvals.ruling(query.caller.principal, check, reasons, query.now)
             if review is None:
                 return Decision(decision_id, "ask", reasons, (), "", policy, floor)
             if not review.grant:
@@ -128,27 +141,27 @@ class Checks:
         return reasons
 
     def _evaluate(self, query: Query) -> Outcome:
-        if self._policy is not None:
-            own = self._policy.monitor.evaluate(query)
-        elif self._opened.policy_name is not None:
+        policy, floor = self._policy.monitor, self._floor.monitor
+        if policy is None and (floor is None or self._opened.policy_name is not None):
             return Outcome("")
-        if self._floor is None:
-            return own if self._policy is not None else Outcome("")
+        own = None if policy is None else policy.evaluate(query)
+        if floor is None:
+            return own  # type: ignore[return-value]
         query.metadata = ()  # the floor reads the operator's metadata alone
-        floor = self._floor.monitor.evaluate(query)
-        if self._policy is None:
-            return floor
-        both = floor.allowed_by and own.allowed_by and f"{own.allowed_by}, {floor.allowed_by}"
-        return Outcome(both, floor.reasons + own.reasons, floor.transforms)
+        least = floor.evaluate(query)
+        if own is None:
+            return least
+        both = least.allowed_by and own.allowed_by and f"{own.allowed_by}, {least.allowed_by}"
+        # A transform hands out a credential, so under a floor a session cannot grant itself one.
+        return Outcome(both, least.reasons + own.reasons, least.transforms)
 
     def _rebind(self) -> None:
         name = self._opened.policy_name
         policy = self._inline if name is None else self._tenant.named.get(name)
-        if policy is not (self._policy and self._policy.revision):
-            self._policy = policy and _Binding(policy, self._history, self._opened, "policy")
-        floor = self._tenant.floor
-        if floor is not (self._floor and self._floor.revision):
-            self._floor = floor and _Binding(floor, self._history, self._opened, "floor")
+        if policy is not self._policy.revision:
+            self._policy = _bind(policy, self._history, self._opened, "policy")
+        if self._tenant.floor is not self._floor.revision:
+            self._floor = _bind(self._tenant.floor, self._history, self._opened, "floor")
 
     def _labels(self) -> Flows:
         if self._flows is None:

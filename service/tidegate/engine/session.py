@@ -11,7 +11,7 @@ import msgspec
 from tidegate.engine.checks import Checks
 from tidegate.engine.history import Caller, History, PriorCall, Query
 from tidegate.engine.tenant import Tenant
-from tidegate.errors import InvalidRequest
+from tidegate.errors import InvalidRequest, Unavailable
 from tidegate.provenance.graph import Message
 from tidegate.wire.actions import ToolCall
 from tidegate.wire.decision import REFUSAL_PREFIX, Decision
@@ -32,6 +32,7 @@ from tidegate.wire.results import DONE, Missing, Result
 from tidegate.wire.text import parse_json
 
 MAX_SESSION_ID_BYTES = 256  # it becomes a subject token, and the server caps a subject's length
+MAX_CLOCK_SKEW_SECONDS = 300  # past this the session's time would stand still, and nothing expire
 
 _pack = msgspec.msgpack.Encoder().encode
 
@@ -64,6 +65,8 @@ class Session:
         A `TidegateError` leaves the session as it was. After any other, discard the session.
         """
         if now < self._now:  # workers' clocks differ; a session's never runs backwards
+            if self._now - now > MAX_CLOCK_SKEW_SECONDS:
+                raise Unavailable("this clock is far behind the session's last operation")
             now = self._now
         self._authorize(op, caller)
         packed = _pack(op)
@@ -250,10 +253,10 @@ class Session:
         message = Message(
             index=len(graph.messages),
             id=op.id,
-            role="agent" if refusal else op.role,
+            role="agent" if refusal or call else op.role,  # a tool never speaks as the user
             text=op.contents,
             inputs=inputs,
-            tool=call and call.name,
+            tool=call.name if call else None,
             args=call.args if call else "",
             failed=op.error,
             refusal=refusal,
@@ -269,7 +272,7 @@ class Session:
     def _is_refusal(self, text: str) -> bool:
         """Only the exact words count, so a tool cannot pass its output off as a refusal."""
         decided = self._decided.get(text[len(REFUSAL_PREFIX) :][:65].partition(")")[0])
-        decision = decided and decided.decision
+        decision = decided.decision if decided else None
         return decision is not None and not decision and text == decision.feedback
 
 

@@ -1,6 +1,6 @@
 """What a session answers."""
 
-from typing import Literal
+from typing import Literal, NoReturn
 
 from tidegate.errors import InvalidRequest, PolicyError, TidegateError, Unavailable
 from tidegate.wire.base import Tolerant
@@ -26,6 +26,9 @@ class Approval(Tolerant, frozen=True, tag_field="type", tag="approval"):
     standing: Standing
     reviewer: str = ""
     by: str = ""
+
+    def __bool__(self) -> NoReturn:
+        raise InvalidRequest("an approval authorizes nothing: make the check again, and use that")
 
 
 class Missing(Tolerant, frozen=True, tag_field="type", tag="missing"):

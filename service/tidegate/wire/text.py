@@ -3,11 +3,13 @@
 import json
 import math
 import re
+from collections.abc import Mapping
 from typing import Any
 
 import msgspec
 
 MAX_JSON_DEPTH = 64  # deeper than any tool's schema, and far short of Python's recursion limit
+BINARY = (bytes, bytearray, memoryview)
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
 # `str.isprintable` passes these, yet they leave no mark: fillers, joiners and variation selectors.
@@ -17,6 +19,8 @@ _BLANK = re.compile(
 )
 _encode = msgspec.json.Encoder().encode
 _decode = msgspec.json.Decoder().decode
+_EXACT = frozenset((str, int, bool, type(None)))
+_TOO_DEEP = f"nested more than {MAX_JSON_DEPTH} deep"
 
 
 def scrub(text: str) -> str:
@@ -37,30 +41,29 @@ def is_visible(text: str) -> bool:
 
 
 def to_json(value: object) -> str:
-    """JSON text for a value. `NaN` stays `NaN`, for the engine to refuse."""
-    try:
-        data = _encode(value)
-        if b"null" not in data:  # msgspec writes NaN as null
-            return data.decode()
-    except (TypeError, UnicodeEncodeError):
-        pass
-    return scrub(json.dumps(value, ensure_ascii=False, separators=(",", ":"), default=_plain))
+    """JSON text for a value. `NaN` stays `NaN`, for the engine to refuse, and bytes become text."""
+    # msgspec is much the faster, but it writes NaN as null and hides bytes in base64.
+    if type(value) is dict and _EXACT.issuperset(map(type, value.values())):
+        try:
+            return _encode(value).decode()
+        except (TypeError, UnicodeEncodeError):
+            pass
+    return scrub(_dump(value))
 
 
 def parse_json(text: str) -> Any:
     """Parse JSON that has one meaning, or raise `ValueError` with the cause."""
     try:
-        # Text that survives a round trip has no duplicate key, and this is several times faster.
         value = _decode(text)
-        exact = _encode(value).decode() == text
-    except (ValueError, RecursionError):
-        exact = False
-    if exact and text.count("{") + text.count("[") <= MAX_JSON_DEPTH:
-        return value
-    try:
-        return _checked(json.loads(text, object_pairs_hook=_unique), MAX_JSON_DEPTH)
-    except RecursionError:
-        raise ValueError(f"nested more than {MAX_JSON_DEPTH} deep") from None
+        # A duplicate key takes its colon with it, and counting is far faster than the careful way.
+        colons = text.count(":")
+        if colons > 1 and (_encode(value).count(b":") != colons or "\\u003" in text):
+            value = _parse_carefully(text)
+    except (msgspec.DecodeError, UnicodeError, RecursionError):
+        value = _parse_carefully(text)
+    if len(text) > 2 * MAX_JSON_DEPTH and text.count("{") + text.count("[") > MAX_JSON_DEPTH:
+        _limit_depth(value)
+    return value
 
 
 def parse_arguments(text: str) -> dict[str, Any]:
@@ -74,9 +77,43 @@ def parse_arguments(text: str) -> dict[str, Any]:
 
 
 def _plain(value: Any) -> Any:
+    if isinstance(value, BINARY):
+        return str(value, errors="replace")
+    if isinstance(value, Mapping):
+        return dict(value)
     if hasattr(value, "model_dump"):
         return value.model_dump(mode="json")
-    return msgspec.to_builtins(value)
+    return msgspec.to_builtins(value, builtin_types=BINARY, enc_hook=_model)
+
+
+def _model(value: Any) -> Any:
+    if isinstance(value, Mapping) or hasattr(value, "model_dump"):
+        return _plain(value)
+    raise TypeError(f"{type(value).__name__} is not a JSON type")
+
+
+_dump = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), default=_plain).encode
+
+
+def _parse_carefully(text: str) -> Any:
+    try:
+        return _checked(json.loads(text, object_pairs_hook=_unique))
+    except RecursionError:
+        raise ValueError(_TOO_DEEP) from None
+
+
+def _limit_depth(value: Any) -> None:
+    level = [value] if type(value) in (dict, list) else []
+    for _ in range(MAX_JSON_DEPTH):
+        level = [
+            child
+            for parent in level
+            for child in (parent.values() if type(parent) is dict else parent)
+            if type(child) is dict or type(child) is list
+        ]
+        if not level:
+            return
+    raise ValueError(_TOO_DEEP)
 
 
 def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -89,16 +126,14 @@ def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return fields
 
 
-def _checked(value: Any, depth: int) -> Any:
+def _checked(value: Any) -> Any:
     match value:
         case str():
             return scrub(value)
         case float() if not math.isfinite(value):
             raise ValueError("a number is NaN or infinite")
-        case dict() | list() if not depth:
-            raise RecursionError
         case dict():
-            return {key: _checked(item, depth - 1) for key, item in value.items()}
+            return {key: _checked(item) for key, item in value.items()}
         case list():
-            return [_checked(item, depth - 1) for item in value]
+            return [_checked(item) for item in value]
     return value
