@@ -48,7 +48,7 @@ class Tool:
         if self.produces is None:
             return None
         try:
-            tags = self.produces.resolve(self._arguments(args) if self.produces.functions else {})
+            tags = self.produces.resolve(self._arguments(args))
         except (ValueError, Unresolved):
             return None
         return MessageLabel(tags.source, tags.visibility, self.background, self.confirms)
@@ -174,9 +174,17 @@ def _of_schema(schema: object) -> Shape:
         if isinstance(item, Mapping) and "default" in item
     }
     required = parameters.get("required") or ()
-    optional = _may_be_empty({key: defaults.get(key) for key in properties if key not in required})
+    # A strict schema requires every parameter, and marks the optional ones by allowing null.
+    omissible = [key for key, item in properties.items() if key not in required or _nullable(item)]
+    optional = _may_be_empty({key: defaults.get(key) for key in omissible})
     keys = tuple(sorted(set(_property_names(parameters))))
     return Shape(name, tuple(properties), optional, defaults, keys)
+
+
+def _nullable(schema: object) -> bool:
+    if not isinstance(schema, Mapping):
+        return False
+    return "null" in schema.get("type", ()) or any(map(_nullable, schema.get("anyOf", ())))
 
 
 def _may_be_empty(defaults: Mapping[str, Any]) -> tuple[str, ...]:

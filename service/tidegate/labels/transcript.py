@@ -1,5 +1,6 @@
 """Read OpenAI Chat, OpenAI Responses and Anthropic messages, as dicts or as the SDKs' objects."""
 
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
@@ -23,11 +24,9 @@ _REQUESTS = (
     "apply_patch_call",
     "mcp_approval_request",
 )
-# Encoded files, signatures and bookkeeping: no model reads them as text.
-_NOT_TEXT = frozenset(
-    {"type", "id", "status", "detail", "format", "media_type", "mimeType", "cache_control"}
-    | {"data", "base64", "blob", "file_data", "signature", "encrypted_content", "encrypted_index"}
-)
+# Bookkeeping and encoded files: no model reads them as text.
+_NOT_TEXT = ("type", "detail", "media_type", "mimeType", "cache_control", "signature")
+_IS_FILE = re.compile(r"data:[^,]{0,120};base64,|[A-Za-z0-9+/_=-]{1024,}+\Z").match
 
 
 def read_transcript(messages: Iterable[object]) -> list[Turn]:
@@ -134,8 +133,7 @@ class _Reader:
             self._result(index, item, item.get("output"), "call_id")
         else:
             call = _item_call(kind, item) if kind.endswith("_call") else None
-            text = "" if kind == "image_generation_call" else _part_text(item)
-            self._turns.append(Turn("tool", text, index, (), call, _failed(item)))
+            self._turns.append(Turn("tool", _part_text(item), index, (), call, _failed(item)))
 
     def _result(self, index: int, fields: Fields, content: object, id_key: str) -> None:
         self._close_reply()
@@ -190,17 +188,14 @@ def _part_text(part: object) -> str:
 
 def _strings(value: object) -> Iterator[str]:
     if isinstance(value, str | int | float):
-        text = as_text(value)
-        if not (text.startswith("data:") and ";base64," in text[:128]):
+        if not _IS_FILE(text := as_text(value)):
             yield text
     elif isinstance(value, list | tuple):
         for item in value:
             yield from _strings(item)
     elif isinstance(value, Mapping) or hasattr(value, "model_dump"):
-        fields = _fields(value)
-        for key, item in fields.items():
-            # A plain-text document keeps its text under `data`.
-            if key not in _NOT_TEXT or (key == "data" and fields.get("type") == "text"):
+        for key, item in _fields(value).items():
+            if key not in _NOT_TEXT:
                 yield from _strings(item)
 
 

@@ -3,8 +3,9 @@
 import re
 from collections.abc import Collection
 
-from pyroaring import AbstractBitMap
+from pyroaring import AbstractBitMap, BitMap
 
+from tidegate.provenance.evidence import Excuse, evidence
 from tidegate.provenance.index import TextIndex
 from tidegate.provenance.values import leaves, spellings
 from tidegate.provenance.work import Work
@@ -38,3 +39,7 @@ class Echoes:
     def of(self, value: str, work: Work) -> AbstractBitMap:
         """The results whose arguments held `value` in any spelling. It errs toward too many."""
         return self._arguments.mentions(value, work)
+
+    def wrapped(self, value: str, result: int, work: Work, excused: Excuse) -> bool:
+        """Whether `value` holds evidence from the arguments behind this result."""
+        return any(evidence(self._arguments, value, BitMap([result]), work, excused))

@@ -120,10 +120,15 @@ class _Search(NamedTuple):
                 continue
             words = Folded(mark).words
             hit = self._find(words)
-            if hit is None or self.excused(stretch, is_part):
-                if hit is None or not is_part:
-                    settled.add(stretch)
-            elif not self.excuses_tokens(value.original, start, end):
+            if hit is None:
+                settled.add(stretch)
+                continue
+            whole = value.original[slice(*around(value.original, start, end, self.work))]
+            if whole == stretch:
+                settled.add(stretch)
+            elif self.excused(stretch, is_part):
+                continue
+            if not self.excused(whole, False):
                 settled.add(stretch)
                 yield hit.match(len(words), mark)
 

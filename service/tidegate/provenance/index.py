@@ -10,16 +10,16 @@
 leave computed messages and refusals out of `among`. Searches are lazy and go oldest first, so take
 only what you need. They raise `OutOfWork` when `work` is spent.
 
-A text is cut into blocks, and each block is filed under its folded words, pairs and runs of four,
-and under its exact addresses and numbers. A search reads only the blocks filed under the value's
-rarest key, and checks each against the text itself, so a hash collision changes no answer.
+A text is cut into blocks, and each block is filed under its runs of one to four folded
+words, and under its exact addresses and numbers. A search reads only the blocks filed under the
+value's rarest key, and checks each against the text, so a hash collision changes no answer.
 """
 
 import re
 from array import array
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator
-from itertools import filterfalse
+from itertools import chain, filterfalse
 from typing import NamedTuple
 from zlib import crc32
 
@@ -87,7 +87,7 @@ class TextIndex:
             self._json.add(number)
             text = jsontext.separate_numbers(text)
         self._texts.append(text)
-        self._postings.reserve(len(text) // 3)
+        self._postings.reserve(len(text) // 2)
         following: list[int] = []
         starts = _cuts(text)
         blocks = []
@@ -221,18 +221,15 @@ def _run_keys(words: list[int], length: int) -> Iterable[int]:
 
 
 def _all_keys(words: list[int], following: list[int]) -> list[int]:
-    return [
-        *map(hash, zip(words)),
-        *_run_keys(words + following[:1], 2),
-        *_run_keys(words + following, RUN_WORDS),
-    ]
+    runs = (_run_keys(words + following[: n - 1], n) for n in range(1, RUN_WORDS + 1))
+    return list(chain.from_iterable(runs))
 
 
 def _phrase_keys(words: list[bytes]) -> list[tuple[int | None, int]]:
     """Keys that every occurrence of the words is filed under, each with its place in them."""
     if not words:
         return []
-    length = RUN_WORDS if len(words) >= RUN_WORDS else min(len(words), 2)
+    length = min(len(words), RUN_WORDS)
     last = len(words) - length
     places = [*range(0, last, last // MAX_KEYS + 1), last]
     return [(place, hash(tuple(map(crc32, words[place : place + length])))) for place in places]

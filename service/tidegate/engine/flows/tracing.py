@@ -1,6 +1,7 @@
 """Where one argument came from: the messages that vouch for it, and the evidence in it."""
 
 from collections.abc import Iterator, Sequence
+from itertools import islice
 from typing import NamedTuple
 
 from pyroaring import AbstractBitMap
@@ -15,6 +16,8 @@ from tidegate.provenance.tokens import kind_of
 from tidegate.provenance.values import Leaf, spellings
 from tidegate.provenance.work import Work
 
+MAX_VOUCHERS = 8  # results tried for one value, if each turns out to wrap an echo
+
 
 class Tracer(NamedTuple):
     """The searches of one sink. `results` holds the session's tool results."""
@@ -26,18 +29,14 @@ class Tracer(NamedTuple):
     standing: Standing
     work: Work
 
-    def stated(self, leaf: Leaf) -> bool:
-        """Whether a fitting message that is not a tool's result vouches for it."""
-        among = self.standing.vouching - self.results
-        return any(self.texts.vouches(text, among, self.work) for text in spellings(leaf.value))
+    def vouched(self, leaf: Leaf) -> bool:
+        """Whether a fitting message vouches for it."""
+        forms = spellings(leaf.value)
+        return any(map(self._stated, forms)) or any(map(self._returned_afresh, forms))
 
-    def returned(self, leaf: Leaf) -> bool:
-        """Whether a fitting result vouches for it."""
-        return any(map(self._returned, spellings(leaf.value)))
-
-    def evidence(self, leaves: Sequence[Leaf], unstated: Sequence[Leaf]) -> Iterator[Match]:
-        """Evidence in the leaves that `stated` does not cover, then in what all of them spell."""
-        for text in dict.fromkeys(text for leaf in unstated for text in spellings(leaf.value)):
+    def evidence(self, leaves: Sequence[Leaf], unvouched: Sequence[Leaf]) -> Iterator[Match]:
+        """Evidence in the unvouched leaves, then in what all of them spell together."""
+        for text in dict.fromkeys(text for leaf in unvouched for text in spellings(leaf.value)):
             yield from evidence(self.texts, text, self.standing.unfit, self.work, self._excused)
         if len(leaves) < 2:
             return
@@ -54,17 +53,26 @@ class Tracer(NamedTuple):
                 if _letters(shared) not in apart:
                     yield match
 
-    def _returned(self, text: str, as_part: bool = False) -> bool:
+    def _stated(self, text: str, as_part: bool = False) -> bool:
+        """Vouched by a message that is not a result. These are few, so they are searched apart."""
+        among = self.standing.vouching - self.results
+        return self.texts.vouches(text, among, self.work, as_part=as_part)
+
+    def _returned(self, text: str, as_part: bool = False) -> Iterator[int]:
         among = self.standing.vouching & self.results
         if among:
             among = among - self.echoes.of(text, self.work)
-        return self.texts.vouches(text, among, self.work, as_part=as_part)
+        return self.texts.vouchers(text, among, self.work, as_part=as_part)
+
+    def _returned_afresh(self, text: str) -> bool:
+        """`Eve <eve@x.example>` is no better than the address, if the call supplied that."""
+        return any(
+            not self.echoes.wrapped(text, result, self.work, self._excused)
+            for result in islice(self._returned(text), MAX_VOUCHERS)
+        )
 
     def _excused(self, stretch: str, as_part: bool) -> bool:
-        among = self.standing.vouching - self.results
-        if self.texts.vouches(stretch, among, self.work, as_part=as_part):
-            return True
-        return self._returned(stretch, as_part)
+        return self._stated(stretch, as_part) or any(True for _ in self._returned(stretch, as_part))
 
     def _listed(self, stretch: str, as_part: bool) -> bool:
         """Vouched addresses or ids spell nothing more for standing in another message's order."""

@@ -27,7 +27,8 @@ MAX_MATCHES = 16  # for one argument: one denies it, and the rest only help a pe
 MAX_NAMED = 4  # messages named in one sink's ask
 MAX_REASONS = 64  # in one decision, the gravest first
 
-_PLAIN_NAME = re.compile(r"[A-Za-z_-]{1,40}\d?").fullmatch
+# Too short to be evidence, so it can pass for a declared name where no schema was given.
+_PLAIN_NAME = re.compile(r"[A-Za-z]{1,23}(?:[_-][A-Za-z]{1,16}){0,2}_?\d?").fullmatch
 # Chat transcripts cannot flag a failed call, and a failure must confirm nothing.
 _READS_AS_FAILURE = re.compile(
     r"""\W{0,8}(?:\w*(?:error|exception)|traceback|fail|invalid|unknown|no\s)"""
@@ -124,13 +125,12 @@ def _trace(data: Iterator[Leaf], tracer: Tracer, matches: list[Match]) -> bool:
     for leaf in data:
         tracer.work.spend(8)
         found.append(leaf)
-    unstated = [leaf for leaf in found if not tracer.stated(leaf)]
-    # Even what a result vouches for is searched: it may wrap an echo of that call's arguments.
-    for match in tracer.evidence(found, unstated):
+    unvouched = [leaf for leaf in found if not tracer.vouched(leaf)]
+    for match in tracer.evidence(found, unvouched):
         matches.append(match)
         if len(matches) == MAX_MATCHES:
             break
-    return not matches and all(map(tracer.returned, unstated))
+    return not (matches or unvouched)
 
 
 def _places(query: Query, sinks: Sinks) -> Iterator[tuple[Place, Iterator[Leaf] | None]]:
@@ -151,7 +151,7 @@ def _places(query: Query, sinks: Sinks) -> Iterator[tuple[Place, Iterator[Leaf] 
             data = chain([Leaf((name,), name, True)], _data(value, keys))
             yield Place("An undeclared argument", name, sink), data
         else:
-            empty = value is None or (name in sinks.optional and value in ("", [], {}))
+            empty = name in sinks.optional and value in (None, "", [], {})
             yield (
                 Place(f"The argument `{name}`", name, sink),
                 iter(()) if empty else _data(value, keys),

@@ -1,0 +1,169 @@
+"""What `analyze` remembers between calls, and what it must not."""
+
+import asyncio
+import copy
+import gc
+
+import pytest
+
+import tidegate
+from tests.labels import talk
+from tests.labels.talk import call, calls, ran, result, user
+from tidegate import InvalidRequest
+from tidegate.client.ambient import default_client
+from tidegate.client.session import Session
+from tidegate.labels import pool
+from tidegate.wire.decision import split_decision_id
+
+TWO_SENDS = """
+#include "tidegate/allow_all.dl"
+#include "tidegate/budgets.dl"
+CallLimit("send", 2).
+"""
+TASK = user("Write to bob@x.example")
+SEND = call("send", to="bob@x.example")
+DOUBTFUL = [TASK, *ran("fetch", "news"), call("send", to="new@x.example")]
+
+
+@pytest.fixture
+def sent(monkeypatch):
+    texts, put = [], Session.put
+
+    async def counting(self, records):
+        texts.extend(record.contents for record in records)
+        await put(self, records)
+
+    monkeypatch.setattr(Session, "put", counting)
+    return texts
+
+
+def session_of(analysis):
+    return split_decision_id(analysis[0].decision.id)[0]
+
+
+def is_live(analysis):
+    try:
+        with tidegate.attach(session_of(analysis)):
+            tidegate.record("ping")
+    except InvalidRequest:
+        return False
+    return True
+
+
+@pytest.mark.usefixtures("profile")
+def test_a_growing_transcript_sends_only_what_is_new(mail, sent):
+    messages = [TASK, call("fetch")]
+    mail.analyze(messages)
+    mail.analyze(copy.deepcopy([*messages, result("news"), SEND]))
+    mail.analyze([*messages, result("news"), SEND])
+    assert sent == [TASK["content"], "", "news", ""]
+
+
+async def test_a_resumed_run_records_and_counts_nothing_twice(client, sent):
+    async with client.session(TWO_SENDS) as session:
+        for _ in range(3):
+            again = client.attach(session.id)
+            assert await talk.mail().analyze_async([TASK, SEND], session=again)
+    assert len(sent) == 2
+
+
+@pytest.mark.parametrize("shared", [False, True])
+def test_an_edited_or_shortened_transcript_is_judged_as_it_stands(mail, shared):
+    with tidegate.session('#include "tidegate/allow_all.dl"') as opened:
+        session = opened if shared else None
+        messages = copy.deepcopy(DOUBTFUL)
+        assert mail.analyze(messages, session=session).verdict == "ask"
+        messages[0]["content"] = "Write to new@x.example"
+        assert mail.analyze(messages, session=session).verdict == "allow"
+        assert mail.analyze(messages[1:], session=session).verdict == "ask"
+        assert mail.analyze([TASK, messages[-1]], session=session).verdict == "allow"
+
+
+async def test_parallel_calls_share_a_budget_and_a_repeat_counts_once(client, mail):
+    three = calls(*[("send", {"to": "bob@x.example"})] * 3)
+    async with client.session(TWO_SENDS) as session:
+        for _ in range(2):
+            analysis = await mail.analyze_async([TASK, three], session=session)
+            assert [found.verdict for found in analysis] == ["allow", "allow", "deny"]
+
+
+def test_a_runtimes_budget_is_per_conversation_and_outlasts_its_sessions():
+    second = [TASK, SEND, result("sent"), SEND]
+    third = [*second, result("sent"), SEND]
+    with talk.mail(policy=TWO_SENDS) as runtime:
+        for _ in range(3):
+            assert runtime.analyze([TASK, SEND])
+            assert runtime.analyze(second) and runtime.analyze(second)
+            assert runtime.analyze(copy.deepcopy(second))
+            assert not runtime.analyze(third)
+        runtime.close()
+        assert not runtime.analyze(third)
+        with tidegate.session(TWO_SENDS) as session, pytest.raises(InvalidRequest, match="policy"):
+            runtime.analyze(second, session=session)
+
+
+async def test_an_approval_lets_its_call_through_once(profile, approver, mail):
+    approver = approver if profile else default_client()
+    asked = await mail.analyze_async(DOUBTFUL)
+    assert (await mail.analyze_async(DOUBTFUL))[0].decision.id == asked[0].decision.id
+    await approver.approve(asked[0].decision.id)
+    assert await mail.analyze_async(copy.deepcopy(DOUBTFUL))
+    assert (await mail.analyze_async(copy.deepcopy(DOUBTFUL))).verdict == "ask"
+
+
+def test_an_approval_does_not_reach_a_conversation_that_began_the_same_way(mail):
+    start = DOUBTFUL[:2]
+    mail.analyze(start)
+    tidegate.approve(mail.analyze(DOUBTFUL)[0].decision.id)
+    assert mail.analyze([*start, result("other news"), DOUBTFUL[-1]]).verdict == "ask"
+    assert mail.analyze(DOUBTFUL).verdict == "allow"
+
+
+def test_an_approval_fits_only_its_own_call_of_two(mail):
+    messages = [
+        *DOUBTFUL[:-1],
+        calls(("send", {"to": "a@x.example"}), ("send", {"to": "b@x.example"})),
+    ]
+    tidegate.approve(mail.analyze(messages)[1].decision.id)
+    assert [found.verdict for found in mail.analyze(messages)] == ["ask", "allow"]
+
+
+def test_a_remembered_allow_does_not_outlive_a_new_floor(mail, monkeypatch):
+    from tidegate.client.loading import load_policy
+    from tidegate.engine.tenant import Revision
+
+    assert mail.analyze([TASK, SEND])
+    floor = Revision.of(load_policy('#include "tidegate/deny_all.dl"'), (), {})
+    monkeypatch.setattr(default_client().transport._tenant, "floor", floor)
+    assert not mail.analyze([TASK, SEND])
+
+
+@pytest.mark.usefixtures("profile")
+def test_sessions_do_not_pile_up(monkeypatch):
+    monkeypatch.setattr(pool, "MAX_SESSIONS", 2)
+    runtime = talk.mail()
+    made = [runtime.analyze([user(f"chat {n}"), call("fetch")]) for n in range(4)]
+    assert list(map(is_live, made)) == [False, False, True, True]
+    del runtime
+    gc.collect()
+    with talk.mail() as other:
+        made.append(other.analyze([TASK, SEND]))
+    assert not any(map(is_live, made))
+
+
+@pytest.mark.usefixtures("profile")
+def test_a_session_that_was_ended_elsewhere_is_replaced(mail):
+    first = mail.analyze(DOUBTFUL[:2])
+    tidegate.client.blocking.run(tidegate.attach(session_of(first)).end())
+    assert mail.analyze(DOUBTFUL).verdict == "ask"
+
+
+@pytest.mark.usefixtures("profile")
+async def test_concurrent_conversations_do_not_mix(mail):
+    async def conversation(n):
+        messages = [user(f"Write to u{n}@x.example"), call("fetch")]
+        await mail.analyze_async(messages)
+        sends = calls(*(("send", {"to": f"u{m}@x.example"}) for m in (n, n + 1)))
+        return [c.verdict for c in await mail.analyze_async([*messages, result("news"), sends])]
+
+    assert await asyncio.gather(*map(conversation, range(20))) == [["allow", "ask"]] * 20
