@@ -99,7 +99,8 @@ class Admin:
                 here.call_soon_threadsafe(notices.put_nowait, body)
 
         subject = subjects.approvals(self._transport.profile.tenant)
-        stop = await blocking.on_loop(self._transport.bus.listen(subject, on_notice), there)
+        bus = self._transport.bus
+        subscription = await blocking.on_loop(bus.listen(subject, on_notice), there)
         try:
             seen: set[str] = set()
             found = [ask async for ask in self.asks()]
@@ -120,7 +121,7 @@ class Admin:
                 with contextlib.suppress(Unavailable):
                     found = [ask async for ask in self.asks()]
         finally:
-            await blocking.on_loop(stop(), there)
+            await blocking.on_loop(bus.ignore(subscription), there)
 
     async def _pages(
         self, request: Callable[[int], wire.AdminRequest], kind: type[wire.Page[T]]

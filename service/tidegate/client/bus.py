@@ -15,6 +15,7 @@ from typing import Any
 
 from nats import errors
 from nats.aio.client import Client, RawCredentials
+from nats.aio.subscription import Subscription
 from nats.protocol.parser import Parser
 
 from tidegate.client.profile import Profile
@@ -50,18 +51,15 @@ class Bus(Client):
         """What the server said of itself."""
         return self._server_info
 
-    async def listen(self, subject: str, listener: Listener) -> Callable[[], Any]:
-        """Have the read loop itself call `listener`. Await what is returned to stop it."""
+    async def listen(self, subject: str, listener: Listener) -> Subscription:
+        """Have the read loop itself call `listener`, until the subscription ends."""
         subscription = await self.subscribe(subject)
-        sid = b"%d" % subscription._id
-        self.listeners[sid] = listener
+        self.listeners[b"%d" % subscription._id] = listener
+        return subscription
 
-        async def stop() -> None:
-            del self.listeners[sid]
-            if not self.is_closed:
-                await subscription.unsubscribe()
-
-        return stop
+    async def ignore(self, subscription: Subscription) -> None:
+        with contextlib.suppress(errors.Error):  # the connection has closed, and it with it
+            await subscription.unsubscribe()
 
     def send(self, frames: bytes) -> bool:
         """Write now or never: what is kept for a reconnection arrives after its caller gave up."""
@@ -97,6 +95,10 @@ class Bus(Client):
         """Close, even with the server gone or frozen."""
         with contextlib.suppress(OSError, RuntimeError):
             await asyncio.wait_for(self.close(), PING_SECONDS)
+
+    def _remove_sub(self, sid: int, max_msgs: int = 0) -> None:
+        super()._remove_sub(sid, max_msgs)
+        self.listeners.pop(b"%d" % sid, None)
 
     async def _process_err(self, err_msg: str) -> None:
         self.trouble = err_msg.strip("'")

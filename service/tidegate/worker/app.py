@@ -97,17 +97,23 @@ async def _serve(profile: Profile, settings: WorkerSettings) -> None:
         stack.push_async_callback(replica.tasks.cancel)
         await replica.prepare()
         http = await _serve_http(replica, settings.http, stack) if settings.http else ""
-        await _application(bus, replica, http).run()
+        await (await _application(bus, replica, http)).run()
 
 
-def _application(bus: Bus, replica: Replica, http: str) -> FastStream:
+async def _application(bus: Bus, replica: Replica, http: str) -> FastStream:
     broker, me, receive = _Broker(bus), replica.membership.id, replica.intake.receive
     subscribers = [
         broker.take(subjects.any_worker("*", "*"), subjects.QUEUE, partial(receive, route="any")),
-        broker.take(subjects.direct("*", "*", me), "", partial(receive, route="direct")),
         broker.take(subjects.forwarded("*", "*", me), "", partial(receive, route="forwarded")),
         broker.take(subjects.admin("*", "*"), subjects.QUEUE, replica.receive_admin),
     ]
+
+    # A client that has been told its home comes in by the side door: FastStream's queue and
+    # middleware would be a fifth of the work of a lone check.
+    def on_direct(subject: bytes, reply: bytes, _header: bytes, body: bytes) -> None:
+        receive(subject.decode(), reply.decode(), body, "direct")
+
+    direct = await bus.listen(subjects.direct("*", "*", me), on_direct)
     app = FastStream(broker, logger=None)
 
     @app.after_startup
@@ -130,7 +136,9 @@ def _application(bus: Bus, replica: Replica, http: str) -> FastStream:
         with contextlib.suppress(TimeoutError, Unavailable, nats_errors.Error):
             async with asyncio.timeout(DRAIN_SECONDS):
                 # FastStream's own stop would drop the messages that it has queued.
-                await asyncio.gather(*(one.subscription.drain() for one in subscribers))
+                await asyncio.gather(
+                    direct.drain(), *(one.subscription.drain() for one in subscribers)
+                )
                 while replica.replies.pending and bus.is_connected:
                     await asyncio.sleep(0.01)
                 await bus.settle()

@@ -1,102 +1,18 @@
-"""A session's log: one subject of its tenant's stream, appended to behind a fence."""
+"""Reading and erasing a session's log: one subject of its tenant's stream."""
 
-from collections.abc import AsyncGenerator, Callable
+from collections.abc import AsyncGenerator
 from contextlib import aclosing
-from typing import Generic, TypeVar
 
 import msgspec
-from msgspec import Struct
 
-from tidegate.client.bus import Bus
 from tidegate.errors import InvalidRequest, Unavailable
 from tidegate.wire import subjects
 from tidegate.wire.log import FORMAT_VERSION, Entry
-from tidegate.worker.storage import FENCE, Storage, Stored, decode
-
-T = TypeVar("T")
-
-ACK_LOOKS = 5  # and not seconds, so that the worker's own stall is not taken for a lost ack
-
-_FENCE = b"NATS/1.0\r\n" + FENCE.encode() + b": %d\r\n\r\n"
+from tidegate.worker.storage import Storage, Stored, decode
 
 
 class InUse(Unavailable):
     """Something was appended to a session while it was being erased."""
-
-
-class _Error(Struct, gc=False):
-    description: str = ""
-
-
-class _Ack(Struct, gc=False):
-    seq: int = 0
-    error: _Error | None = None
-
-
-_decode_ack = msgspec.json.Decoder(_Ack).decode
-
-
-class Appender(Generic[T]):
-    """Fenced appends with no task or timer each. Every one ends in `stored` or in `failed`.
-
-    A failed append may have been stored, or may be yet: only the log can say.
-    """
-
-    def __init__(
-        self, bus: Bus, stored: Callable[[T, int], None], failed: Callable[[T, str], None]
-    ) -> None:
-        self._bus = bus
-        self._stored = stored
-        self._failed = failed
-        self._inbox = f"{subjects.STORAGE_INBOX}.{bus.new_inbox()[-10:]}.".encode()
-        self._count = 0
-        self._flying: dict[bytes, T] = {}
-        self._frames: list[bytes] = []
-        self._older: list[bytes] = []
-        self._looks = 0
-
-    async def start(self) -> None:
-        self._bus.on_reconnect = lambda: self._give_up(list(self._flying))
-        await self._bus.listen(f"{self._inbox.decode()}*", self._on_ack)
-        await self._bus.settle()
-
-    def append(self, owner: T, subject: bytes, after: int, entry: bytes) -> None:
-        """Queue an append for the next `flush`. `after` is the sequence that it must follow."""
-        self._count += 1
-        reply = b"%b%x" % (self._inbox, self._count)
-        self._flying[reply] = owner
-        header = _FENCE % after
-        self._frames.append(
-            b"HPUB %b %b %d %d\r\n%b%b\r\n"
-            % (subject, reply, len(header), len(header) + len(entry), header, entry)
-        )
-
-    def flush(self) -> None:
-        if self._frames:
-            frames, self._frames = self._frames, []
-            self._bus.send(b"".join(frames))  # if it is lost, the reconnection gives them up
-
-    def expire(self) -> None:
-        """Give up on the appends that have gone unanswered for `ACK_LOOKS` calls of this."""
-        self._looks += 1
-        if self._looks % ACK_LOOKS == 0:
-            self._give_up(self._older)
-            self._older = list(self._flying)
-
-    def _give_up(self, replies: list[bytes]) -> None:
-        for reply in replies:
-            if (owner := self._flying.pop(reply, None)) is not None:
-                self._failed(owner, "JetStream did not acknowledge the append")
-
-    def _on_ack(self, subject: bytes, _reply: bytes, _header: bytes, body: bytes) -> None:
-        ack = _decode_ack(body) if body else _Ack(0, _Error("no stream takes the append"))
-        owner = self._flying.pop(subject, None)
-        if owner is None:
-            return
-        if ack.error is None and ack.seq:
-            self._stored(owner, ack.seq)
-        else:
-            self._failed(owner, f"JetStream says: {ack.error and ack.error.description}")
 
 
 def damaged(subject: str, how: str) -> InvalidRequest:

@@ -23,8 +23,8 @@ from tidegate.wire.log import FORMAT_VERSION, Entry
 from tidegate.wire.operations import Open
 from tidegate.wire.results import Failure
 from tidegate.worker import asks, deciding
+from tidegate.worker.appender import Appender
 from tidegate.worker.batches import Batch, Job
-from tidegate.worker.journal import Appender
 from tidegate.worker.metrics import Metrics
 from tidegate.worker.reloading import Reloader
 from tidegate.worker.replies import Replies
@@ -53,7 +53,7 @@ class Sessions:
         tasks: Tasks,
     ) -> None:
         self.tenants: dict[str, TenantState] = {}
-        self.appender: Appender[Slot] = Appender(storage.bus, self._stored, self._not_stored)
+        self.appender = Appender(storage.bus, self._stored, self._not_stored)
         self._bus = bus
         self._storage = storage
         self._settings = settings
@@ -106,7 +106,7 @@ class Sessions:
             self._aside(slot, self._confirm(slot))
         elif len(entry) <= self._storage.bus.room - ENTRY_MARGIN_BYTES:
             slot.tenant.stored_bytes += len(entry)
-            self.appender.append(slot, slot.subject, slot.sequence, entry)
+            self.appender.append(slot, entry)
         else:
             if len(slot.held) == 1:
                 slot.held[0][0].refusal = Failure.of(too_large(len(entry), self._storage.bus))

@@ -161,7 +161,7 @@ class Storage:
             "inactive_threshold": 30 * 10**9,  # in case this worker dies before deleting it
         }
         pull = _Pull(self.bus, f"$JS.API.CONSUMER.MSG.NEXT.{stream}.{name}")
-        stop = await self.bus.listen(pull.inbox, pull.on_message)
+        subscription = await self.bus.listen(pull.inbox, pull.on_message)
         try:
             api = f"CONSUMER.CREATE.{stream}.{name}"
             pull.left = (await self.call(api, stream_name=stream, config=config))["num_pending"]
@@ -169,7 +169,7 @@ class Storage:
                 yield page
         finally:
             self.bus.send(frame(f"$JS.API.CONSUMER.DELETE.{stream}.{name}".encode(), b"_", b""))
-            await stop()
+            await self.bus.ignore(subscription)
 
     async def _get(self, stream: str, **request: object) -> Stored | None:
         try:

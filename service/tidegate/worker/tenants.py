@@ -44,6 +44,7 @@ class Slot(Struct, eq=False):
     sequence: int = 0
     number: int = 0
     busy: bool = False
+    ack: bytes = b""  # where its appends are acknowledged
     used: float = 0.0
     home: str = ""
     home_epoch: int = 0
