@@ -4,7 +4,7 @@ import functools
 import inspect
 import typing
 from collections.abc import Callable, Iterator
-from contextvars import ContextVar
+from contextvars import ContextVar, Token
 from dataclasses import dataclass
 from typing import Any, Unpack
 from urllib.parse import quote
@@ -19,6 +19,7 @@ from google.adk.sessions import Session
 from google.adk.tools.agent_tool import AgentTool
 from google.adk.tools.base_tool import BaseTool
 from google.adk.tools.function_tool import FunctionTool
+from google.adk.tools.set_model_response_tool import SetModelResponseTool
 from google.adk.tools.tool_context import ToolContext
 from google.adk.tools.transfer_to_agent_tool import transfer_to_agent
 from google.genai import types
@@ -27,14 +28,18 @@ from pydantic import PydanticUserError, TypeAdapter, ValidationError
 from tidegate.integrations.gatekeeper import Gatekeeper
 from tidegate.integrations.messages import Kind, Message
 from tidegate.integrations.rules import Options
-from tidegate.integrations.thread import Thread
-from tidegate.integrations.values import plain, text_of
+from tidegate.integrations.thread import Caller, Thread, caller
+from tidegate.integrations.values import MAX_CACHED_TOOLS, plain, text_of
 from tidegate.labels.transcript import content_text
 from tidegate.labels.turns import Call
 
 # The framework's own exchanges, which are calls only in form.
-CONTROL = ("transfer_to_agent", "adk_request_confirmation", "adk_request_credential")
-MAX_CACHED_FUNCTIONS = 1_024  # more than an application has, unless it makes them for each request
+CONTROL = (
+    "transfer_to_agent",
+    "set_model_response",
+    "adk_request_confirmation",
+    "adk_request_credential",
+)
 
 
 @dataclass
@@ -46,6 +51,7 @@ class _Pending:
     call: Call
     settled: bool = False
     failed: bool = False
+    entered: Token[Caller | None] | None = None
 
     async def check(self) -> dict[str, Any] | None:
         feedback = await self.thread.check(self.call)
@@ -91,7 +97,8 @@ class TidegatePlugin(BasePlugin):
     async def before_tool_callback(
         self, *, tool: BaseTool, tool_args: dict[str, Any], tool_context: ToolContext
     ) -> dict[str, Any] | None:
-        if isinstance(tool, FunctionTool) and tool.func is transfer_to_agent:
+        transfers = isinstance(tool, FunctionTool) and tool.func is transfer_to_agent
+        if transfers or isinstance(tool, SetModelResponseTool):
             return None
         thread = await self._caught_up(tool_context.session)
         pending = _Pending(tool_context, thread, _call(tool, tool_args, tool_context))
@@ -99,7 +106,7 @@ class TidegatePlugin(BasePlugin):
         refusal = await pending.check()
         if refusal is None:
             self._have_last_word(tool_context.get_invocation_context())
-            thread.enter()
+            pending.entered = thread.enter()
         return refusal
 
     async def on_tool_error_callback(
@@ -118,7 +125,11 @@ class TidegatePlugin(BasePlugin):
         self, *, tool: BaseTool, tool_args: dict[str, Any], tool_context: ToolContext, result: Any
     ) -> dict[str, Any] | None:
         pending = _pending.get()
-        if pending is None or pending.context is not tool_context or pending.settled:
+        if pending is None or pending.context is not tool_context:
+            return None
+        if pending.entered is not None:
+            caller.reset(pending.entered)
+        if pending.settled:
             return None
         if tool.is_long_running and not result:
             return None  # the result comes with a later message
@@ -179,7 +190,7 @@ def _convert(function: Callable[..., Any], args: dict[str, Any]) -> dict[str, An
     return given
 
 
-@functools.lru_cache(MAX_CACHED_FUNCTIONS)
+@functools.lru_cache(MAX_CACHED_TOOLS)
 def _parameters(function: Callable[..., Any]) -> dict[str, tuple[TypeAdapter[Any] | None, Any]]:
     try:
         hints = typing.get_type_hints(function)

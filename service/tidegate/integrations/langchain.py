@@ -5,6 +5,7 @@ import re
 import uuid
 from collections.abc import Awaitable, Callable, Iterator, Mapping
 from dataclasses import replace
+from functools import lru_cache
 from typing import Annotated, Any, NotRequired, Unpack, cast
 
 from langchain.agents.middleware import AgentMiddleware, AgentState, ModelRequest, ModelResponse
@@ -21,7 +22,7 @@ from langchain_core.tools import BaseTool
 from langgraph.config import get_config
 from langgraph.prebuilt.tool_node import ToolCallRequest
 from langgraph.types import Command
-from pydantic import BaseModel
+from pydantic import BaseModel, create_model
 
 from tidegate.client import blocking
 from tidegate.errors import InvalidRequest
@@ -30,7 +31,7 @@ from tidegate.integrations.history import same
 from tidegate.integrations.messages import Message
 from tidegate.integrations.rules import Options
 from tidegate.integrations.thread import Thread
-from tidegate.integrations.values import text_of, validated_arguments
+from tidegate.integrations.values import MAX_CACHED_TOOLS, text_of, validated_arguments
 from tidegate.labels.transcript import content_text
 from tidegate.labels.turns import Call
 from tidegate.wire.text import parse_json
@@ -157,6 +158,8 @@ async def _after_model(
             if _is_generated(str(name)):
                 message.response_metadata[NAME] = name
             await thread.replied([_reply(message)])
+        elif isinstance(message, ToolMessage):
+            await thread.receipt(next(_translate(message)))
     return response
 
 
@@ -224,9 +227,16 @@ def _arguments(request: ToolCallRequest) -> Mapping[str, Any]:
     if tool is None or not isinstance(model, type) or not issubclass(model, BaseModel):
         return given
     visible: Any = tool.tool_call_schema
-    # The full model has the validators, but cannot do without the arguments that the graph injects.
-    injects = model.model_fields.keys() != visible.model_fields.keys()
-    return validated_arguments(visible if injects else model, given)
+    injected = frozenset(model.model_fields.keys() - visible.model_fields.keys())
+    arguments = validated_arguments(_optional(model, injected), given)
+    return {name: value for name, value in arguments.items() if name not in injected}
+
+
+@lru_cache(MAX_CACHED_TOOLS)
+def _optional(model: type[BaseModel], injected: frozenset[str]) -> type[BaseModel]:
+    """The model with its validators, but able to do without what the graph injects later."""
+    fields: dict[str, Any] = dict.fromkeys(injected, (Any, None))
+    return create_model(model.__name__, __base__=model, **fields) if injected else model
 
 
 def _returned(tool: BaseTool | None, text: str) -> object:

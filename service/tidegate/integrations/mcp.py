@@ -140,6 +140,8 @@ async def _with_exact_arguments(
     assert context.fastmcp_context is not None
     arguments = context.message.arguments or {}
     tool = await context.fastmcp_context.fastmcp.get_tool(context.message.name)
+    if tool is None and strict:  # a server may know a tool by a second name, which no rule does
+        raise ToolError(f"Unknown tool: {context.message.name!r}")
     if tool is not None:
         validator = jsonschema_rs.validator_for(tool.parameters, retriever=_no_retrieval)
         arguments = _defaults(tool.parameters) | arguments

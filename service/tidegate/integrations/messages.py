@@ -27,6 +27,7 @@ class Message(Struct, frozen=True):
     """`calls` are those that a reply makes, and `call` is the one that a result answers.
 
     `uid` is whatever the framework has that tells two messages with the same words apart.
+    A `receipt` is a result only in form: the framework's thanks for a structured answer.
     """
 
     kind: Kind
@@ -36,6 +37,7 @@ class Message(Struct, frozen=True):
     call: Call = UNKNOWN_CALL
     error: bool = False
     agent: str = ""
+    receipt: bool = False
 
     def digest(self) -> str:
         """The same in any process, and whether or not the message was trusted as the user's."""

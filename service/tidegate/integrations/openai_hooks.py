@@ -34,11 +34,9 @@ from pydantic import BaseModel
 from tidegate.integrations.gatekeeper import Gatekeeper
 from tidegate.integrations.openai_items import is_failure, output_text, tool_name, translate
 from tidegate.integrations.thread import Thread
-from tidegate.integrations.values import text_of, validated_arguments
+from tidegate.integrations.values import MAX_CACHED_TOOLS, text_of, validated_arguments
 from tidegate.labels.turns import Call
 from tidegate.wire.text import parse_arguments
-
-MAX_CACHED_FUNCTIONS = 1_024  # more than an application has, unless it makes them for each request
 
 # Mid-run, an output that no guardrail saw is the SDK's own word on a call that did not run.
 _translate_mid_run = partial(translate, failed=True)
@@ -190,7 +188,7 @@ def _arguments(tools: list[FunctionTool], text: str) -> str:
     return text if function is None else text_of(validated_arguments(_model(function), given))
 
 
-@lru_cache(MAX_CACHED_FUNCTIONS)
+@lru_cache(MAX_CACHED_TOOLS)
 def _model(function: Callable[..., Any]) -> type[BaseModel]:
     schema = function_schema(
         function, name_override="tool", use_docstring_info=False, strict_json_schema=False
@@ -201,6 +199,10 @@ def _model(function: Callable[..., Any]) -> type[BaseModel]:
 class _Hooks(AgentHooks[Any]):
     def __init__(self, inner: AgentHooks[Any]) -> None:
         self.inner = inner
+
+    def __getattr__(self, name: str) -> Any:
+        """The application may read its own hooks' state back through `agent.hooks`."""
+        return getattr(object.__getattribute__(self, "inner"), name)
 
     async def on_start(self, context: Any, agent: Agent[Any]) -> None:
         await self.inner.on_start(context, agent)

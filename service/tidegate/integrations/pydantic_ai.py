@@ -22,6 +22,8 @@ from tidegate.integrations.thread import Thread
 from tidegate.integrations.values import plain, text_of
 from tidegate.labels.turns import Call
 
+RECEIPT = "Final result processed."  # what the framework answers to an output tool
+
 
 class TidegateCapability(AbstractCapability[Any]):
     """`Agent(..., capabilities=[TidegateCapability(policy=...)])`."""
@@ -144,7 +146,10 @@ def _translate(message: m.ModelMessage, ctx: RunContext[Any] | None = None) -> I
             case m.ToolReturnPart():
                 after_tools = True
                 call, failed = Call(part.tool_name, id=part.tool_call_id), part.outcome != "success"
-                yield Message("result", text_of(_data(part.content)), call=call, error=failed)
+                text = text_of(_data(part.content))
+                receipt = ctx is not None and part.tool_name in ctx.output_tools
+                receipt = receipt or (text == RECEIPT and not failed)
+                yield Message("result", text, call=call, error=failed, receipt=receipt)
             case m.SystemPromptPart():
                 # A history processor may put its summary here. The agent's own come first of all.
                 own = ctx is None or (len(ctx.messages) == 1 and ctx.run_step <= 1)

@@ -105,6 +105,10 @@ class Thread:
             self._reply, _ = await self.conversation.add(self._standing(reply))
         self._calls = [call for reply in replies for call in reply.calls]
 
+    async def receipt(self, message: Message) -> None:
+        """Record the framework's answer to a call that was only the model's structured output."""
+        await self.conversation.add(replace(message, kind="relayed"), None, message)
+
     async def check(self, call: Call) -> str | None:
         """None if the call may run, and otherwise what the model is to read in its place."""
         decision = await self._decide(call)
@@ -187,6 +191,8 @@ class Thread:
                 kind = "doubtful" if kind == "user" and not self._nested else "relayed"
         elif kind == "summary":
             kind = "foreign" if first else "relayed"
+        elif kind == "result" and message.receipt:
+            kind = "relayed"
         elif kind == "result":
             error = error or message.text.startswith(REFUSAL_PREFIX)
         elif kind == "reply" and len(message.text) >= MIN_RELAYED_CHARACTERS:

@@ -9,6 +9,8 @@ from pydantic_core import to_jsonable_python
 
 from tidegate.wire.text import scrub
 
+MAX_CACHED_TOOLS = 1_024  # more than an application has, unless it makes them for each request
+
 
 def plain(value: Any) -> Any:
     """A value as JSON data. A model gives its fields, since a serializer may hide or mask some."""

@@ -1,0 +1,21 @@
+from importlib import import_module
+
+import pytest
+
+import tidegate
+from tests.integrations.world import FRAMEWORKS, Spy, World
+
+
+@pytest.fixture(params=FRAMEWORKS)
+def framework(request):
+    return import_module(f"tests.integrations.drivers.{request.param}")
+
+
+@pytest.fixture
+def world():
+    return World()
+
+
+@pytest.fixture
+def spy():
+    return Spy(tidegate.connect(embedded=True))

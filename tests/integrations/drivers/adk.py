@@ -1,0 +1,99 @@
+import uuid
+from typing import Any
+
+from google.adk.agents import LlmAgent
+from google.adk.apps import App
+from google.adk.events import Event
+from google.adk.models import BaseLlm, LlmResponse
+from google.adk.runners import Runner
+from google.adk.sessions import InMemorySessionService
+from google.adk.tools import AgentTool, google_search
+from google.genai.types import Content, FunctionCall, FunctionResponse, Part
+
+from tests.integrations.world import use
+from tidegate.integrations.adk import TidegatePlugin as Gate
+
+__all__ = ["Chat", "Gate"]
+
+HOSTED = "google_search"
+
+
+class Scripted(BaseLlm):
+    model: str = "gemini-2.5-scripted"  # built-in tools go by the name
+    steps: Any
+    chat: Any
+
+    async def generate_content_async(self, llm_request, stream=False):
+        self.chat.request = llm_request.contents
+        yield LlmResponse(content=reply(next(self.steps, "Done.")))
+
+
+def reply(step):
+    parts = [
+        Part(text=u) if isinstance(u, str) else Part(function_call=FunctionCall(**vars(u)))
+        for u in ([step] if isinstance(step, str) else step)
+    ]
+    return Content(role="model", parts=parts)
+
+
+def user(text):
+    return Content(role="user", parts=[Part(text=text)])
+
+
+class Chat:
+    def __init__(self, world, name=None):
+        self.tools, self.request = world.tools(), []
+        self.service = InMemorySessionService()
+        self.ids = {"user_id": "ann", "session_id": name or uuid.uuid4().hex}
+
+    @property
+    def read(self):
+        return "\n".join(content.model_dump_json(exclude_none=True) for content in self.request)
+
+    def agent(self, steps, name="main", **options):
+        model = Scripted(steps=iter(steps), chat=self)
+        options = {"instruction": "Be brief.", "tools": self.tools} | options
+        return LlmAgent(name=name, model=model, **options)
+
+    def runner(self, gate, agent):
+        app = App(name="app", root_agent=agent, plugins=[gate] if gate else [])
+        return Runner(app=app, session_service=self.service, auto_create_session=True)
+
+    async def say(self, gate, text, *steps, **options):
+        runner = self.runner(gate, self.agent(steps, **options))
+        try:
+            async for _ in runner.run_async(new_message=user(text), **self.ids):
+                pass
+        except RuntimeError as error:  # ADK wraps whatever a plugin raises
+            raise (error.__cause__ or error) from None
+
+    def say_sync(self, gate, text, *steps):
+        list(self.runner(gate, self.agent(steps)).run(new_message=user(text), **self.ids))
+
+    async def relay(self, gate, text, first, summary, then):
+        transfer = [summary, use("transfer_to_agent", agent_name="second")]
+        await self.say(gate, text, first, transfer, sub_agents=[self.agent([then], "second")])
+
+    def add_helper(self, gate, *steps, **options):
+        self.tools.append(AgentTool(self.agent(steps, "helper"), **options))
+
+    def add_failing(self, text):
+        def crash() -> dict[str, str]:
+            """Fail."""
+            return {"error": text}
+
+        self.tools.append(crash)
+
+    def add_hosted(self):
+        self.tools.append(google_search)
+
+    async def load(self, *rows):
+        session = await self.service.create_session(app_name="app", **self.ids)
+        await self.service.append_event(session, Event(author="user", content=user("Hello")))
+        for row in rows:
+            if isinstance(row, tuple):
+                made = FunctionResponse(name=row[0].name, id=row[0].id, response={"result": row[1]})
+                content = Content(role="user", parts=[Part(function_response=made)])
+            else:
+                content = reply(row)
+            await self.service.append_event(session, Event(author="main", content=content))

@@ -1,0 +1,110 @@
+"""Each driver runs scripts in its framework. `Chat` holds one conversation's history."""
+
+from typing import Any
+
+from langchain.agents import create_agent
+from langchain.agents.middleware import SummarizationMiddleware
+from langchain_core.language_models import BaseChatModel
+from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
+from langchain_core.outputs import ChatGeneration, ChatResult
+from langchain_core.tools import StructuredTool, ToolException
+from langgraph.checkpoint.memory import InMemorySaver
+
+from tidegate.integrations.langchain import TidegateMiddleware as Gate
+
+__all__ = ["Chat", "Gate"]
+
+HOSTED = "web_search"
+
+
+class Scripted(BaseChatModel):
+    steps: Any
+    chat: Any = None
+
+    @property
+    def _llm_type(self):
+        return "scripted"
+
+    def bind_tools(self, tools, **options):
+        return self
+
+    def _generate(self, messages, stop=None, run_manager=None, **options):
+        if self.chat:
+            self.chat.request = messages
+        return ChatResult(generations=[ChatGeneration(message=reply(next(self.steps, "Done.")))])
+
+    async def _agenerate(self, messages, stop=None, run_manager=None, **options):
+        return self._generate(messages)
+
+
+def reply(step):
+    if isinstance(step, str):
+        return AIMessage(step)
+    return AIMessage("", tool_calls=[{"name": u.name, "args": u.args, "id": u.id} for u in step])
+
+
+class Chat:
+    def __init__(self, world, name=None):
+        self.tools = [StructuredTool.from_function(tool) for tool in world.tools()]
+        self.config = {"configurable": {"thread_id": name}} if name else {}
+        self.saver = InMemorySaver() if name else None
+        self.history, self.request = [], []
+
+    @property
+    def read(self):
+        """All that the model was last shown."""
+        return "\n".join(message.text for message in self.request)
+
+    def agent(self, gate, steps, before=(), **options):
+        model = Scripted(steps=iter(steps), chat=self)
+        middleware = [*before, gate] if gate else []
+        options = {"checkpointer": self.saver, "system_prompt": "Be brief."} | options
+        return create_agent(model, self.tools, middleware=middleware, **options)
+
+    async def say(self, gate, text, *steps, before=()):
+        self._keep(await self.agent(gate, steps, before).ainvoke(self._input(text), self.config))
+
+    def say_sync(self, gate, text, *steps):
+        self._keep(self.agent(gate, steps).invoke(self._input(text), self.config))
+
+    async def relay(self, gate, text, first, summary, then):
+        """After the step `first`, the model goes on from `summary`, in the user's role."""
+        writer = Scripted(steps=iter([summary] * 9))
+        summarize = SummarizationMiddleware(writer, trigger=("messages", 5), keep=("messages", 2))
+        filler = [type(first[0])("find_contact", {"name": "Al"}, "filler")]
+        await self.say(gate, text, first, filler, then, before=[summarize])
+
+    def add_helper(self, gate, *steps):
+        """Add the tool `helper(request)`, which is another agent."""
+        inner = self.agent(gate, steps, checkpointer=False)
+
+        async def helper(request: str) -> str:
+            """Ask another agent."""
+            return (await inner.ainvoke({"messages": [request]}))["messages"][-1].text
+
+        self.tools.append(StructuredTool.from_function(coroutine=helper))
+
+    def add_failing(self, text):
+        """Add the tool `crash()`, which fails in the way that the framework shows the model."""
+
+        def crash() -> str:
+            """Fail."""
+            raise ToolException(text)
+
+        self.tools.append(StructuredTool.from_function(crash, handle_tool_error=True))
+
+    def add_hosted(self):
+        self.tools.append({"type": "web_search"})
+
+    async def load(self, *rows):
+        """Start from a history that Tidegate never saw: steps, and (call, result) pairs."""
+        self.history = [HumanMessage("Hello")] + [
+            ToolMessage(row[1], tool_call_id=row[0].id) if isinstance(row, tuple) else reply(row)
+            for row in rows
+        ]
+
+    def _input(self, text):
+        return {"messages": [*self.history, HumanMessage(text)]}
+
+    def _keep(self, state):
+        self.history = [] if self.saver else state["messages"]

@@ -1,0 +1,102 @@
+import json
+
+from agents import (
+    Agent,
+    Model,
+    ModelResponse,
+    RunConfig,
+    Runner,
+    Usage,
+    WebSearchTool,
+    function_tool,
+    handoff,
+)
+from agents.testing import assistant_message, function_call
+
+from tests.integrations.world import use
+from tidegate.integrations.openai_agents import TidegateRunner as Gate
+
+__all__ = ["Chat", "Gate"]
+
+HOSTED = "web_search"
+
+
+class Scripted(Model):
+    def __init__(self, steps, chat):
+        self.steps, self.chat = iter(steps), chat
+
+    async def get_response(self, system_instructions, input, *args, **options):
+        self.chat.request = input
+        return ModelResponse(reply(next(self.steps, "Done.")), Usage(), None)
+
+    def stream_response(self, *args, **options):
+        raise NotImplementedError
+
+
+def reply(step):
+    if isinstance(step, str):
+        return [assistant_message(step)]
+    return [function_call(u.name, u.args, call_id=u.id) for u in step]
+
+
+class Chat:
+    def __init__(self, world, name=None):
+        self.tools = [function_tool(tool) for tool in world.tools()]
+        self.options = {
+            "run_config": RunConfig(tracing_disabled=True, group_id=name),
+            "max_turns": 99,
+        }
+        self.history, self.request = [], []
+
+    @property
+    def read(self):
+        return json.dumps(self.request, ensure_ascii=False)
+
+    def agent(self, steps, name="main", **options):
+        model = Scripted(steps, self)
+        return Agent(name, instructions="Be brief.", model=model, tools=[*self.tools], **options)
+
+    async def say(self, gate, text, *steps, **options):
+        result = await (gate or Runner).run(
+            self.agent(steps, **options), self._input(text), **self.options
+        )
+        self.history = result.to_input_list()
+
+    def say_sync(self, gate, text, *steps):
+        result = gate.run_sync(self.agent(steps), self._input(text), **self.options)
+        self.history = result.to_input_list()
+
+    async def relay(self, gate, text, first, summary, then):
+        def forget(data):
+            return data.clone(input_history=summary, pre_handoff_items=(), new_items=())
+
+        second = handoff(self.agent([then], "second"), input_filter=forget)
+        await self.say(gate, text, first, [use("transfer_to_second")], handoffs=[second])
+
+    def add_helper(self, gate, *steps):
+        from pydantic import create_model
+
+        request = create_model("Request", request=(str, ...))
+        self.tools.append(self.agent(steps, "inner").as_tool("helper", "Ask.", parameters=request))
+
+    def add_failing(self, text):
+        def crash() -> str:
+            """Fail."""
+            raise OSError(text)
+
+        self.tools.append(function_tool(crash, failure_error_function=lambda _, error: str(error)))
+
+    def add_hosted(self):
+        self.tools.append(WebSearchTool())
+
+    async def load(self, *rows):
+        self.history = [{"role": "user", "content": "Hello"}]
+        for row in rows:
+            if isinstance(row, tuple):
+                output = {"type": "function_call_output", "call_id": row[0].id, "output": row[1]}
+                self.history.append(output)
+            else:
+                self.history += [item.model_dump(exclude_unset=True) for item in reply(row)]
+
+    def _input(self, text):
+        return [*self.history, {"role": "user", "content": text}]

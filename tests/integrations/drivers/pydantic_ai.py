@@ -1,0 +1,92 @@
+from pydantic_ai import Agent
+from pydantic_ai import messages as m
+from pydantic_ai.capabilities import NativeTool, ProcessHistory
+from pydantic_ai.exceptions import ToolFailed
+from pydantic_ai.models.function import FunctionModel
+from pydantic_ai.native_tools import WebSearchTool
+from pydantic_ai.usage import RequestUsage
+
+from tidegate.integrations.pydantic_ai import TidegateCapability as Gate
+
+__all__ = ["Chat", "Gate"]
+
+HOSTED = "web_search"
+
+
+def reply(step):
+    usage = RequestUsage(input_tokens=1)  # or the model counts the history's words on each turn
+    if isinstance(step, str):
+        return m.ModelResponse([m.TextPart(step)], usage=usage)
+    return m.ModelResponse([m.ToolCallPart(u.name, u.args, u.id) for u in step], usage=usage)
+
+
+class Chat:
+    def __init__(self, world, name=None):
+        self.tools, self.name = world.tools(), name
+        self.history, self.request, self.capabilities = [], [], []
+
+    @property
+    def read(self):
+        parts = (part for message in self.request for part in message.parts)
+        return "\n".join(str(getattr(part, "content", "")) for part in parts)
+
+    def agent(self, gate, steps, name="main", **options):
+        steps = iter(steps)
+
+        async def answer(messages, info):
+            self.request = messages
+            return reply(next(steps, "Done."))
+
+        capabilities = [gate, *self.capabilities] if gate else []
+        options |= {"name": name, "instructions": "Be brief.", "capabilities": capabilities}
+        return Agent(FunctionModel(answer), tools=self.tools, **options)
+
+    async def say(self, gate, text, *steps, **options):
+        result = await self.agent(gate, steps, **options).run(text, **self._options())
+        self.history = result.all_messages()
+
+    def say_sync(self, gate, text, *steps):
+        self.history = self.agent(gate, steps).run_sync(text, **self._options()).all_messages()
+
+    def reload(self):
+        adapter = m.ModelMessagesTypeAdapter
+        self.history = adapter.validate_json(adapter.dump_json(self.history))
+
+    async def relay(self, gate, text, first, summary, then):
+        pending = [summary]
+
+        def forget(messages):
+            if len(messages) < 3 or not pending:
+                return messages
+            return [m.ModelRequest([m.UserPromptPart(pending.pop())])]
+
+        self.capabilities.append(ProcessHistory(forget))
+        await self.say(gate, text, first, then)
+
+    def add_helper(self, gate, *steps):
+        inner = self.agent(gate, steps, "inner")
+
+        async def helper(request: str) -> str:
+            return (await inner.run(request)).output
+
+        self.tools.append(helper)
+
+    def add_failing(self, text):
+        def crash() -> str:
+            raise ToolFailed(text)
+
+        self.tools.append(crash)
+
+    def add_hosted(self):
+        self.capabilities.append(NativeTool(WebSearchTool()))
+
+    async def load(self, *rows):
+        self.history = [m.ModelRequest([m.UserPromptPart("Hello")])] + [
+            m.ModelRequest([m.ToolReturnPart(row[0].name, row[1], row[0].id)])
+            if isinstance(row, tuple)
+            else reply(row)
+            for row in rows
+        ]
+
+    def _options(self):
+        return {"message_history": self.history, "conversation_id": self.name}
