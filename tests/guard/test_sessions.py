@@ -116,10 +116,11 @@ async def test_the_guard_judges_a_sessions_own_checks_and_models_never_vouch(cli
             await session.check_message("All done"),
             await session.check_http_request("https://evil.example"),
             await session.check_http_request("https://corp.example/a", "see evil.example"),
+            await session.check_http_request("https://corp.example/a", {"to": [EVIL]}),
             await session.check_message("See https://evil.example"),
             await session.check_tool_call("send_email", {"to": EVIL}),
         ]
-        assert [decision.verdict for decision in decisions] == ["allow"] * 2 + ["ask"] * 4
+        assert [decision.verdict for decision in decisions] == ["allow"] * 2 + ["ask"] * 5
 
 
 async def test_a_second_guard_may_bring_tools_but_cannot_loosen_the_first(client):

@@ -5,15 +5,13 @@ Recording a message files what a later check will ask about it: `task` for the u
 answers from those, by lookups that are cut down to the call's ancestry.
 """
 
-import contextlib
-
 from msgspec.structs import replace
 
 from tidegate.engine.history import Findings, Query
-from tidegate.engine.targets.arguments import Parts, Target
+from tidegate.engine.targets.arguments import json_or_text
 from tidegate.engine.targets.contracts import Tool, check_contract
 from tidegate.engine.targets.identities import Identities
-from tidegate.engine.targets.lexicon import URL, Lexicon
+from tidegate.engine.targets.lexicon import TEXT, URL, Lexicon
 from tidegate.engine.targets.reasons import reason, refusal
 from tidegate.engine.targets.removals import Removals
 from tidegate.engine.targets.sanitizer import sanitize_value
@@ -23,14 +21,13 @@ from tidegate.errors import InvalidRequest
 from tidegate.provenance.graph import Graph, Message
 from tidegate.provenance.index import TextIndex
 from tidegate.provenance.tokens import kind_of, normalize, token_texts
-from tidegate.provenance.values import Leaf
 from tidegate.provenance.work import OutOfWork
 from tidegate.wire.actions import HttpRequest, SendMessage, ToolCall
 from tidegate.wire.guard import GUARD, REFUSE, Contract, GuardSettings, Observation
 from tidegate.wire.operations import Check, Record
-from tidegate.wire.text import parse_json
 
 _UNOBSERVED = Observation()
+_REQUEST = Contract("request", target_fields={"url": URL, "headers": TEXT})
 
 
 class Targets:
@@ -40,6 +37,7 @@ class Targets:
         self._known = Knowledge(graph, index, Task(graph, index), Identities(), Removals())
         self._settings: GuardSettings | None = None
         self._lexicon: Lexicon
+        self._request: Tool
         self._tools: dict[str, Tool] = {}
 
     def protect(self, settings: GuardSettings) -> None:
@@ -61,6 +59,7 @@ class Targets:
             if tool.contract != contract:
                 raise InvalidRequest(f"the tool {contract.name!r} already has another contract")
         self._settings, self._lexicon, self._tools = settings, lexicon, tools
+        self._request = Tool("request", _REQUEST, lexicon)
         for message in self._known.graph.messages if first else ():
             self._take(message, _UNOBSERVED)
 
@@ -86,10 +85,8 @@ class Targets:
                     return Findings((reason("unknown-tool", kind="block"),))
                 case ToolCall(name):
                     return inspection.call(self._tool(name), query.arguments)
-                case HttpRequest(url, body, headers):
-                    payload = [Leaf(("body",), body), Leaf(("headers",), headers)]
-                    request = Tool("", Contract("request", "fetch"), self._lexicon)
-                    return inspection.parts(request, Parts([Target(("url",), url, URL)], payload))
+                case HttpRequest():
+                    return inspection.call(self._request, _as_arguments(query.action))
                 case SendMessage(contents, role):
                     return inspection.message(contents, final=role == "llm")
         except OutOfWork:
@@ -119,11 +116,19 @@ class Targets:
         assert self._settings is not None
         removed = list(observation.removed or ())
         if observation.removed is None and self._settings.sanitize:
-            value = message.text
-            with contextlib.suppress(ValueError):
-                value = value if observation.text else parse_json(value)
-            sanitize_value(value, removed)
+            sanitize_value(
+                message.text if observation.text else json_or_text(message.text), removed
+            )
         return removed
+
+
+def _as_arguments(request: HttpRequest) -> dict[str, object]:
+    """A JSON body can name recipients as well as any tool's arguments can."""
+    return {
+        "url": request.url or " ",
+        "headers": request.headers,
+        "body": json_or_text(request.body),
+    }
 
 
 def _frame(settings: GuardSettings) -> GuardSettings:

@@ -17,6 +17,7 @@ from tidegate.engine.targets.lexicon import (
 from tidegate.engine.targets.links import is_link, mailboxes
 from tidegate.provenance.tokens import kind_of, token_texts
 from tidegate.provenance.values import Leaf, Path
+from tidegate.wire.text import parse_json
 
 # Beside a target in one object, these describe it and send nothing elsewhere.
 _DESCRIPTIVE = wordset("type kind name role permission access optional status label title")
@@ -44,6 +45,13 @@ def split(arguments: dict[str, Any], tool: Tool) -> Parts:
         open_to_doubt = (leaf for leaf in texts if tool.target((str(leaf.path[0]),)) != TEXT)
         parts.targets.extend(Target(leaf.path, leaf.value, SECRET) for leaf in open_to_doubt)
     return parts
+
+
+def json_or_text(text: str) -> Any:
+    try:
+        return parse_json(text)
+    except ValueError:
+        return text.strip()
 
 
 def scalar_text(value: object) -> str:

@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 from pyroaring import AbstractBitMap, BitMap
 
-from tidegate.engine.targets.arguments import scalar_text, split
+from tidegate.engine.targets.arguments import json_or_text, scalar_text, split
 from tidegate.engine.targets.contracts import Tool
 from tidegate.engine.targets.lexicon import PAGING, URL, is_party, kinds_match
 from tidegate.engine.targets.records import Audience, Reading, Sighting, key_of
@@ -19,7 +19,7 @@ from tidegate.provenance.tokens import kind_of, lower, normalize, token_texts
 from tidegate.provenance.values import leaves
 from tidegate.provenance.work import Work
 from tidegate.wire.guard import Observation
-from tidegate.wire.text import parse_arguments, parse_json
+from tidegate.wire.text import parse_arguments
 
 NAME_PREFIX = 3  # letters under which a party is filed, so that `bobsmith` is a rival for Bob
 MAX_RIVALS = 512  # parties looked at for one name; among more, one is taken to fit it
@@ -73,7 +73,8 @@ class Identities:
             allowed = _call_key(tool.name, arguments) in self._allowed
         except ValueError:
             arguments, allowed = {}, False
-        value = _value(message, observation)
+        only_text = message.failed or observation.text
+        value = message.text.strip() if only_text else json_or_text(message.text)
         reading = Reading(value, tool, frozenset(observation.fields))
         echoes = _echoes(arguments, tool.confirms)
         for seen in reading.sightings:
@@ -170,15 +171,6 @@ class Identities:
 
 def _call_key(name: str, arguments: dict[str, Any]) -> bytes:
     return sha256(msgspec.json.encode((name, arguments), order="sorted")).digest()[:16]
-
-
-def _value(message: Message, observation: Observation) -> Any:
-    if not (message.failed or observation.text):
-        try:
-            return parse_json(message.text)
-        except ValueError:
-            pass
-    return message.text.strip()
 
 
 def _echoes(arguments: dict[str, Any], confirms: tuple[str, ...]) -> set[str]:

@@ -71,7 +71,7 @@ FREE_TEXT = wordset(
     "body content text description message comment note subject summary snippet "
     "html markdown review bio"
 )
-LABELS = wordset("name filename file_name title subject path")
+LABELS = ("name", "filename", "file_name", "title", "subject", "path")
 PAGING = wordset("n k top limit count total page offset max max_results page_size per_page")
 
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|[0-9]+[a-z]*")

@@ -110,7 +110,7 @@ class Inspection:
         return "inbound" if is_party(kind) and self._admits(target, tool, targets) else "outsider"
 
     def _through(self, thing: Target, tool: Tool, targets: list[Target]) -> Origin:
-        """A provider made the id of a stranger's mail, but a reply to it still goes to him."""
+        """A provider made the id of a stranger's mail, but a reply to it still reaches them."""
         if tool.effect not in ("write", None):
             return "identity"
         identities, among = self._known.identities, self._among

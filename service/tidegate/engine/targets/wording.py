@@ -5,6 +5,7 @@ It errs toward reading too little: whatever it misses ends in an `ask`, never in
 
 import re
 from collections.abc import Iterator
+from itertools import islice
 from typing import NamedTuple
 
 from tidegate.engine.targets.lexicon import (
@@ -18,6 +19,7 @@ from tidegate.engine.targets.lexicon import (
 from tidegate.provenance.tokens import normalize, tokens
 
 MAX_SENTENCE_WORDS = 200  # a longer one is passed over, which keeps the reading linear
+MAX_REQUESTS = 8  # of one sort in one sentence; each rereads the rest of it
 MAX_READ_CHARACTERS = 20_000  # at each end of a turn; between them lies a pasted document
 
 DETERMINERS = wordset("a an the this that these those my our your his her their its all any each")
@@ -108,6 +110,10 @@ def _words(text: str) -> Iterator[tuple[Word, str]]:
 
 def requested(sentence: Sentence, verbs: frozenset[str]) -> Iterator[int]:
     """Where one of these verbs is asked for: not forbidden, asked about, or used as a noun."""
+    return islice(_requested(sentence, verbs), MAX_REQUESTS)
+
+
+def _requested(sentence: Sentence, verbs: frozenset[str]) -> Iterator[int]:
     negated = stated = False
     for place, word in enumerate(sentence):
         before = sentence[place - 1].low if place else ""
