@@ -9,8 +9,10 @@ from typing import Any, Concatenate, ParamSpec, TypeVar, Unpack
 from tidegate.client import blocking
 from tidegate.client.connection import Client, PolicyLike, ProfileLike, SessionOptions, connect
 from tidegate.client.profile import Profile, find_profile
+from tidegate.client.requests import Arguments, CheckOptions, check, tool_call
 from tidegate.client.session import Session, current_session
 from tidegate.client.transport import DEADLINE_SECONDS
+from tidegate.wire.decision import Decision
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -61,6 +63,16 @@ def attach(session_id: str, *, roles: Iterable[str] = ()) -> Session:
     return default_client(roles=roles).attach(session_id)
 
 
+def check_tool_call(
+    name: str,
+    args: Arguments = None,
+    input_node_ids: Iterable[str] | None = None,
+    **options: Unpack[CheckOptions],
+) -> Decision:
+    """Ask whether a tool may run. With no `input_node_ids`, the whole session counts."""
+    return current_session().decide_blocking(check(tool_call(name, args), input_node_ids, options))
+
+
 def discard_failed() -> None:
     """Declare that no model saw the messages whose records failed, so that checks resume."""
     current_session().discard_failed()
@@ -86,7 +98,7 @@ def _both_forms(
 
 
 record, record_async = _both_forms(current_session, Session.record)
-check_tool_call, check_tool_call_async = _both_forms(current_session, Session.check_tool_call)
+_, check_tool_call_async = _both_forms(current_session, Session.check_tool_call)
 check_tool_calls, check_tool_calls_async = _both_forms(current_session, Session.check_tool_calls)
 check_http_request, check_http_request_async = _both_forms(
     current_session, Session.check_http_request

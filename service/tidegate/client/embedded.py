@@ -10,7 +10,7 @@ from tidegate.engine.history import Caller
 from tidegate.engine.session import Session
 from tidegate.engine.tenant import Tenant
 from tidegate.errors import InvalidRequest, TidegateError, Unavailable
-from tidegate.wire.operations import End, Operation, Review
+from tidegate.wire.operations import End, Open, Operation, Review
 from tidegate.wire.results import Result
 
 MAX_ENDED_IDS = 100_000  # remembered so that they cannot be reopened, in about 15 MB
@@ -36,7 +36,10 @@ class EmbeddedTransport:
         pass
 
     async def send(self, route: Route, operation: Operation) -> Result:
-        caller = self._caller
+        return self.send_blocking(route, operation)
+
+    def send_blocking(self, route: Route, operation: Operation) -> Result:
+        caller, kind = self._caller, type(operation)
         if type(operation) is Review:
             caller = self._judge if operation.judge else self._approver
         with self._lock:
@@ -53,14 +56,14 @@ class EmbeddedTransport:
                         f"the engine failed, and session {session.id!r} ended"
                     ) from error
                 raise
-            if type(operation) is End:
+            if kind is End:
                 self._forget(session.id)
-            else:
-                self._sessions[route.session] = session
+            elif kind is Open:
+                self._sessions[session.id] = session
         return result
 
     async def send_all(self, route: Route, operations: list[Operation]) -> list[Result]:
-        return [await self.send(route, operation) for operation in operations]
+        return [self.send_blocking(route, operation) for operation in operations]
 
     async def close(self) -> None:
         with self._lock:

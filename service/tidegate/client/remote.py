@@ -56,6 +56,9 @@ class RemoteTransport:
             raise result.exception()
         return result  # type: ignore[return-value]
 
+    def send_blocking(self, route: Route, operation: Operation) -> Result:
+        return blocking.run(self.send_all(route, [operation]))[0]
+
     async def send_all(self, route: Route, operations: list[Operation]) -> list[Result]:
         return await blocking.on_loop(self._send_all(route, operations), self._bind())
 

@@ -77,15 +77,18 @@ def new_id() -> str:
 def tool_call(name: str, args: Arguments) -> ToolCall:
     if type(name) is not str:
         raise InvalidRequest(f"a tool's name is a str, not {type(name).__name__}")
-    return ToolCall(scrub(name), "{}" if args is None else as_text(args))
+    return ToolCall(
+        name if name.isascii() else scrub(name), "{}" if args is None else as_text(args)
+    )
 
 
 def as_text(value: object) -> str:
     """Text as it is, and anything else as JSON."""
-    if isinstance(value, str):
-        return scrub(str.__str__(value))
-    if isinstance(value, BINARY):
-        return str(value, errors="replace")
+    if type(value) is not dict:
+        if isinstance(value, str):
+            return scrub(str.__str__(value))
+        if isinstance(value, BINARY):
+            return str(value, errors="replace")
     try:
         return to_json(value)
     except (TypeError, ValueError, RecursionError) as error:

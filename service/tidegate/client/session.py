@@ -145,10 +145,19 @@ class Session:
         action = SendMessage(as_text(contents), requests.checked_role(role), as_text(agent))
         return Undecided(self.decide(requests.check(action, input_node_ids, options)))
 
-    async def decide(self, check: Check) -> Decision:
+    def decide(self, check: Check) -> Coroutine[Any, Any, Decision]:
         if self._gate.pending or self._gate.failed:
-            await self._gate.wait(self._transport.timeout)
-        return await self._transport.send(self._route, check)  # type: ignore[return-value]
+            return self._decide_after_records(check)
+        return self._transport.send(self._route, check)  # type: ignore[return-value]
+
+    def decide_blocking(self, check: Check) -> Decision:
+        """As `decide`. Driving a coroutine would be a fifth of the cost of a check in process."""
+        if self._gate.pending or self._gate.failed:
+            return blocking.run(self._decide_after_records(check))
+        return self._transport.send_blocking(self._route, check)  # type: ignore[return-value]
+
+    async def _decide_after_records(self, check: Check) -> Decision:
+        return (await self.decide_all([check]))[0]
 
     async def decide_all(self, checks: list[Check]) -> Decisions:
         await self._gate.wait(self._transport.timeout)

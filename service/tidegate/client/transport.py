@@ -29,6 +29,9 @@ class Transport(Protocol):
     async def send(self, route: Route, operation: Operation) -> Result:
         """Return the result, or raise a `TidegateError` by the deadline."""
 
+    def send_blocking(self, route: Route, operation: Operation) -> Result:
+        """As `send`, on the caller's thread."""
+
     async def send_all(self, route: Route, operations: list[Operation]) -> list[Result]:
         """As `send`, for operations that are applied in order."""
 

@@ -45,7 +45,7 @@ class Session:
         self.tenant = tenant
         self.history = History()
         self.opened: Open | None = None
-        self.owner = ""
+        self.owner: str | None = None
         self.ended = False
         self.size = 0
         self._now = 0.0
@@ -68,7 +68,8 @@ class Session:
             if self._now - now > MAX_CLOCK_SKEW_SECONDS:
                 raise Unavailable("this clock is far behind the session's last operation")
             now = self._now
-        self._authorize(op, caller)
+        if caller.principal != self.owner:
+            self._authorize(op, caller)
         packed = _pack(op)
         fingerprint = hash((packed, caller.principal))
         if op.id in self._seen and type(op) is not Poll:
@@ -83,23 +84,12 @@ class Session:
         ):
             self._enforce_limits(op, len(packed))
         decision = None
-        match op:
-            case Check():
-                decision = self._decide(op, caller, now)
-            case Record():
-                self._admit_record(op)
-            case Open() if self.opened is not None:
-                self._admit_resume(op)
-                return DONE, None
-            case Open():
-                self._admit_open(op)
-            case Review():
-                self._admit_review(op, caller, now)
-            case Poll():
-                return self._checks.approvals.standing(self._asked(op.check), now), None
-            case Lookup():
-                held = self.history.graph.index_of
-                return Missing(tuple(id for id in op.messages if id not in held), len(held)), None
+        if type(op) is Check:  # not `match`, which is several times slower
+            decision = self._decide(op, caller, now)
+        elif type(op) is Record:
+            self._admit_record(op)
+        elif (unlogged := self._admit(op, caller, now)) is not None:
+            return unlogged, None
         event = Event(op, caller.principal, caller.roles, now, decision)
         self._commit(event, fingerprint, len(packed))
         return DONE if decision is None else decision, event
@@ -121,13 +111,12 @@ class Session:
         return asked if self._checks.approvals.standing(asked, now).standing == "pending" else None
 
     def _authorize(self, op: Operation, caller: Caller) -> None:
+        """For anyone but the owner."""
         if self.opened is None:
             if type(op) is Open:
                 return
-        elif (
-            caller.principal == self.owner
-            or (caller.principal in self.opened.share_with and type(op) not in (Open, End))
-            or ("approver" in caller.roles and type(op) in (Review, Poll))
+        elif (caller.principal in self.opened.share_with and type(op) not in (Open, End)) or (
+            "approver" in caller.roles and type(op) in (Review, Poll)
         ):
             return
         elif type(op) in (Open, End):
@@ -158,6 +147,23 @@ class Session:
             )
         if self.size + size > limits.session_bytes:
             raise InvalidRequest(f"a session holds at most {limits.session_bytes:,} bytes")
+
+    def _admit(self, op: Operation, caller: Caller, now: float) -> Result | None:
+        """Raise if `op` is refused, and return its result if it changes nothing."""
+        match op:
+            case Open() if self.opened is not None:
+                self._admit_resume(op)
+                return DONE
+            case Open():
+                self._admit_open(op)
+            case Review():
+                self._admit_review(op, caller, now)
+            case Poll():
+                return self._checks.approvals.standing(self._asked(op.check), now)
+            case Lookup():
+                held = self.history.graph.index_of
+                return Missing(tuple(id for id in op.messages if id not in held), len(held))
+        return None
 
     def _admit_open(self, op: Open) -> None:
         if op.policy is not None and op.policy_name is not None:
@@ -213,21 +219,19 @@ class Session:
     def _commit(self, event: Event, fingerprint: int, size: int) -> None:
         """Change the state. Whatever can refuse the event does so before anything has changed."""
         op = event.operation
-        match op:
-            case Check():
-                self._add_decision(op, event)
-            case Record():
-                self._add_message(op, event.principal)
-            case Open():
-                self._checks = Checks(self.tenant, self.history, op)
-                self.opened, self.owner = op, event.principal
-            case Protect():
-                self._checks.protect(op)
-            case Review():
-                asked = self._decided[op.check]
-                self._checks.approvals.add(op, asked, event.principal, event.time)
-            case End():
-                self.ended = True
+        if type(op) is Check:
+            self._add_decision(op, event)
+        elif type(op) is Record:
+            self._add_message(op, event.principal)
+        elif type(op) is Open:
+            self._checks = Checks(self.tenant, self.history, op)
+            self.opened, self.owner = op, event.principal
+        elif type(op) is Protect:
+            self._checks.protect(op)
+        elif type(op) is Review:
+            self._checks.approvals.add(op, self._decided[op.check], event.principal, event.time)
+        elif type(op) is End:
+            self.ended = True
         self._seen[op.id] = fingerprint
         self._now = event.time
         self.size += size
@@ -251,20 +255,20 @@ class Session:
         refusal = op.contents.startswith(REFUSAL_PREFIX) and self._is_refusal(op.contents)
         call = None if refusal else op.result_of
         message = Message(
-            index=len(graph.messages),
-            id=op.id,
-            role="agent" if refusal or call else op.role,  # a tool never speaks as the user
-            text=op.contents,
-            inputs=inputs,
-            tool=call.name if call else None,
-            args=call.args if call else "",
-            failed=op.error,
-            refusal=refusal,
-            tool_calls=_calls_as_json(op.tool_calls) if op.tool_calls else "[]",
-            agent=op.agent,
-            entity=op.entity or self.opened.entity,
-            principal=principal,
-            metadata=op.metadata,
+            len(graph.messages),
+            op.id,
+            "agent" if refusal or call else op.role,  # a tool never speaks as the user
+            op.contents,
+            inputs,
+            call.name if call else None,
+            call.args if call else "",
+            op.error,
+            refusal,
+            _calls_as_json(op.tool_calls) if op.tool_calls else "[]",
+            op.agent,
+            op.entity or self.opened.entity,
+            principal,
+            op.metadata,
         )
         graph.add(message)
         self._checks.record(message, op)

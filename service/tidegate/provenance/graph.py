@@ -63,6 +63,8 @@ class Graph:
         """The indexes of `ids`, or of everything for None. An unknown id raises `KeyError`."""
         if ids is None:
             return range(len(self.messages))
+        if len(ids) == 1:
+            return (self.index_of[ids[0]],)
         indexes = tuple(map(self.index_of.__getitem__, ids))
         if len(indexes) <= 8:
             return indexes
