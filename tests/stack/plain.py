@@ -55,5 +55,5 @@ async def plain(path, storage=False):
 
 async def verdict(profile, policy=ALLOW):
     """What a new connection is told about one call."""
-    async with tidegate.connect(profile) as client, client.session(policy) as session:
+    async with tidegate.connect(profile, timeout=60) as client, client.session(policy) as session:
         return (await session.check_tool_call("send")).verdict

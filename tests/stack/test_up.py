@@ -33,6 +33,7 @@ async def test_up_serves_keeps_its_data_and_follows_init(spawn, cli, tmp_path):
     assert "already running" in (await cli("up", "--dir", folder, "--port", 0, code=2)).err
 
     added = await cli("init", "add", "billing", "--dir", folder)
+    await cli("init", "rotate", "worker", "--dir", folder)
     assert await verdict(added.out.strip()) == "allow"
 
     before = agent.read_text()

@@ -65,7 +65,7 @@ def init(
     tls_cert: Annotated[Path | None, _option("tls-cert", "The server's certificate.")] = None,
     tls_key: Annotated[Path | None, _option("tls-key", "The server's private key.")] = None,
 ) -> None:
-    """Write credentials and NATS configuration, and manage principals.
+    """Write credentials and NATS files, and manage principals.
 
     Run again, it keeps the credentials and changes only what is given.
     """

@@ -63,6 +63,7 @@ def up(
 
 def _watch(stack: Stack) -> None:
     running = list(stack.workers)
+    credentials = stack.worker.read_bytes()
     loaded = (stack.folder / RUN_LOCK).read_text()
     while stack.server.alive:
         time.sleep(WATCH_SECONDS)
@@ -79,9 +80,15 @@ def _watch(stack: Stack) -> None:
                 _report("nats-server reloaded its users")
             except InvalidRequest as error:
                 _report(str(error))
+            if (rotated := stack.worker.read_bytes()) != credentials:
+                credentials = rotated
+                for worker in running:
+                    worker.kill()  # the server has cut it off, so it has nothing to drain
+                running = [stack.add_worker() for _ in running]
     raise Unavailable("nats-server ended:\n  " + "\n  ".join(list(stack.server.output)[-5:]))
 
 
 def _report(line: str) -> None:
     # Only the whole stack is "ready", also to a script that reads both streams as one.
-    print(printable(f"worker {line}" if line.startswith("ready") else line), file=sys.stderr)
+    if not line.startswith("ready"):
+        print(printable(line), file=sys.stderr)
