@@ -88,12 +88,12 @@ page.select = (place) => {
   if (!(place in page.steps)) return;
   page.selected = place;
   if (isDecision(page.steps[place]) || page.traced === undefined) trace(place);
-  history.replaceState(null, "", `#${page.steps[place].id}`);
   byId("detail").replaceChildren(detailOf(page, place));
   byId("detail").scrollTop = 0;
   paintOverview(page);
   refold();
   reveal();
+  history.replaceState(null, "", `#${page.steps[place].id}`);
 };
 
 page.unfold = (first, last) => {

@@ -94,4 +94,4 @@ def _review(
         return
     effect = "this call may run once" if granted else "this call is denied"
     print_lines([*ask_lines(ask), ""] if ask else [])
-    print_lines([f"{standing}: {effect} in the next {seconds:,g} seconds"])
+    print_lines([f"{standing}: {effect} in the next {seconds:,.10g} seconds"])
