@@ -64,6 +64,10 @@ class Checks:
         self._targets: Targets | None = None
         self.approvals = Approvals()
 
+    @property
+    def indexed(self) -> bool:
+        return self._index is not None
+
     def advance(self, limit: int) -> bool:
         """Show the policies up to `limit` more steps of history. True once they have seen all."""
         self._rebind()

@@ -59,6 +59,11 @@ class Session:
     def operations(self) -> int:
         return len(self._seen)
 
+    @property
+    def indexed(self) -> bool:
+        """Whether it keeps an index of its text, which is several times the text's size."""
+        return self.opened is not None and self._checks.indexed
+
     def apply(self, op: Operation, caller: Caller, now: float) -> tuple[Result, Event | None]:
         """Carry out `op`. The event, if any, must be durable before the result is told.
 
