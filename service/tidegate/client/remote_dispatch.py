@@ -27,6 +27,8 @@ WINDOW_BYTES = 16 * 2**20  # well under what the server lets pile up for one wor
 TICK_SECONDS = 0.05
 PATIENCE_SECONDS = 0.4  # before a first resend: a dead worker's sessions answer within a second
 SLOWEST_BYTES_PER_SECOND = 2 * 2**20  # a large message is given longer
+LAG_DECAY = 0.85  # each tick, so that a slow spell is forgotten in about a second
+HEARD_SECONDS = 30.0
 LONGEST_PAUSE_SECONDS = 0.5  # between refused tries
 
 _encode = msgspec.json.Encoder().encode
@@ -75,7 +77,8 @@ class Dispatcher:
         self._ready: deque[_Lane] = deque()
         self._paused: list[tuple[float, _Lane]] = []
         self._flights: dict[int, _Flight] = {}
-        self._heard: dict[str, tuple[float, int]] = {}  # each worker's latest reply, and to what
+        self._heard: dict[str, float] = {}  # when each worker last replied
+        self._lag = 0.0  # the slowest recent reply, in seconds
         self._sent = self._flying = self._flying_bytes = 0
         self._flush_due = False
         self._tick_due = 0.0
@@ -188,7 +191,8 @@ class Dispatcher:
             self._heard.pop(flight.worker, None)
             self._recall(flight, refusal="" if flight.worker else "no worker is running")
             return
-        self._heard[flight.worker] = monotonic(), flight.number
+        now = self._heard[flight.worker] = monotonic()
+        self._lag = max(self._lag, now - flight.sent)
         replies = _decode(body)
         if isinstance(replies, Reply):
             replies = [Reply(replies.result, 0, replies.home, n) for n in range(len(flight.calls))]
@@ -255,24 +259,27 @@ class Dispatcher:
             if self._is_lost(flight, min(now, self._tick_due)):
                 flight.silences += 1
                 self._heard.pop(flight.worker, None)
-                # A frozen worker stays in the queue group, so one that has answered is a safer bet.
-                answering = (worker for worker, (at, _) in self._heard.items() if now - at < 5)
-                via = max(answering, default="") if flight.silences > 1 else ""
-                self._recall(flight, via=via)
+                self._recall(flight, via=self._detour(now) if flight.silences % 2 == 0 else "")
+        self._lag *= LAG_DECAY
         for lane in self._lanes.values():
             if lane.calls and lane.calls[0].deadline <= self._tick_due + TICK_SECONDS:
                 self._expire(lane, self._tick_due + TICK_SECONDS)
         self._ready.extend(lane for until, lane in self._paused if until <= now)
         self._paused = [paused for paused in self._paused if paused[0] > now]
         self._tick_due = 0.0
+        if not self._lanes:
+            self._lag = 0.0
         self._flush()
 
     def _is_lost(self, flight: _Flight, now: float) -> bool:
-        patience = PATIENCE_SECONDS * 1.4**flight.silences + flight.size / SLOWEST_BYTES_PER_SECOND
-        heard, number = self._heard.get(flight.worker, (0.0, 0))
-        # While earlier messages are being answered, this one is only waiting its turn.
-        queued = number <= flight.number and now - heard < patience
-        return now - flight.sent >= patience and not queued
+        # While replies are slow, a resend would only lengthen the queue that makes them so.
+        patience = max(PATIENCE_SECONDS * 1.4**flight.silences, 3 * self._lag)
+        return now - flight.sent >= patience + flight.size / SLOWEST_BYTES_PER_SECOND
+
+    def _detour(self, now: float) -> str:
+        """A frozen worker stays in the queue group, so every other try goes to one that answers."""
+        self._heard = {worker: at for worker, at in self._heard.items() if now - at < HEARD_SECONDS}
+        return random.choice([worker for worker in self._heard if worker] or [""])
 
     def _expire(self, lane: _Lane, now: float) -> None:
         cause = lane.trouble or "no worker answered"

@@ -133,12 +133,11 @@ async def _application(bus: Bus, replica: Replica, http: str) -> FastStream:
     async def drain() -> None:
         _log.info("draining", extra={"worker": me})
         replica.membership.leave()
+        subscriptions: list[Any] = [direct, *(one.subscription for one in subscribers)]
         with contextlib.suppress(TimeoutError, Unavailable, nats_errors.Error):
             async with asyncio.timeout(DRAIN_SECONDS):
                 # FastStream's own stop would drop the messages that it has queued.
-                await asyncio.gather(
-                    direct.drain(), *(one.subscription.drain() for one in subscribers)
-                )
+                await asyncio.gather(*(one.drain() for one in subscriptions))
                 while replica.replies.pending and bus.is_connected:
                     await asyncio.sleep(0.01)
                 await bus.settle()

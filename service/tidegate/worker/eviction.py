@@ -12,20 +12,26 @@ from tidegate.worker.tenants import Slot, TenantState
 SESSION_BYTES = 8_192
 OPERATION_BYTES = 700
 BYTES_PER_BYTE = 2
+BYTES_PER_INDEXED_BYTE = 9
+
+GUEST_SECONDS = 10.0  # for a session whose callers have been told that its home is elsewhere
 
 
 def estimate(slot: Slot) -> int:
     session = slot.session
-    return SESSION_BYTES + OPERATION_BYTES * session.operations + BYTES_PER_BYTE * session.size
+    per_byte = BYTES_PER_INDEXED_BYTE if session.indexed else BYTES_PER_BYTE
+    return SESSION_BYTES + OPERATION_BYTES * session.operations + per_byte * session.size
 
 
-def evict(tenants: Collection[TenantState], settings: WorkerSettings) -> tuple[int, int]:
+def evict(tenants: Collection[TenantState], settings: WorkerSettings, me: str) -> tuple[int, int]:
     """Returns how many sessions left, and the bytes that the rest are thought to hold."""
     stale = monotonic() - settings.idle_seconds
+    moved = max(stale, monotonic() - GUEST_SECONDS)
     evicted = 0
     held: dict[TenantState, int] = {}
     for tenant in tenants:
-        for slot in [s for s in tenant.slots.values() if s.used < stale and not s.busy]:
+        idle = (s for s in tenant.slots.values() if s.used < (stale if s.home == me else moved))
+        for slot in [slot for slot in idle if not slot.busy]:
             del tenant.slots[slot.session.id]
             evicted += 1
         held[tenant] = sum(map(estimate, tenant.slots.values()))

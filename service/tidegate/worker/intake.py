@@ -20,7 +20,7 @@ from tidegate.worker.tasks import Tasks
 from tidegate.worker.tenants import TenantState
 
 TENANT_SHARES = 4  # all tenants together may have this many times one tenant's pending work
-FORWARD_SECONDS = 2.0  # for a home that is alive but slow, perhaps reloading this very session
+FORWARD_SECONDS = 5.0  # for a home that is alive but slow, perhaps reloading this very session
 
 _is_subject = re.compile(r"(?=.{1,256}\Z)[!-)+-\-/-=?-~]+(\.[!-)+-\-/-=?-~]+)+").fullmatch
 _is_name = re.compile(subjects.NAME_PATTERN).fullmatch

@@ -114,12 +114,15 @@ class Replica:
 
     def tidy(self) -> None:
         tenants, now = self.sessions.tenants, monotonic()
-        evicted, self.metrics.session_bytes = eviction.evict(tenants.values(), self._settings)
+        evicted, self.metrics.session_bytes = eviction.evict(
+            tenants.values(), self._settings, self.membership.id
+        )
         self.metrics.evictions += evicted
         for name, tenant in list(tenants.items()):
             rate = (tenant.operations - tenant.counted) / (now - self._tidied)
             tenant.rate += (rate - tenant.rate) / 3
             tenant.counted = tenant.operations
+            tenant.known_policies.clear()
             if not (tenant.callers or tenant.slots or tenant.pending):  # there is no such tenant
                 del tenants[name]
         self._tidied = now

@@ -23,7 +23,6 @@ from tidegate.worker.settings import WorkerSettings
 from tidegate.worker.storage import Storage, log_stream
 
 MAX_LOADS = 16  # at once for one tenant: enough to hide the round trips, and each holds a page
-KNOWN_POLICIES = 64  # fewer than the compiler keeps, so that a known one is still compiled
 USAGE_SECONDS = 5.0
 
 _log = logging.getLogger("tidegate.worker")
@@ -79,6 +78,7 @@ class TenantState:
         self.slots: dict[str, Slot] = {}
         self.ready: deque[Slot] = deque()
         self.loads = asyncio.Semaphore(MAX_LOADS)
+        # Emptied every second, so that what it lists is still in the compiler's own cache.
         self.known_policies: dict[object, PolicySource | Failure] = {}
         self.pending = self.pending_bytes = self.operations = self.counted = 0
         self.stored_bytes = self.stored_sessions = self.replicas = 0
@@ -153,8 +153,6 @@ class TenantState:
                         known[key] = await asyncio.to_thread(build)
                     except TidegateError as error:
                         known[key] = Failure.of(error)
-                if len(known) > KNOWN_POLICIES:
-                    del known[next(other for other in known if other != key)]
         found = known[key]
         if isinstance(found, Failure):
             raise found.exception()
