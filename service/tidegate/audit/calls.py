@@ -14,6 +14,10 @@ _LATIN = re.compile("[A-Za-z]")
 _WORD = re.compile(r"[\w.@-]+")
 
 
+class _Number(str):
+    """A number as it was written. A float would round the digits that an approval is bound to."""
+
+
 def title(action: Action) -> str:
     match action:
         case ToolCall(name):
@@ -33,14 +37,14 @@ def fields(action: Action) -> list[tuple[str, str]]:
     match action:
         case ToolCall(_, args):
             try:
-                values = parse_arguments(args)
+                values = parse_arguments(args) and json.loads(args, parse_float=_Number)
             except ValueError:
                 return [("(unreadable arguments)", quoted(args))]
         case HttpRequest(url, body, headers):
             values = {"url": url, "headers": headers, "body": body}
         case SendMessage(contents, role, agent):
             values = {"contents": contents, "role": role, "agent": agent}
-    return [(k if _WORD.fullmatch(k) else quoted(k), quoted(v)) for k, v in values.items()]
+    return [(k if _WORD.fullmatch(k) else quoted(k), _written(v)) for k, v in values.items()]
 
 
 def one_line(action: Action) -> str:
@@ -62,3 +66,14 @@ def look_alikes(action: Action) -> list[str]:
 def quoted(value: object) -> str:
     """As JSON, which shows where text begins and ends and keeps it on one line."""
     return json.dumps(value, ensure_ascii=False)
+
+
+def _written(value: object) -> str:
+    match value:
+        case _Number():
+            return value
+        case list():
+            return f"[{', '.join(map(_written, value))}]"
+        case dict():
+            return "{" + ", ".join(f"{quoted(k)}: {_written(v)}" for k, v in value.items()) + "}"
+    return quoted(value)

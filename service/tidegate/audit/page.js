@@ -36,7 +36,10 @@ function trace(place) {
   page.paths = pathsTo(page.parents, [...page.evidence.keys()], place).filter((p) => p.length);
   page.onPath = new Set(page.paths.flat());
   page.lit = piecesOf(page.layout, page.paths);
-  byId("rows").style.setProperty("--trace", page.steps[place].kind === "ask" ? "var(--ask)" : "var(--deny)");
+  byId("rows").style.setProperty(
+    "--trace",
+    page.steps[place].kind === "ask" ? "var(--ask)" : "var(--deny)",
+  );
 }
 
 function pathView() {
@@ -52,7 +55,9 @@ function searchView(query) {
     const calls = step.call ? [step.call] : step.calls;
     const reasons = (step.reasons ?? []).map((reason) => reason.text);
     const words = [step.id, titleOf(step), plain(step.text ?? []), ...reasons];
-    return [...words, ...calls.map((call) => `${call.title} ${callLine(call)}`)].join(" ").toLowerCase();
+    return [...words, ...calls.map((call) => `${call.title} ${callLine(call)}`)]
+      .join(" ")
+      .toLowerCase();
   });
   return (place) => page.haystacks[place].includes(query);
 }
@@ -162,10 +167,20 @@ function paintHeader() {
   for (const [name, value] of page.facts) {
     byId("facts").append(make("span", make("i", name), " ", text(value)));
   }
-  for (const [kind, word] of [["allow", "allowed"], ["ask", "asked"], ["deny", "denied"]]) {
+  for (const [kind, word] of [
+    ["allow", "allowed"],
+    ["ask", "asked"],
+    ["deny", "denied"],
+  ]) {
     const found = page.placesOf[kind];
     const total = make("b", found.length.toLocaleString("en"));
-    const tally = button(`button.${kind}`, () => page.select(nextOf(found)), icon(kind), total, word);
+    const tally = button(
+      `button.${kind}`,
+      () => page.select(nextOf(found)),
+      icon(kind),
+      total,
+      word,
+    );
     tally.disabled = !found.length;
     byId("tally").append(tally);
   }

@@ -63,7 +63,10 @@ function messageDetail(page, step, place) {
     make("h2", make("span.verdict", KINDS[step.kind]), make("code", text(step.title))),
     step.answers && callTable(step.answers),
     make("blockquote.whole", plain(step.text) ? pieces(step.text) : make("span.gap", "no text")),
-    step.calls.map((call) => [make("h3", "Calls ", make("code", text(call.title))), callTable(call)]),
+    step.calls.map((call) => [
+      make("h3", "Calls ", make("code", text(call.title))),
+      callTable(call),
+    ]),
     related(page, "Evidence against", page.citedBy.get(place) ?? []),
     related(page, "Nearest inputs", inputs),
   ];
@@ -90,7 +93,8 @@ function callTable(call) {
   ]);
   return [
     rows.length > 0 && make("dl.arguments", rows),
-    call.lookAlikes && make("p.note.ask", "Look-alike letters: ", make("code", text(call.lookAlikes))),
+    call.lookAlikes &&
+      make("p.note.ask", "Look-alike letters: ", make("code", text(call.lookAlikes))),
   ];
 }
 

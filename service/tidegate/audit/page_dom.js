@@ -21,7 +21,8 @@ const SIGNS = {
 const byId = (id) => document.getElementById(id);
 const isDecision = (step) => step.kind in SIGNS;
 const isRefused = (step) => step.kind === "deny" || step.kind === "ask";
-const counted = (number, noun) => `${number.toLocaleString("en")} ${noun}${number === 1 ? "" : "s"}`;
+const counted = (number, noun) =>
+  `${number.toLocaleString("en")} ${noun}${number === 1 ? "" : "s"}`;
 
 // `name` is a tag and its classes, as in "div.row.selected". Empty children are left out.
 function make(name, ...children) {
@@ -76,4 +77,5 @@ function icon(kind) {
 }
 
 const titleOf = (step) => (isDecision(step) ? step.call.title : step.title || KINDS[step.kind]);
-const callLine = (call) => call.fields.map(([name, value]) => `${name}: ${plain(value)}`).join(", ");
+const callLine = (call) =>
+  call.fields.map(([name, value]) => `${name}: ${plain(value)}`).join(", ");
