@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from tidegate.authoring.spelling import Tools, misspellings
 from tidegate.client.loading import load_policy
-from tidegate.datalog import Diagnostic, ProgramError, parse
+from tidegate.datalog import Diagnostic, ProgramError
 from tidegate.datalog.diagnostics import in_order
 from tidegate.engine.policy import compile_policy
 from tidegate.engine.tenant import Functors
@@ -23,11 +23,10 @@ class Checked(Struct, frozen=True):
 def check_policy(path: Path, functors: Functors, tools: Tools | None = None) -> Checked:
     """Raises `PolicyError` only if the file itself cannot be read."""
     try:
-        source = load_policy(path)
-        warnings = list(compile_policy(source, functors).warnings)
+        policy = compile_policy(load_policy(path), functors)
     except ProgramError as error:
         return Checked(error.diagnostics, error.sources)
-    program = parse(source.text, source.name, source.includes)
+    program, warnings = policy.program, list(policy.warnings)
     if tools is not None:
         warnings += misspellings(program, tools)
     return Checked(in_order(warnings), program.sources)
