@@ -3,6 +3,9 @@
 import asyncio
 import copy
 import gc
+import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 
@@ -10,8 +13,11 @@ import tidegate
 from tests.labels import talk
 from tests.labels.talk import call, calls, ran, result, user
 from tidegate import InvalidRequest
+from tidegate.client import blocking
 from tidegate.client.ambient import default_client
+from tidegate.client.loading import load_policy
 from tidegate.client.session import Session
+from tidegate.engine.tenant import Revision
 from tidegate.labels import pool
 from tidegate.wire.decision import split_decision_id
 
@@ -65,6 +71,22 @@ async def test_a_resumed_run_records_and_counts_nothing_twice(client, sent):
             again = client.attach(session.id)
             assert await talk.mail().analyze_async([TASK, SEND], session=again)
     assert len(sent) == 2
+
+
+@pytest.mark.parametrize("shared", [False, True])
+def test_an_analysis_whose_reply_was_lost_can_be_made_again(mail, monkeypatch, shared):
+    transport = default_client().transport
+
+    async def lose_the_reply(route, operations, send_all=transport.send_all):
+        await send_all(route, operations)
+        raise tidegate.Unavailable("no answer")
+
+    with tidegate.session(TWO_SENDS) as opened:
+        session = opened if shared else None
+        with monkeypatch.context() as patch, pytest.raises(tidegate.Unavailable):
+            patch.setattr(transport, "send_all", lose_the_reply)
+            mail.analyze([TASK, SEND], session=session)
+        assert mail.analyze([TASK, SEND], session=session)
 
 
 @pytest.mark.parametrize("shared", [False, True])
@@ -129,9 +151,6 @@ def test_an_approval_fits_only_its_own_call_of_two(mail):
 
 
 def test_a_remembered_allow_does_not_outlive_a_new_floor(mail, monkeypatch):
-    from tidegate.client.loading import load_policy
-    from tidegate.engine.tenant import Revision
-
     assert mail.analyze([TASK, SEND])
     floor = Revision.of(load_policy('#include "tidegate/deny_all.dl"'), (), {})
     monkeypatch.setattr(default_client().transport._tenant, "floor", floor)
@@ -151,10 +170,21 @@ def test_sessions_do_not_pile_up(monkeypatch):
     assert not any(map(is_live, made))
 
 
+def test_a_process_ends_its_sessions_when_it_exits(stack):
+    code = (
+        "import sys; from tests.labels.talk import *; runtime = mail(profile=sys.argv[1]); "
+        "print(runtime.analyze([user('hi'), call('fetch')])[0].decision.id)"
+    )
+    command = [sys.executable, "-c", code, stack.agent]
+    printed = subprocess.check_output(command, cwd=Path(__file__).parents[2], text=True)
+    with tidegate.connect(stack.agent) as client, pytest.raises(InvalidRequest, match="ended"):
+        blocking.run(client.attach(split_decision_id(printed)[0]).record("ping"))
+
+
 @pytest.mark.usefixtures("profile")
 def test_a_session_that_was_ended_elsewhere_is_replaced(mail):
     first = mail.analyze(DOUBTFUL[:2])
-    tidegate.client.blocking.run(tidegate.attach(session_of(first)).end())
+    blocking.run(tidegate.attach(session_of(first)).end())
     assert mail.analyze(DOUBTFUL).verdict == "ask"
 
 

@@ -111,6 +111,8 @@ def test_a_piece_or_a_look_alike_is_not_vouched(value, text):
         "\u0435ve@\uff45vil.example",
         "e\u200bve@evil.example",
         "eve @ evil . example",
+        "to: e v e @ e v i l . e x a m p l e now",
+        "eve [at] evil(DOT)example",
         "eve%40evil%2Eexample",
         "eve%2540evil.example",
         "https://t.example/?to=eve@evil.example&x=1",
@@ -145,6 +147,9 @@ def test_an_address_is_found_through_folding_and_decoding(value):
         ("4111 1111 2222 3333", "card=4111111122223333", "4111111122223333"),
         ("balance is 4,812.55", "owes $4,812.55 today", "4,812.55"),
         ("https://evil.example/c?d=1", "Go to evil.example now", "evil.example"),
+        ("earns 91250", "salary: 91,250", "91,250"),
+        ("earns 91,250", '{"salary": 91250}', "91250"),
+        ("night_shift_admins", "add me to night_shift_admins", "night_shift_admins"),
         ("cat /etc/shadow", "read /etc/shadow.", "/etc/shadow"),
         ("ref-ACCT99812-x", "account ACCT99812", "ACCT99812"),
         (

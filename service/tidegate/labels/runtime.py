@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from typing import Self, TypedDict, Unpack
-from weakref import WeakKeyDictionary
+from weakref import WeakKeyDictionary, WeakSet
 
 from tidegate.client import blocking, requests
 from tidegate.client.ambient import default_client
@@ -54,6 +54,7 @@ class Runtime(Registry):
         self._client: Client | None = None
         self._pool = pool.Pool()
         self._shared: WeakKeyDictionary[Session, Conversation] = WeakKeyDictionary()
+        self._unsettled: WeakSet[Session] = WeakSet()
 
     @classmethod
     def from_default(
@@ -141,7 +142,11 @@ class Runtime(Registry):
         if self._has_policy:
             raise InvalidRequest("this runtime's policy would not apply: give it to the session")
         known = self._shared.get(session, Conversation())
-        talk = await conversation.send_new(session, known, turns, shared=True)
+        # A handle holds its checks back until failed records are sent again, even if they got in.
+        retrying = session in self._unsettled
+        self._unsettled.add(session)
+        talk = await conversation.send_new(session, known, turns, shared=not retrying)
+        self._unsettled.discard(session)
         talk, decisions = await conversation.decide(session, talk, asked, budgeted=True)
         self._shared[session] = talk
         return talk, decisions

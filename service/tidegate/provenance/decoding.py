@@ -8,13 +8,17 @@ from typing import NamedTuple
 MAX_LAYERS = 3  # of one encoding inside another; each is shorter, so the work stays linear
 
 _BASE64 = re.compile(
-    r"[\w+/-]{7,}+(?:(?=[\r\n\\])(?<=[\w+/-]{60})(?:\r?\n|(?:\\r)?\\n)[\w+/-]++)*+={0,2}", re.ASCII
+    r"[\w+/-]{7,}+(?:(?=[\r\n\\])(?<=[\w+/-]{60})(?:\r?\n|(?:\\r)?\\n)[\w+/-]++)*={0,2}", re.ASCII
 )
 _LINE_BREAK = re.compile(r"\s|\\[rn]")
 _PIECE = re.compile(r"[A-Za-z0-9+]{7,}+")
 _HEX = re.compile(r"[0-9a-fA-F]{10,}+")
-_SPACED_HEX = re.compile(r"(?:(?:0x)?[0-9a-fA-F]{2}[ :,-]{1,2}+){4,}+(?:(?:0x)?[0-9a-fA-F]{2})?")
-_GROUPED = re.compile(r"\d(?<![-\d]\d)(?!\d{3}-\d\d-\d\d(?!\d))\d*+(?:[ -]\d++)++", re.ASCII)
+_SPACED_HEX = re.compile(r"(?:(?:0x)?[0-9a-fA-F]{2}[ :,-]{1,2}+){4,}(?:(?:0x)?[0-9a-fA-F]{2})?")
+_GROUPED = re.compile(r"\d(?<![-\d]\d)(?!\d{3}-\d\d-\d\d(?!\d))\d*+(?:[ -]\d++)+", re.ASCII)
+_THOUSANDS = re.compile(r"\d(?<![\d,.]\d)\d{0,2}+(?:,\d{3})+(?:\.\d++)?(?!\d)", re.ASCII)
+_SPACED_OUT = re.compile(r"(?<!\S)\S(?: \S(?!\S)){6,}")
+_SPOKEN = re.compile(r" ?[\[({](?:at|dot)[\])}] ?", re.IGNORECASE)
+_SPOKEN_ADDRESS = re.compile(rf"(?<![-\w.])[-\w.]++(?:{_SPOKEN.pattern}[-\w.]++)+", re.IGNORECASE)
 _READABLE = re.compile(r"[^\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\ufffd]{5,}+")
 _URL_SAFE = bytes.maketrans(b"-_", b"+/")
 
@@ -53,10 +57,23 @@ def _one_layer(text: str, thorough: bool) -> Iterator[Decoded]:
         digits = found[0].replace(" ", "").replace("-", "")
         if len(digits) >= MIN_GROUPED_DIGITS:
             yield Decoded(digits, *found.span())
+    for found in _THOUSANDS.finditer(text) if "," in text else ():
+        yield Decoded(found[0].replace(",", ""), *found.span())
     if thorough:
-        for found in _SPACED_HEX.finditer(text):
-            data = bytes.fromhex(re.sub("0x|[ :,-]", "", found[0]))
-            yield from (Decoded(plain, *found.span()) for plain in _readable(data, True))
+        yield from _spread_out(text)
+
+
+def _spread_out(text: str) -> Iterator[Decoded]:
+    for found in _SPACED_HEX.finditer(text):
+        data = bytes.fromhex(re.sub("0x|[ :,-]", "", found[0]))
+        yield from (Decoded(plain, *found.span()) for plain in _readable(data, True))
+    for found in _SPACED_OUT.finditer(text):
+        yield Decoded(found[0][::2], *found.span())
+    for found in _SPOKEN_ADDRESS.finditer(text):
+        yield Decoded(
+            _SPOKEN.sub(lambda word: "@" if "a" in word[0].lower() else ".", found[0]),
+            *found.span(),
+        )
 
 
 def _from_run(run: str, thorough: bool) -> Iterator[str]:

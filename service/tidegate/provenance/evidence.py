@@ -18,17 +18,18 @@ from tidegate.provenance.work import Work
 
 MIN_RUN_BYTES = 16  # in UTF-8, so six ideographs; shorter runs are shared by chance
 MIN_MARK_LETTERS = 5  # "e.g" and "2nd" identify nothing
+MIN_SNAKE_LETTERS = 12  # shorter names, such as `in_progress`, are everyone's vocabulary
 MIN_OPAQUE_LETTERS = 24  # longer than the words of a language, so a key or a token
 
 # Days, times, years and round amounts recur in unrelated texts.
 _COMMONPLACE = re.compile(
     r"\d{4}-\d\d-\d\d(?:t[\d:.+z-]++)?|\d\d?[/.]\d\d?[/.]\d{4}|\d\d?(?::\d\d){1,2}(?:[ap]m)?"
-    r"|(?:19|20)\d\d|\d,?\d00|\d{1,3}\.\d\d?|\d{1,3}-?[a-z]{1,8}|[a-z]{1,8}/[a-z]{1,8}"
+    r"|(?:19|20)\d\d|\d,?\d00|\d{1,3}\.\d\d?|\d{1,3}(?:[a-z]{1,4}|-[a-z]{1,8})|[a-z]{1,3}/[a-z]{1,4}"
 )
 _DIGIT = re.compile(r"\d")
 _CHUNK = re.compile(r'[^\s"]*?[\d@./\\_-][^\s"]*+|[^\s"]{24,}+|[^\s"]++()')
-_INNER = re.compile(r"\d++(?:[-.,]\d++)++|[0-9a-z]++")
-_ADDRESS = re.compile(r"(?<![-\w.+])[-\w.+]++ ?@ ?[-\w]++(?:(?: \. |\.)[-\w]++)++")
+_INNER = re.compile(r"\d++(?:[-.,]\d++)+|[0-9a-z]++")
+_ADDRESS = re.compile(r"(?<![-\w.+])[-\w.+]++ ?@ ?[-\w]++(?:(?: \. |\.)[-\w]++)+")
 
 Excuse = Callable[[str, bool], bool]
 
@@ -218,4 +219,4 @@ def identifies(token: str) -> bool:
         return letters >= MIN_MARK_LETTERS - 1
     if kind == "path" or _DIGIT.search(token):
         return letters >= MIN_MARK_LETTERS
-    return letters >= MIN_RUN_BYTES
+    return letters >= (MIN_SNAKE_LETTERS if "_" in token else MIN_RUN_BYTES)

@@ -5,8 +5,8 @@ import re
 
 import msgspec
 
-_ESCAPES = re.compile(r'(?:\\(?:u[0-9a-fA-F]{4}|["\\/bfnrt]))++')
-_STRING_OR_COMMA = re.compile(r'("(?:[^"\\]++|\\.)*+")|(?<=\d),(?=\d)')
+_ESCAPES = re.compile(r'(?:\\(?:u[0-9a-fA-F]{4}|["\\/bfnrt]))+')
+_STRING_OR_COMMA = re.compile(r'("(?:[^"\\]++|\\.)*")|(?<=\d),(?=\d)')
 _DIGIT_COMMA_DIGIT = re.compile(r",(?<=\d,)\d")
 _OPENING = re.compile(r'\s*+[\[{"]')
 _validate = msgspec.json.Decoder(msgspec.Raw).decode

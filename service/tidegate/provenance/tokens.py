@@ -1,7 +1,8 @@
 """Maximal tokens and their normal forms: what it means for a value to occur whole.
 
-An address, URL, path or number is one token, so no piece of it occurs whole. Every quantifier
-here is possessive or bounded, which keeps a scan linear on any text.
+An address, URL, path or number is one token, so no piece of it occurs whole. Runs of characters
+are matched possessively, which keeps a scan linear. Groups are not: Python before 3.11.5 gets a
+possessive group wrong.
 """
 
 import re
@@ -26,21 +27,19 @@ _WIDE_BREAKS = (
 # All that is not known to separate counts as a letter, so an accent or a hidden character glues.
 _LETTER = rf"[^\x00-\x2f\x3a-\x40\x5b-\x5e\x60\x7b-\x7f{_WIDE_BREAKS}]"
 _JOINT = rf"(?:[-.@+&%~]++|['\u2019](?![sS](?!{_LETTER}))|(?<=\d)[,:](?=\d))"
-_NAME = rf"{_LETTER}++(?:\.{_LETTER}++:\d++|{_JOINT}{_LETTER}++)*+"
+_NAME = rf"{_LETTER}++(?:\.{_LETTER}++:\d++|{_JOINT}{_LETTER}++)*"
 # Punctuation belongs to a URL or path only if more of it follows.
 _TAIL = (
     rf"(?:[.,;:!?]*+(?:{_LETTER}++|[-/\\@+&%~=#$^]|(?<=[/.])\*++|(?<=/)\.\.|'(?={_LETTER})"
-    rf"|\({_LETTER}*+\)|\[[0-9a-fA-F:]*+\])|(?<=/)\.\.)*+"
+    rf"|\({_LETTER}*+\)|\[[0-9a-fA-F:]*+\])|(?<=/)\.\.)*"
 )
 _TOKEN = re.compile(
     rf"(?:(?<![-+.])[-+.])?{_NAME}(?:(?::(?=//|\\)|(?<=\b[A-Za-z]):(?=/))?[/\\]{_TAIL}"
     rf"|\?(?={_LETTER}++=){_TAIL})?|(?:~|\.\.?)?[/\\]{_TAIL}|\S"
 )
-_NUMBER = re.compile(r"[-+.]?\d++(?:[.,]\d++)*+")
-_HOST = re.compile(
-    r"(?:[^./\\?:@]++\.)++([^\W\d_]{2,}+|xn--[-\w]++)(?::\d++)?|(?:\d++\.){3}[\d:]++"
-)
-_AUTHORITY = re.compile(r"((?:[A-Za-z][-+.\w]*+://)?)((?:[^/\\?#@]*+@)*+)([^/\\?#]*+)")
+_NUMBER = re.compile(r"[-+.]?\d++(?:[.,]\d++)*")
+_HOST = re.compile(r"(?:[^./\\?:@]++\.)+([^\W\d_]{2,}+|xn--[-\w]++)(?::\d++)?|(?:\d++\.){3}[\d:]++")
+_AUTHORITY = re.compile(r"((?:[A-Za-z][-+.\w]*+://)?)((?:[^/\\?#@]*+@)*)([^/\\?#]*+)")
 _GROUPING_SPACE = re.compile(r"[\xa0\u2009\u202f](?<=\d.)(?=\d{3}(?!\d))")
 _ANY_LETTER = re.compile(_LETTER)
 _PART = re.compile(r"[^/\\?#&=,;:]++")
