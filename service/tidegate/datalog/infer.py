@@ -175,6 +175,8 @@ class Typing:
             help = ""
             if not isinstance(found.kind, Composite) and wanted.kind in _CONVERSIONS:
                 help = f"convert it with `{_CONVERSIONS[str(wanted.kind)]}(…)`"
+            elif found.kind == "symbol" and wanted.kind == _NUMERIC:
+                help = "arithmetic on text is not supported: use `cat(…)` or `to_number(…)`"
             raise Problem(f"expected {_say(wanted.kind)}, found {_say(found.kind)}", span, help)
 
     def _finish(self) -> None:

@@ -93,13 +93,13 @@ class Normalizer:
     def _aggregate(self, node: s.Aggregate, shared: set[str], depth: int) -> Scoped:
         if depth > MAX_AGGREGATE_DEPTH:
             raise Problem(f"aggregates are nested more than {MAX_AGGREGATE_DEPTH} deep", node.span)
-        # As in Soufflé, a `_` tells rows apart only where the body has a single atom.
-        alone = len(positive_atoms(node.body)) == 1
+        literals = tuple({_wording(literal): literal for literal in node.body}.values())
+        alone = is_simple(literals)
         body = tuple(
             _rewrite(literal, self._name_wildcard)
             if isinstance(literal, s.Atom) and (alone or self._counted(literal))
             else literal
-            for literal in node.body
+            for literal in literals
         )
         target = s.Variable(TARGET, node.span)
         body += (s.Comparison("=", target, node.target or s.Constant(1, node.span), node.span),)
@@ -128,6 +128,24 @@ class Normalizer:
 
         wins = s.Comparison("=", _rewrite(node.target, rename), scoped, node.span)
         return (*(_rewrite(literal, rename) for literal in node.body), wins)
+
+
+def is_simple(body: Body) -> bool:
+    """Whether a `_` tells an aggregate's rows apart. In Soufflé it does so only in a lone atom."""
+    return len(positive_atoms(body)) == 1 and not any(
+        isinstance(node, s.Aggregate) or (isinstance(node, s.Operation) and node.name == "range")
+        for node in s.walk(*body)
+    )
+
+
+def _wording(node: Any) -> Any:
+    """What a node says, wherever it says it."""
+    if type(node) is tuple:
+        return tuple(map(_wording, node))
+    if not isinstance(node, s.Term | s.Literal):
+        return node
+    fields = (getattr(node, field) for field in node.__struct_fields__ if field != "span")
+    return type(node), *map(_wording, fields)
 
 
 def positive_atoms(body: Body) -> list[s.Atom]:

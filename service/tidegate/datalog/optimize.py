@@ -162,7 +162,7 @@ def _with_settings_in_folds(clause: Clause, effort: Effort) -> Clause:
             continue
         inputs, old = goal.args[:-1], goal.op
         lasting = runnable([g for g in clause.goals if not g.reads & TIMELY], set())
-        lasting = [g for g in lasting if g.kind is CALL and g.op.stored]
+        lasting = [g for g in lasting if g.kind is CALL and g.op.stored and not g.op.cycle]
         if not (tables := [g for g in lasting if variables_of(inputs).intersection(g.args)]):
             continue
         tables = connected(tables, variables_of(inputs))

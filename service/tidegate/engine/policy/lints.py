@@ -8,7 +8,7 @@ from tidegate.datalog import syntax as s
 from tidegate.datalog.check import CheckedRule
 from tidegate.datalog.diagnostics import in_order
 from tidegate.datalog.ir import CALL, Effort
-from tidegate.datalog.normalize import positive_atoms
+from tidegate.datalog.normalize import is_simple, positive_atoms
 from tidegate.datalog.optimize import expand
 from tidegate.datalog.steps import Do, Procedure, Visit, each_step
 from tidegate.engine.policy.build import Built
@@ -81,8 +81,7 @@ def _merged_rows(rule: s.Rule) -> Iterator[Diagnostic]:
     for node in s.walk(rule.head, *rule.body):
         if not isinstance(node, s.Aggregate) or node.name in ("min", "max"):
             continue
-        atoms = positive_atoms(node.body)
-        for atom in atoms if len(atoms) > 1 else ():
+        for atom in () if is_simple(node.body) else positive_atoms(node.body):
             if atom.relation not in COUNTED and atom.args and isinstance(atom.args[0], s.Wildcard):
                 message = f"rows that differ only here are one row to this `{node.name}`"
                 help = "with several atoms, only named variables tell rows apart: name it, as `_id`"

@@ -61,7 +61,7 @@ def _last_followers(run: State, source: int) -> AbstractBitMap:
 
 def _ancestors(run: State, dest: int) -> AbstractBitMap:
     run.spend(SEARCH_STEPS)
-    return run.graph.ancestry((dest,)) - as_bitmap((dest,))
+    return run.graph.ancestry((dest,)).flip(dest, dest + 1)
 
 
 def _reaches(run: State, source: int, dest: int) -> bool:

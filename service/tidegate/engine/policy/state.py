@@ -76,10 +76,9 @@ class State(Run):
         if self._depends is None:
             inputs, ancestry = self.query.inputs, self.query.ancestry
             if len(inputs) == 1:
-                asks = _is_turn(self.messages[inputs[0]])
-                self._depends = (
-                    ancestry - FrozenBitMap(inputs, optimize=False) if asks else ancestry
-                )
+                only = inputs[0]
+                asks = _is_turn(self.messages[only])
+                self._depends = ancestry.flip(only, only + 1) if asks else ancestry
             elif len(ancestry) == len(self.messages):
                 self._depends = ancestry - self.tips
             else:

@@ -1,0 +1,47 @@
+"""One policy on one history, with no session around it, so that a test can count its steps."""
+
+import json
+
+from tidegate.client.loading import load_policy
+from tidegate.engine.history import Caller, History, PriorCall, Query
+from tidegate.engine.policy import compile_policy
+from tidegate.provenance.graph import Message
+from tidegate.wire.actions import ToolCall
+
+ALLOW = "IsAuthorized(i) :- Actions(i, _).\n"
+
+
+def compiled(text, functors=None):
+    return compile_policy(load_policy(text), functors or {})
+
+
+class Bench:
+    def __init__(self, text, metadata=(), functors=None):
+        self.history = History()
+        self.policy = compiled(text, functors)
+        self.monitor = self.policy.bind(self.history, metadata, "policy")
+        self.now = 1_000_000.0
+
+    def record(self, text="", role="agent", inputs=None, result_of=None, error=False):
+        graph = self.history.graph
+        index = len(graph.messages)
+        computed = role in ("llm", "agent") and result_of is None
+        resolved = graph.resolve(inputs) if computed or inputs else ()
+        tool, args = (result_of[0], json.dumps(result_of[1])) if result_of else (None, "")
+        graph.add(Message(index, f"m{index}", role, text, resolved, tool, args, error))
+        self.monitor.advance(1)
+        return f"m{index}"
+
+    def outcome(self, tool, args=None, inputs=None):
+        graph, args = self.history.graph, args or {}
+        resolved, call = graph.resolve(inputs), ToolCall(tool, json.dumps(args))
+        query = Query(call, args, resolved, graph.ancestry(resolved), Caller("t", "p"), self.now)
+        return self.monitor.evaluate(query)
+
+    def check(self, tool, args=None, inputs=None):
+        outcome = self.outcome(tool, args, inputs)
+        if outcome.allowed_by and not outcome.reasons:
+            self.history.calls.append(PriorCall(tool, json.dumps(args or {}), self.now))
+            self.monitor.advance(1)
+            return True
+        return False
