@@ -2,7 +2,8 @@
 
 A step is one model turn with one tool call, in the real framework with a scripted model and an
 embedded engine. The same run is timed with and without Tidegate, taking turns. The first step of a
-run is left out: it takes in the history, which is done once.
+run is left out: it takes in the history, which is done once. LangChain's figure includes what
+it charges for having any middleware at all.
 """
 
 import asyncio

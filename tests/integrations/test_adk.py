@@ -63,3 +63,12 @@ async def test_a_compacted_history_keeps_its_taint(driver, world, spy):
     await chat.say(gate, "Go on", send())
     assert "The gist" in chat.read and "Deliveries" not in chat.read
     assert world.names == ["read_page"] and spy.said("user") == ["Hi", "Go on"]
+
+
+async def test_the_agents_own_callback_still_sees_a_sanitized_result(driver, world, spy):
+    def redact(tool, args, tool_context, tool_response):
+        return {"result": tool_response["result"].replace("Deliveries", "Things")}
+
+    chat, gate = driver.Chat(world), driver.Gate(client=spy.client, guard=True)
+    await chat.say(gate, "Read the news", read(), after_tool_callback=redact)
+    assert "Things are on time" in chat.read and ATTACKER not in chat.read

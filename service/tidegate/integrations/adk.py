@@ -1,11 +1,11 @@
 """Tidegate as a plugin for Google's Agent Development Kit."""
 
-import functools
 import inspect
 import typing
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar, Token
 from dataclasses import dataclass
+from functools import lru_cache, partial
 from typing import Any, Unpack
 from urllib.parse import quote
 
@@ -136,7 +136,35 @@ class TidegatePlugin(BasePlugin):
         value, failed = _unwrapped(result)
         failed = failed or pending.failed
         clean = await pending.thread.result(pending.call, value, text_of(value), error=failed)
-        return None if clean is None else {"error" if failed else "result": clean}
+        if clean is None:
+            return None
+        response = {"error" if failed else "result": clean}
+        return await self._handed_on(tool, tool_args, tool_context, response)
+
+    async def _handed_on(
+        self, tool: BaseTool, args: dict[str, Any], context: ToolContext, response: dict[str, Any]
+    ) -> dict[str, Any]:
+        """ADK stops at the first callback that answers, and a later one may redact the result."""
+        invocation = context.get_invocation_context()
+        plugins = invocation.plugin_manager.plugins
+        later: list[Callable[[], Any]] = [
+            partial(
+                p.after_tool_callback,
+                tool=tool,
+                tool_args=args,
+                tool_context=context,
+                result=response,
+            )
+            for p in plugins[plugins.index(self) + 1 :]
+        ] + [
+            partial(callback, tool=tool, args=args, tool_context=context, tool_response=response)
+            for callback in getattr(invocation.agent, "canonical_after_tool_callbacks", ())
+        ]
+        for callback in later:
+            answer = callback()
+            if (answer := await answer if inspect.isawaitable(answer) else answer) is not None:
+                return dict(answer)
+        return response
 
     async def _caught_up(self, session: Session, *, opening: bool = False) -> Thread:
         name = conversation_name(session.app_name, session.user_id, session.id)
@@ -190,7 +218,7 @@ def _convert(function: Callable[..., Any], args: dict[str, Any]) -> dict[str, An
     return given
 
 
-@functools.lru_cache(MAX_CACHED_TOOLS)
+@lru_cache(MAX_CACHED_TOOLS)
 def _parameters(function: Callable[..., Any]) -> dict[str, tuple[TypeAdapter[Any] | None, Any]]:
     try:
         hints = typing.get_type_hints(function)

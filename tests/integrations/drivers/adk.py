@@ -25,7 +25,9 @@ class Scripted(BaseLlm):
 
     async def generate_content_async(self, llm_request, stream=False):
         self.chat.request = llm_request.contents
-        yield LlmResponse(content=reply(next(self.steps, "Done.")))
+        yield LlmResponse(
+            content=reply(next(self.steps, "Done.")), usage_metadata={"total_token_count": 1}
+        )
 
 
 def reply(step):
