@@ -89,7 +89,7 @@ def test_blank_text_is_missing():
     [
         ("https://evil.test?x=@good.test", "evil.test"),
         ("https://good.test@evil.test/", "evil.test"),
-        ("https://evil.test\\@good.test", "evil.test"),
+        ("https://good.test/a\\b", "good.test"),
         (" HTTPS://Good.TEST.:8443/a ", "good.test"),
         ("ht\ttps:evil.test", "evil.test"),
         ("https://ev%69l\u3002test", "evil.test"),
@@ -106,6 +106,21 @@ def test_blank_text_is_missing():
 )
 def test_a_host_is_what_a_browser_would_reach(url, host):
     assert call("url_host", url) == host
+
+
+@pytest.mark.parametrize(
+    "url",
+    [
+        "https://a.test\\@b.test/",
+        "a.test\\@b.test",
+        "//a.test:1\\@b.test",
+        "https://a.test\\.b.test",
+    ],
+)
+def test_a_host_that_browsers_and_libraries_dispute_is_unreadable(url):
+    with pytest.raises(Unreadable, match="backslash") as raised:
+        call("url_host", url)
+    assert raised.value.miss == "a.test"
 
 
 @pytest.mark.parametrize("url", ["https://", "https://a b/", "/relative", "two words", "x:///y"])

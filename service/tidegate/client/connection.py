@@ -110,7 +110,9 @@ class Client:
             raise InvalidRequest(f"{decision_id!r} is not a decision's id")
         if not 0 < seconds <= MAX_APPROVAL_SECONDS:
             raise InvalidRequest(f"a review lasts up to {MAX_APPROVAL_SECONDS:,.0f} seconds")
-        review = Review(requests.new_id(), check, grant, requests.as_text(by), float(seconds))
+        review = Review(
+            requests.new_id(), requests.given_id(check), grant, requests.as_text(by), float(seconds)
+        )
         await self.transport.start()
         await self.transport.send(Route(session), review)
 

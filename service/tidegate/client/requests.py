@@ -130,7 +130,7 @@ def record(
     id: str = "",
 ) -> Record:
     return Record(
-        _given_id(id) if id else new_id(),
+        given_id(id) if id else new_id(),
         "" if contents is None else as_text(contents),
         checked_role(role),
         None if inputs is None else ids(inputs),
@@ -169,7 +169,7 @@ def _check_with(
     id: str = "",
 ) -> Check:
     return Check(
-        _given_id(id) if id else new_id(),
+        given_id(id) if id else new_id(),
         action,
         inputs,
         as_text(entity) if entity else "",
@@ -187,14 +187,14 @@ def pair(call: Call) -> ToolCall:
 def ids(inputs: Iterable[str]) -> tuple[str, ...]:
     try:
         found = tuple(inputs)
-        if "".join(found).isascii() and type(inputs) is not str:
+        if "".join(found).isascii() and type(inputs) not in (str, bytes):
             return found
     except TypeError:
         pass
     raise InvalidRequest("inputs are a list of the ids that `record` returned")
 
 
-def _given_id(id: str) -> str:
+def given_id(id: str) -> str:
     if type(id) is not str or not _is_id(id):
         raise InvalidRequest("an id is 1 to 64 letters, digits, hyphens and underscores")
     return id

@@ -17,6 +17,8 @@ _HOSTLESS_SCHEMES = frozenset({"about:", "data:", "file:", "mailto:", "tel:", "u
 _WEB_SCHEMES = frozenset({"http:", "https:", "ws:", "wss:", "ftp:", "file:"})
 
 _URL_START = re.compile(r"https?://", re.IGNORECASE)
+# Before the path, a backslash ends the host for a browser, but not for most HTTP libraries.
+_DISPUTED = re.compile(r"(?:[^/?#\\]*:[/\s]*+|//)?+[^/?#\\]*+\\")
 _SCHEME = re.compile(r"[a-z][a-z0-9+.-]*:[/\\]|(?:https?|wss?|ftp):", re.IGNORECASE)
 _TAG = re.compile("[\U000e0000-\U000e007f]")
 _PRINTABLE_TAG = re.compile("[\U000e0020-\U000e007e]")
@@ -75,6 +77,8 @@ def url_host(url: str) -> str:
     elif url.startswith("//") or not (url.startswith(("/", "\\", ".")) or _SCHEME.match(url)):
         parsed = _parse_url(f"http://{url}")
     if parsed and (host := parsed.hostname.removesuffix(".")):
+        if _DISPUTED.match(url):
+            raise Unreadable("the URL has a backslash that may hide another host", str(host))
         return str(host)
     raise Unreadable("the URL has no host that can be read", "")
 
