@@ -3,6 +3,8 @@ BIN := .venv/bin
 EXTRAS := dev,langchain,openai-agents,pydantic-ai,adk,mcp
 # Debian installs nats-server in /usr/sbin, which an ordinary user's PATH leaves out.
 export PATH := $(PATH):/usr/sbin
+# The tests start many processes, and each would compile every import again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test lint bench chaos soak schemas constraints nats-server
 
@@ -20,6 +22,15 @@ lint: .venv/dev
 
 bench: .venv/dev nats-server
 	$(BIN)/python -m benchmarks
+
+chaos: .venv/dev nats-server
+	CHAOS_SECONDS=300 CHAOS_SEED=$${CHAOS_SEED:-$$$$} $(BIN)/pytest -s --timeout 0 tests/worker/test_chaos.py
+
+soak: .venv/dev nats-server
+	$(BIN)/python -m benchmarks.soak
+
+schemas: .venv/dev
+	$(BIN)/python -m schemas.generate
 
 constraints: $(BIN)/uv
 	$(BIN)/uv pip compile --quiet --universal --all-extras --no-header --no-annotate \
