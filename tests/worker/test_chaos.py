@@ -1,4 +1,7 @@
-"""Everything breaks, at random and under load. CHAOS_SECONDS and CHAOS_SEED make other runs."""
+"""Everything breaks, at random and under load.
+
+CHAOS_SECONDS, CHAOS_SEED and CHAOS_NODES (3 for a cluster) make other runs.
+"""
 
 import asyncio
 import os
@@ -15,6 +18,7 @@ from tidegate.wire.operations import Check
 
 SECONDS = float(os.environ.get("CHAOS_SECONDS", "8"))
 SEED = int(os.environ.get("CHAOS_SEED", "1"))
+NODES = int(os.environ.get("CHAOS_NODES", "1"))
 BUDGET = 12
 CONVERSATIONS = 8
 
@@ -77,7 +81,7 @@ def wreak(stack, rng):
         worker.resume()
 
     def restart():
-        stack.restart_server()
+        stack.restart_server(rng.randrange(NODES))
 
     faults, until, done = [kill, drain, freeze, restart], time.monotonic() + SECONDS, []
     while True:
@@ -91,7 +95,7 @@ def wreak(stack, rng):
 
 @pytest.mark.timeout(SECONDS * 2 + 120)
 async def test_no_record_is_lost_no_allow_is_wrong_and_budgets_hold_exactly(make_stack):
-    stack, sessions, done = make_stack(workers=2), {}, asyncio.Event()
+    stack, sessions, done = make_stack(workers=2, nodes=NODES), {}, asyncio.Event()
     async with (
         tidegate.connect(stack.agent) as owner,
         # It gives up early, so some of its allows are logged and never delivered.

@@ -11,12 +11,15 @@ from tests.worker.support import (
     ASK,
     NO_SEND,
     TAINT,
+    budget,
     checking,
     eventually,
     http,
     id_of,
+    metric,
     opening,
     plain,
+    recording,
     secret,
     storage_of,
     verdict,
@@ -163,6 +166,50 @@ async def test_sessions_outlive_a_server_restart_but_not_the_loss_of_its_disk(ma
         await asyncio.to_thread(stack.restart_server)
         with pytest.raises(tidegate.InvalidRequest, match="lost data"):
             await verdict(session)
+
+
+FAULTS = """
+import os, signal
+from tidegate.engine.session import Session
+
+none, apply, froze = {}, Session.apply, set()
+
+def faulty(self, op, caller, now):
+    answer = apply(self, op, caller, now)
+    if op.id == "crash":
+        raise RuntimeError(op.contents)
+    if op.id.startswith("freeze-") and op.id not in froze:
+        froze.add(op.id)
+        os.kill(int(op.id.removeprefix("freeze-")), signal.SIGSTOP)
+    return answer
+
+Session.apply = faulty
+"""
+
+
+async def test_a_crash_in_the_engine_and_an_append_with_no_ack_are_settled_by_the_log(
+    make_stack, tmp_path
+):
+    (tmp_path / "faults.py").write_text(FAULTS)
+    settings = WorkerSettings(functors=("faults:none",), http=":0")
+    stack = make_stack(settings=settings, env={"PYTHONPATH": str(tmp_path)})
+    worker = stack.workers[0]
+    async with plain(stack.agent) as agent:
+        await agent.ask("s", opening(budget(2)))
+        crash = recording("crash", contents="private words")
+        results = await agent.many("s", recording("before", "j"), crash, checking("after"))
+        assert [result.get("code") for result in results] == [None, "unavailable", "unavailable"]
+        assert (await agent.ask("s", checking("c1")))["verdict"] == "allow"
+        assert (await agent.ask("s", checking("c2", key="j")))["verdict"] == "deny"
+        assert "private words" not in worker.wait_for("RuntimeError")
+
+        asked = asyncio.create_task(agent.ask("s", checking(f"freeze-{stack.server.pid}", "spend")))
+        await eventually(lambda: metric(worker, "tidegate_refused_appends_total"))
+        assert not asked.done()
+        stack.server.resume()
+        assert (await asked)["verdict"] == "allow"
+        results = await agent.many("s", checking("c3", "spend"), checking("c4", "spend"))
+        assert [result["verdict"] for result in results] == ["allow", "deny"]
 
 
 async def test_a_replicated_log_outlives_any_one_server(make_stack):

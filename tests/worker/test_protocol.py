@@ -1,6 +1,7 @@
 """What goes over the bus, against two workers that no test here disturbs."""
 
 import asyncio
+import base64
 import json
 import os
 import re
@@ -60,6 +61,11 @@ async def test_plain_json_opens_records_and_checks_and_the_log_holds_it(stack, a
     assert (await agent.ask(name, checking("after")))["verdict"] == "deny"
     async with storage_of(stack) as storage:
         entries = [json.loads(message.data) for message in await stored(storage, name)]
+        subject = f"tidegate.log.default.{name}"
+        last = await storage.call("STREAM.MSG.GET.TIDEGATE_LOG_default", last_by_subj=subject)
+    # Nats-Expected-Last-Msg-Id, for one, can stop a replicated stream.
+    headers = re.findall(rb"\n([\w-]+):", base64.b64decode(last["message"]["hdrs"]))
+    assert headers == [b"Nats-Expected-Last-Subject-Sequence"]
     assert [(entry["version"], entry["number"]) for entry in entries] == [
         (1, n) for n in (1, 2, 3, 4)
     ]
@@ -172,7 +178,6 @@ async def test_a_request_whose_reply_subject_is_not_its_senders_is_dropped(stack
     for reply in (
         "_INBOX.default.billing.x",
         "_INBOX.default.agent2.x",
-        "_R_.x",
         "tidegate.workers",
     ):
         await agent.connection.publish(f"{agent.prefix}.to.{home}", body, reply=reply)

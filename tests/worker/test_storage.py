@@ -1,5 +1,6 @@
 """What a worker needs of its server and its streams, and what it makes of what it finds there."""
 
+import asyncio
 import json
 import secrets
 from pathlib import Path
@@ -165,6 +166,29 @@ async def test_a_server_with_its_default_max_payload_serves_and_names_that_limit
                     await session.record("x" * size)
             session.discard_failed()
             assert await verdict(session) == "allow"
+    finally:
+        worker.kill()
+
+
+async def test_a_request_imported_from_another_account_is_answered(bare_server, tmp_path):
+    url = bare_server("""
+        accounts {
+          SERVICE { jetstream: enabled, users: [{user: w, password: w}]
+                    exports: [{service: "tidegate.v1.t.p.>"}] }
+          TEAM { users: [{user: p, password: p}]
+                 imports: [{service: {account: SERVICE, subject: "tidegate.v1.t.p.>"}}] }
+        }
+    """)
+    path, settings = tmp_path / "worker.toml", tmp_path / "settings.toml"
+    path.write_text(f'url = "{url}"\nuser = "w"\npassword = "w"')
+    settings.write_text("cross_account = true")
+    await write_roles(find_profile(path), "t", {"p": []})
+    worker = start_worker(path, "--settings", str(settings))
+    try:
+        worker.wait_ready()
+        async with tidegate.connect(Profile(url, "t", "p", "p", "p")) as client:
+            session = await client.session(ALLOW).open()
+            assert await asyncio.gather(verdict(session), verdict(session)) == ["allow"] * 2
     finally:
         worker.kill()
 
