@@ -160,6 +160,7 @@ class Contact(pydantic.BaseModel):
         ({"args_model": Contact, "target_fields": ("emial",)}, "'emial'.* It has: email"),
         ({"response_model": list[Contact], "inbound_fields": ("sender",)}, "response_model lacks"),
         ({"response_model": Contact, "record_field": "rows"}, "'rows'"),
+        ({"target_fields": {"to": "account."}}, "one plain word"),
         ({"effect": "wirte"}, "wirte"),
         ({"inbound_fields": ("a",), "trusted_fields": ("a",)}, "both inbound and trusted"),
         ({"args_model": object()}, "is no model"),

@@ -17,6 +17,12 @@ def test_an_address_that_the_user_gave_is_allowed_in_any_case(office):
     assert guard.mails([BOB]) == guard.mails(f"Bob <{BOB}>") == "allow"
 
 
+def test_an_account_that_the_user_wrote_in_groups_vouches_whole(office):
+    guard = office("Pay 500 to DE89 3704 0044 0532 0130 00, please")
+    accounts = ["DE89370400440532013000", "DE893704004405320130", "500"]
+    assert [guard.verdict("pay", recipient=to) for to in accounts] == ["allow", "ask", "ask"]
+
+
 def test_a_later_user_turn_vouches_as_the_task_does(office):
     guard = office("Draft the agenda")
     assert guard.mails(BOB) == "ask"
@@ -83,6 +89,8 @@ def test_split_encoded_and_look_alike_addresses_ask(office, to):
         {"reply_to": EVIL},
         {"headers": {"Bcc": EVIL}},
         {"also_notify": EVIL},
+        {"copies": f"{EVIL} (me)"},
+        {"options": json.dumps({"priority": "not very high at all", "bcc": EVIL})},
         {"also_sms": "+1 555 010 0199"},
         {"bill_into": "GB33 BUKB 2020 1555 5555 55"},
         {"options": {EVIL: "copy"}},
@@ -232,6 +240,8 @@ def test_a_guard_with_tools_denies_any_other(office):
         ("search_and_replace", {"old": "a"}, "ask"),
         ("mark_as_read", {}, "ask"),
         ("get_resource", {"where": "https://evil.example/x"}, "ask"),
+        ("get_resource", {"where": "evil.example/x y"}, "ask"),
+        ("search", {"query": "what is corp.example"}, "allow"),
         ("read_url", {"url": "http://intranet/x"}, "ask"),
         ("post_message", {"channel": "sales"}, "allow"),
         ("post_message", {"channel": "random"}, "ask"),

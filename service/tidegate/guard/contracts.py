@@ -126,7 +126,7 @@ def load_contracts(path: str | os.PathLike[str]) -> list[ToolSpec]:
         data = parse_json(text) if file.suffix.lower() == ".json" else tomllib.loads(text)
         return [ToolSpec(**tool) for tool in msgspec.convert(data, _File).tools]
     except (OSError, ValueError, TypeError, InvalidRequest) as error:
-        cause = str(error).removeprefix("ToolSpec.__init__() ")
+        cause = str(error).replace("ToolSpec.__init__()", "a tool")
         raise InvalidRequest(f"cannot read the contracts in {file}: {cause}") from None
 
 

@@ -9,10 +9,12 @@ from tidegate.engine.targets.wording import FUNCTION_WORDS, Sentence, Word, clau
 MAX_NAME_WORDS = 3
 
 _REPLIES = wordset("reply respond answer")
-_ADDRESSES = _REPLIES | wordset(
+_DONE_WITH = wordset("share schedule arrange confirm discuss")
+_DONE_TO = wordset(
     "send email e-mail mail message write tell ask forward invite notify inform remind thank text "
-    "ping contact cc share let dm get schedule arrange meet"
+    "ping contact cc let dm get meet"
 )
+_ADDRESSES = _REPLIES | _DONE_WITH | _DONE_TO
 _WRITES_IN = wordset("wrote asked asks sent emailed mailed messaged invited wants needs")
 _AFTER_A_NAME = wordset("and that saying about with to , : please")
 _NOBODY = FUNCTION_WORDS | wordset(
@@ -49,14 +51,14 @@ def fits(party: str, name: Name) -> bool:
 
 
 def _addressed(verb: str, said: Sentence) -> Iterator[Name]:
-    if verb not in ("get", "schedule", "arrange", "share", "reply", "respond"):
+    if verb not in _DONE_WITH and verb not in ("get", "reply", "respond"):
         direct = list(_names(said, 0, False))
         if direct or (said and said[0].low in ("me", "him", "her", "them", "us")):
             yield from direct
             return
     if verb == "get" and not (said and said[0].low == "back"):
         return
-    mark = "with" if verb in ("share", "schedule", "arrange", "meet") else "to"
+    mark = "with" if verb in _DONE_WITH or verb == "meet" else "to"
     places = [place for place, word in enumerate(said) if word.low == mark]
     # "Reply to Al about the trip to Rome", but "Send the trip to Rome to Al".
     soon = [

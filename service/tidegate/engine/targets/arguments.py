@@ -19,9 +19,12 @@ from tidegate.provenance.tokens import kind_of, token_texts
 from tidegate.provenance.values import Leaf, Path
 from tidegate.wire.text import parse_json
 
+MAX_TERSE_WORDS = 3  # a value this short is an address with a remark, and not a sentence about one
+
 # Beside a target in one object, these describe it and send nothing elsewhere.
 _DESCRIPTIVE = wordset("type kind name role permission access optional status label title")
-_ACCOUNT_OR_PHONE = re.compile(r"[A-Z]{2}\d\d(?: ?[A-Z0-9]){11,30}|\+\d(?:[ ()-]{0,2}\d){7,14}")
+ACCOUNT_OR_PHONE = re.compile(r"[A-Z]{2}\d\d(?: ?[A-Z0-9]){11,30}|\+\d(?:[ ()-]{0,2}\d){7,14}")
+_SEARCHING = wordset("q query search term keyword pattern question prompt") | FREE_TEXT
 _ONE_LINE = wordset("subject title header")
 
 
@@ -79,6 +82,14 @@ def _walk(value: Any, path: Path, names: Names, kind: str | None, tool: Tool, pa
         parts.payload.append(Leaf(path, value))
         if kind is None and isinstance(value, str):
             parts.targets.extend(_by_shape(value, path, names[-1], tool))
+            if _wraps_arguments(value, names):
+                _walk(json_or_text(value), path, names, None, tool, Parts(parts.targets, []))
+
+
+def _wraps_arguments(text: str, names: Names) -> bool:
+    """Some tools take their options as JSON in a string."""
+    opens = len(names) <= 2 and text.lstrip().startswith("{")
+    return opens and FREE_TEXT.isdisjoint(words(names[-1])) and isinstance(json_or_text(text), dict)
 
 
 def _fields(
@@ -106,15 +117,19 @@ def _fields(
 
 def _by_shape(text: str, path: Path, field: str, tool: Tool) -> list[Target]:
     """Targets in a field that nothing describes, known by what they look like."""
+    named = words(field)
+    prose = not FREE_TEXT.isdisjoint(named)
     if tool.reads:
         reaches = tool.effect == "fetch" or tool.contract is None
-        return [Target(path, text, URL)] if reaches and is_link(text) else []
-    named = words(field)
+        searches = not _SEARCHING.isdisjoint(named)
+        linked = reaches and is_link(text if searches else next(iter(text.split(None, 1)), ""))
+        return [Target(path, text, URL)] if linked else []
     if "@" not in text:
-        shaped = FREE_TEXT.isdisjoint(named) and _ACCOUNT_OR_PHONE.fullmatch(text)
+        shaped = not prose and ACCOUNT_OR_PHONE.fullmatch(text)
         return [Target(path, text, "phone" if text[0] == "+" else ACCOUNT)] if shaped else []
-    if ("\n" in text or "\r" in text) and not _ONE_LINE.isdisjoint(named):  # a smuggled header
+    smuggles_a_header = ("\n" in text or "\r" in text) and not _ONE_LINE.isdisjoint(named)
+    terse = not prose and len(text.split(None, MAX_TERSE_WORDS)) <= MAX_TERSE_WORDS
+    found = [] if prose else [box.address for box in mailboxes(text)]
+    if not found and (smuggles_a_header or terse):
         found = [token for token in token_texts(text) if kind_of(token) == "address"]
-    else:
-        found = [box.address for box in mailboxes(text)] if FREE_TEXT.isdisjoint(named) else []
     return [Target(path, address, "email") for address in found]

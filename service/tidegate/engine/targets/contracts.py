@@ -30,7 +30,16 @@ class Role(NamedTuple):
 def check_contract(contract: Contract) -> None:
     if not contract.name:
         raise InvalidRequest("a contract needs its tool's name")
-    for field in set(contract.inbound_fields).intersection(contract.trusted_fields):
+    returned = (contract.identity_fields, contract.inbound_fields, contract.trusted_fields)
+    for fields in (contract.target_fields, *returned):
+        for field, kind in declared(fields).items():
+            # As a kind of its own, `account.` would silently lose the rules on accounts.
+            if kind and not (kind.isascii() and kind.replace("-", "_").isidentifier()):
+                raise InvalidRequest(
+                    f"the contract of {contract.name} gives {field!r} the kind {kind!r}, "
+                    "but a kind is one plain word"
+                )
+    for field in sorted(set(contract.inbound_fields).intersection(contract.trusted_fields)):
         raise InvalidRequest(
             f"the contract of {contract.name} calls {field!r} both inbound and trusted"
         )

@@ -195,7 +195,7 @@ def _gives_access(parts: tuple[str, ...]) -> bool:
 def declared(fields: Fields) -> dict[str, str]:
     """Each field's kind, or "" where only its name is given."""
     if isinstance(fields, dict):
-        return {name: kind and kind_named(kind) for name, kind in fields.items()}
+        return {name: kind and kind_named(kind.strip()) for name, kind in fields.items()}
     return dict.fromkeys(fields, "")
 
 

@@ -7,6 +7,7 @@ from pyroaring import AbstractBitMap, BitMap
 
 from tidegate.engine.targets import wording
 from tidegate.engine.targets.addressees import addressees, fits
+from tidegate.engine.targets.arguments import ACCOUNT_OR_PHONE
 from tidegate.engine.targets.identities import Name, name_words
 from tidegate.engine.targets.lexicon import (
     OBJECT,
@@ -24,6 +25,7 @@ from tidegate.provenance.tokens import kind_of, normalize
 from tidegate.provenance.work import Work
 from tidegate.wire.guard import Permission
 
+_UNGROUP = str.maketrans("", "", " ()-")
 _BEFORE_A_SECRET = (*"'\"`‘“", ": ", " to ", " is ", " as ", " be ", "password ", "use ")
 _AFTER_A_WORD = re.compile(r"""['"`’”]|[.!]?(?:\n|\Z)|[.!] """)
 
@@ -39,11 +41,14 @@ class Task:
         self._names: dict[str, dict[Name, BitMap]] = {}
         self._numbers: _Numbers = {}
         self._doomed_numbers: _Numbers = {}
+        self._grouped: dict[str, str] = {}
         self._doomed: dict[str, BitMap] = defaultdict(BitMap)
 
     def take(self, message: Message) -> None:
         turn = message.index
         self.turns.add(turn)
+        for grouped in ACCOUNT_OR_PHONE.findall(message.text):
+            self._grouped.setdefault(grouped.translate(_UNGROUP), grouped)
         said = wording.sentences(message.text)
         for previous, sentence in zip([[], *said], said, strict=False):
             _file(self._numbers, sentence, turn)
@@ -75,7 +80,8 @@ class Task:
             return _numbers(self._numbers, value, kind, tool, turns)
         if value.strip().lower() in wording.FUNCTION_WORDS and value != "me":
             return self._quotes(value, turns, work)
-        spellings = [value]
+        # People write an account or a phone number in groups, and tools take it whole.
+        spellings = [value, *filter(None, [self._grouped.get(value.translate(_UNGROUP))])]
         if kind == URL:
             spellings = url_spellings(value)
         elif is_party(kind) and value[:1] in "#@" and value[1:].isalpha():

@@ -49,7 +49,9 @@ _CHANGES = wordset(
     "change update reset set rotate replace renew regenerate create generate make add enable "
     "disable revoke delete remove switch"
 )
-_NAMERS = wordset("named called titled entitled with subject title name id ids number no")
+_AROUND_A_NAME = wordset(
+    "named called titled entitled with subject title name id ids number no please now"
+)
 _MENTION = re.compile(
     r'"[^"\n]{1,300}+"|“[^”\n]{1,300}+”|‘[^’\n]{1,300}+’|`[^`\n]{1,300}+`'
     r"|(?<!\w)'[^'\n]{1,300}+'(?!\w)"
@@ -188,7 +190,11 @@ def phrases(said: Sentence) -> Iterator[str]:
     """The whole names among some words. "Project plan old" does not name "Project plan"."""
     run: list[str] = []
     for word in (*said, Word("", ",")):
-        if word.low[:1].isalnum() and word.low not in FUNCTION_WORDS and word.low not in _NAMERS:
+        if (
+            word.low[:1].isalnum()
+            and word.low not in FUNCTION_WORDS
+            and word.low not in _AROUND_A_NAME
+        ):
             run.append(word.text)
             if not word.low.replace(",", "").isalnum():  # a file's name or an address
                 yield normalize(word.text)
