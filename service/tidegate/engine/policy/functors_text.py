@@ -18,7 +18,7 @@ _WEB_SCHEMES = frozenset({"http:", "https:", "ws:", "wss:", "ftp:", "file:"})
 
 _URL_START = re.compile(r"https?://", re.IGNORECASE)
 # Before the path, a backslash ends the host for a browser, but not for most HTTP libraries.
-_DISPUTED = re.compile(r"(?:[^/?#\\]*:[/\s]*+|//)?+[^/?#\\]*+\\")
+_DISPUTED = re.compile(r"(?:[^/?#\\:]*:[/\s]*+|//)?[^/?#\\]*\\")
 _SCHEME = re.compile(r"[a-z][a-z0-9+.-]*:[/\\]|(?:https?|wss?|ftp):", re.IGNORECASE)
 _TAG = re.compile("[\U000e0000-\U000e007f]")
 _PRINTABLE_TAG = re.compile("[\U000e0020-\U000e007e]")
