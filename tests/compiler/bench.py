@@ -32,11 +32,13 @@ class Bench:
         self.monitor.advance(1)
         return f"m{index}"
 
-    def outcome(self, tool, args=None, inputs=None):
+    def query(self, tool, args=None, inputs=None):
         graph, args = self.history.graph, args or {}
         resolved, call = graph.resolve(inputs), ToolCall(tool, json.dumps(args))
-        query = Query(call, args, resolved, graph.ancestry(resolved), Caller("t", "p"), self.now)
-        return self.monitor.evaluate(query)
+        return Query(call, args, resolved, graph.ancestry(resolved), Caller("t", "p"), self.now)
+
+    def outcome(self, tool, args=None, inputs=None):
+        return self.monitor.evaluate(self.query(tool, args, inputs))
 
     def check(self, tool, args=None, inputs=None):
         outcome = self.outcome(tool, args, inputs)

@@ -24,13 +24,15 @@ Ask(@json_get_str(j, "k"), @json_get_str(j, "v"), @json_get_int(j, "n")) :-
 Row(d, <@json_get_str(j, "k")|"a">, @json_get_str(<j|m.contents>, "v"), @json_get_int(j, "n")) :-
     <CurrentDepends(d), |CurrentDepends(d), |>SentMessage(d, m),
     <ToolResult(d, _, j)|(ToolResult(d, _, j); ToolError(d, _, j))|j = m.contents>.
-Other(d, <@json_get_str(j, "k")|@json_get_str(j, f)>, @json_get_str(j, "v"), <@json_get_int(j, "n")|range(0, 2)>) :-
+Other(d, <@json_get_str(j, "k")|@json_get_str(j, f)>, @json_get_str(j, "v"),
+    <@json_get_int(j, "n")|range(0, 2)>) :-
     <CurrentDepends(d), |>ToolResult(d, <_|_|"read">, j), Field(f).
 .decl Field(f: symbol) Field("k"). Field("v").
 .decl Gone(d: symbol, k: symbol, n: number)
 Gone(d, k, n) :- <Row|Row|Row|Other>(d, k, <_|_|_|v|"a">, n), <Row|Other>(e, <k|k|k|_>, <_|_|v>, x),
     MessageOrder(d, p), MessageOrder(e, q),
-    <ReachableFrom(d, e)|ReachableFrom(d, e)|ReachableFrom(e, d)|Edge(d, e)|p LT q|q LT p|n LT x|p + 1 LT q>
+    <ReachableFrom(d, e)|ReachableFrom(d, e)|ReachableFrom(e, d)|Edge(d, e)|p LT q|q LT p
+        |n LT x|p + 1 LT q>
     <|||, d != e|, x != n|, n LT= x|, p LT 9|, Current(e)>.
 .decl Spent(s: number, k: symbol, n: number, t: number)
 Spent(<s|s|0>, @json_get_str(j, <"k"|f>), <@json_get_int(j, "n")|range(0, 3)>, <t|t + n0>) :-

@@ -7,6 +7,7 @@ from tidegate.datalog.syntax import Annotations, Span
 from tidegate.datalog.tokens import Token
 
 _ANNOTATION = re.compile(r"[\s/*]*+@(\w++)[ \t]*+:?(.*)")
+_OLD_RULE = re.compile(r"[\s/*]*+\w++\([^()\n]*+\)\s*+:-")
 _MEANINGS = {
     "deny_message": "message",
     "message": "message",
@@ -20,6 +21,10 @@ _MEANINGS = {
     "url_pattern": "url",
 }
 NO_ANNOTATIONS = Annotations()
+
+
+def is_old_rule(comment: Token) -> bool:
+    return _OLD_RULE.match(comment.text) is not None
 
 
 def read_annotations(comments: Iterable[Token]) -> Annotations:
@@ -42,7 +47,7 @@ def read_annotations(comments: Iterable[Token]) -> Annotations:
     return Annotations(
         message=_prose(found.get("message", [])),
         suggestion=_prose(found.get("suggestion", [])),
-        ask="ask" in found,
+        ask=any(text.lower() not in ("false", "no") for text in found.get("ask", ())),
         broad="broad" in found,
         tool_patterns=tuple(found.get("tool", ())),
         url_patterns=tuple(found.get("url", ())),

@@ -12,8 +12,6 @@ from tidegate.datalog.safety import unsafe
 from tidegate.datalog.schema import Host, Schema
 from tidegate.datalog.stratify import cycle_errors, dependencies, strata
 
-MAX_RULE_PARTS = 2_000  # atoms, terms and operators of one alternative; planning is quadratic
-
 _CONSTANT_TYPES = {("symbol", str), ("number", int), ("float", int), ("float", float)}
 
 
@@ -83,12 +81,10 @@ def _clauses(rule: s.Rule, schema: Schema, effort: Effort) -> list[Clause]:
     clauses = []
     for head, body in Normalizer(counted, effort).rule(rule):
         parts = sum(1 for _ in s.walk(head, *body))
-        if parts > MAX_RULE_PARTS:
-            raise Problem("this rule is too long", rule.span, "split it into helper relations")
-        effort.spend(parts * parts // 64, rule.span)
+        effort.spend(parts * parts // 256, rule.span)
         typing = Typing(schema, head, body)
         errors: list[Diagnostic] = [*typing.errors, *unsafe(head.args, body, set())]
-        schema.errors += (error for error in errors if error not in schema.errors)
+        schema.errors += (error for error in errors[:MAX_DIAGNOSTICS] if error not in schema.errors)
         if len(schema.errors) >= MAX_DIAGNOSTICS:
             break
         if not errors:

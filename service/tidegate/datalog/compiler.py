@@ -16,10 +16,10 @@ from tidegate.datalog.runtime import Fault, Fixpoint, Row, Run, Settings, Table
 from tidegate.datalog.schema import Composite, Host, Schema, Type
 from tidegate.errors import PolicyError
 
-MAX_TABLE_STEPS = 5_000_000  # for all the tables that do not depend on the question: about a second
+MAX_TABLE_STEPS = 2_000_000  # for the tables that depend on nothing; they stay in memory
 MAX_EVALUATE_STEPS = 50_000_000  # for `evaluate`, which holds up nobody but its caller
 
-Stratum = tuple[tuple[Relation, ...], Fixpoint | None]
+Stratum = tuple[tuple[Relation, ...], Fixpoint | Fault | None]
 
 
 class Compiler:
@@ -33,7 +33,7 @@ class Compiler:
         self.origins = Origins(frozenset(host.prelude.sources))
         self.generator = Generator(self.planner, self.origins)
         self.settings: list[Stratum] = []  # what is left for `settle`
-        self.faults: list[Fault] = []
+        self.table_steps = 0
 
     @contextmanager
     def diagnosing(self) -> Iterator[None]:
@@ -50,16 +50,19 @@ class Compiler:
             first = group[0]
             if first.table is not None or not first.stored or first.reads & ~SETTINGS:
                 continue
-            fixpoint = None if first.source else self.generator.fixpoint(group)
-            if fixpoint and not first.reads:
+            fixpoint: Fixpoint | Fault | None = (
+                None if first.source else self.generator.fixpoint(group)
+            )
+            if isinstance(fixpoint, Fixpoint) and not first.reads:
                 self.generator.flush()
                 try:
                     for relation, table in zip(group, fixpoint.solve(run), strict=True):
                         relation.table = table
                     continue
                 except Exception as error:
-                    # It will fail again in `settle`, and so fail only what reads it.
-                    self.faults.append(self.origins.fault(error))
+                    fixpoint = self.origins.fault(error)  # for whatever reads it, and no more
+                finally:
+                    self.table_steps = steps - run.steps
                     run.memo.clear()
             for relation in group:
                 relation.reads |= SETTINGS
@@ -68,10 +71,11 @@ class Compiler:
 
 def settle(run: Run, strata: Sequence[Stratum], origins: Origins) -> None:
     """Fill in `run.settings`."""
-    run.steps = MAX_TABLE_STEPS
     for group, fixpoint in strata:
         try:
-            if fixpoint is not None:
+            if isinstance(fixpoint, Fault):
+                run.settings.faults.update(dict.fromkeys(group, fixpoint))
+            elif fixpoint is not None:
                 run.settings.update(zip(group, fixpoint.solve(run), strict=True))
             elif source := group[0].source:
                 run.settings[group[0]] = Table(dict.fromkeys(source.rows(run), ()))
@@ -97,9 +101,10 @@ def evaluate(
     compiler.checked.strata.extend((r,) for r in relations.values() if r not in in_use)
     with compiler.diagnosing():
         compiler.optimize(MAX_EVALUATE_STEPS)
-    for fault in compiler.faults[:1]:
-        span = fault.span or program.rules[0].span
-        raise ProgramError([Diagnostic(f"evaluation failed: {fault.what}", span)], program.sources)
+    for [relation, *_], fault in compiler.settings:
+        if isinstance(fault, Fault):
+            error = Diagnostic(f"evaluation failed: {fault.what}", fault.span or relation.span)
+            raise ProgramError([error], program.sources)
     return {name: set(relation.table.rows) for name, relation in relations.items()}
 
 

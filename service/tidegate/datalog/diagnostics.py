@@ -9,6 +9,7 @@ from tidegate.datalog.syntax import Span
 from tidegate.errors import PolicyError
 
 MAX_DIAGNOSTICS = 50  # nobody reads further, and each may search for a near miss
+MAX_NAMES_COMPARED = 1_000  # in search of one near miss
 MAX_EXCERPT_CHARS = 160  # a minified policy is one long line
 MAX_MESSAGE_CHARS = 400  # messages quote names, whose length the policy chooses
 
@@ -64,7 +65,9 @@ def near_miss(name: str, known: Iterable[str], otherwise: str = "") -> str:
     from difflib import get_close_matches
 
     by_lower = {other.lower(): other for other in known if len(other) <= 80}
-    close = get_close_matches(name[:80].lower(), list(by_lower)[:2000], n=1, cutoff=0.7)
+    close = get_close_matches(
+        name[:80].lower(), list(by_lower)[:MAX_NAMES_COMPARED], n=1, cutoff=0.7
+    )
     return f"did you mean `{by_lower[close[0]]}`?" if close else otherwise
 
 

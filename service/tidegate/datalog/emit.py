@@ -25,7 +25,7 @@ from tidegate.datalog.ir import (
     Relation,
     Term,
 )
-from tidegate.datalog.runtime import MAX_WITNESSES, ROW_STEPS
+from tidegate.datalog.runtime import MAX_WITNESSES, ROW_STEPS, heft
 from tidegate.datalog.steps import (
     Bound,
     Do,
@@ -43,6 +43,8 @@ from tidegate.datalog.syntax import Span
 
 MAX_LOOP_DEPTH = 16  # Python refuses more than 20 nested blocks
 
+_COMPARING = ("!=", "<", "<=", "min", "max")
+
 Line = tuple[int, str, Span]  # its indentation, its text, and what it was made from
 
 
@@ -52,6 +54,7 @@ class Names(Protocol):
     def procedure(self, procedure: Procedure) -> str: ...
     def view(self, view: View | None) -> str: ...
     def table(self, relation: Relation) -> str: ...
+    def index(self, relation: Relation, columns: tuple[int, ...], span: Span) -> str: ...
 
 
 def tuple_of(parts: Iterable[str]) -> str:
@@ -60,6 +63,10 @@ def tuple_of(parts: Iterable[str]) -> str:
 
 def indented(lines: list[Line]) -> list[Line]:
     return [(indent + 1, text, span) for indent, text, span in lines]
+
+
+def _is_light(term: Term) -> bool:
+    return isinstance(term, Const) and heft(term.value) < ROW_STEPS
 
 
 class Body:
@@ -73,6 +80,7 @@ class Body:
         self.assigned: list[str] = []
         self.cited: list[str] = []  # entries
         self.carried: list[str] = []  # the witnesses of what was called
+        self.compared: list[Term] = []  # by the tests that `targets` last gave
         self.stops = False
 
     def line(self, text: str) -> None:
@@ -85,7 +93,15 @@ class Body:
         return self.names.constant(term.value) if isinstance(term, Const) else f"v{term}"
 
     def key(self, terms: Sequence[Term]) -> str:
+        self.weigh(terms)
         return self.term(terms[0]) if len(terms) == 1 else tuple_of(map(self.term, terms))
+
+    def weigh(self, terms: Iterable[Term]) -> None:
+        """Long texts are slow to compare, which matters where that can happen again and again."""
+        for term in terms if self.loops or self.plan.params else ():
+            if not _is_light(term):
+                name = self.term(term)
+                self.line(f"if type({name}) is not int: run.steps -= heft({name})")
 
     def temporary(self) -> str:
         self.assigned.append(name := self.names.fresh())
@@ -97,6 +113,7 @@ class Body:
         for term in terms:
             if isinstance(term, Const) or term in self.known:
                 targets.append(self.temporary())
+                self.compared.append(term)
                 tests.append(f"{targets[-1]} == {self.term(term)}")
             else:
                 self.known.add(term)
@@ -106,6 +123,7 @@ class Body:
 
     def assign(self, terms: Sequence[Term], value: str, unpack: bool = False) -> None:
         if not unpack and (isinstance(terms[0], Const) or terms[0] in self.known):
+            self.weigh(terms)
             self.require(f"{self.term(terms[0])} == ({value})")
             return
         targets, tests = self.targets(terms)
@@ -113,6 +131,8 @@ class Body:
         self.require_all(tests)
 
     def require_all(self, tests: list[str]) -> None:
+        self.weigh(self.compared)
+        self.compared.clear()
         if tests:
             self.require(" and ".join(tests))
 
@@ -140,6 +160,7 @@ class Body:
 
     def add_row(self) -> None:
         row = tuple_of(map(self.term, self.plan.outputs))
+        self.weigh(self.plan.outputs if self.loops else ())
         self.line(f"run.steps -= {ROW_STEPS + len(self.plan.outputs)}")
         self.line(f"out.setdefault({row}, {self.witness()})")
         if self.stops:
@@ -207,6 +228,8 @@ class Body:
             self.require(f"{self.names.constant(op.holds)}(run, {first}, {self.term(args[1])})")
 
     def _apply(self, goal: Goal, inputs: Sequence[Term]) -> str:
+        if goal.op.name in _COMPARING and not (len(inputs) == 2 and any(map(_is_light, inputs))):
+            self.weigh(inputs)
         terms = [self.term(term) for term in inputs]
         call = goal.op.call and self.names.constant(goal.op.call)
         return str(goal.op.code.format(*terms, f=call, args=", ".join(terms)))
@@ -228,8 +251,9 @@ class Body:
         goal, procedure = step.goal, step.procedure
         assert procedure
         columns = list(zip(procedure.pattern, goal.args, strict=False))
-        inputs = ["run", *(self.term(arg) for mode, arg in columns if mode is Mode.IN)]
-        call = f"{self.names.procedure(procedure)}({', '.join(inputs)})"
+        inputs = [arg for mode, arg in columns if mode is Mode.IN]
+        self.weigh(inputs)
+        call = f"{self.names.procedure(procedure)}({', '.join(['run', *map(self.term, inputs)])})"
         cites = bool(goal.reads & LOG)
         if goal.kind is ABSENT:
             skip = ""
@@ -263,21 +287,24 @@ class Body:
         ]
         terms = [arg for _, arg in given]
         if len(given) == len(goal.args):
+            self.weigh(terms)
             row = tuple_of(map(self.term, terms))
             rows, test = f"[{row}]", f"{row} in {table}.rows"
         elif given:
-            index = f"{table}.by({tuple_of(str(column) for column, _ in given)})"
-            rows, test = f"{index}.get({self.key(terms)}, ())", f"{self.key(terms)} in {index}"
+            columns = tuple(column for column, _ in given)
+            index = f"{table}.by({self.names.index(goal.op, columns, goal.span)})"
+            key = self.key(terms)
+            rows, test = f"{index}.get({key}, ())", f"{key} in {index}"
         else:
             rows = test = f"{table}.rows"
         if not step.loops:
             self.require(f"not ({test})" if goal.kind is ABSENT else test)
             row = f"next(iter({rows}))"
         else:
-            columns = [column for column, arg in enumerate(goal.args) if arg in step.binds]
             self.loop(row := self.temporary(), rows)
-            for column in columns:
-                self.assign(goal.args[column : column + 1], f"{row}[{column}]")
+            for column, arg in enumerate(goal.args):
+                if arg in step.binds:
+                    self.assign([arg], f"{row}[{column}]")
         if goal.reads & LOG and goal.kind is not ABSENT:
             self.line(f"{(why := self.temporary())} = {table}.rows[{row}]")
             self.carried.append(why)

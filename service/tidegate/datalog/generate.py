@@ -13,12 +13,22 @@ from tidegate.datalog.plan import Planner
 from tidegate.datalog.runtime import ROW_STEPS, Fault, Fixpoint
 from tidegate.datalog.steps import Mode, Plan, Procedure, Total, View
 from tidegate.datalog.syntax import Span
+from tidegate.datalog.views import infallible_part
+
+MAX_TABLE_INDEXES = 24  # each holds every row of its table
 
 # All that generated code can name, besides its own functions and constants.
 _VISIBLE: tuple[Any, ...] = (
     *(int, iter, len, max, next, set, type),
     *(indexes.Walk, indexes.count_entries, indexes.distinct_rows, indexes.earliest, indexes.newest),
-    *(operations.fold, operations.pack, runtime.exhausted, runtime.supplied, tallies.running),
+    *(
+        operations.fold,
+        operations.pack,
+        runtime.exhausted,
+        runtime.heft,
+        runtime.supplied,
+        tallies.running,
+    ),
 )
 
 
@@ -57,6 +67,7 @@ class Generator:
         self._namespace: dict[str, Any] = {"__builtins__": {f.__name__: f for f in _VISIBLE}}
         self._names: dict[Any, str] = {}
         self._fixpoints: dict[Relation, Fixpoint] = {}
+        self._indexes: dict[Relation, set[tuple[int, ...]]] = {}
         self._numbers = count()
         self._waiting: deque[Callable[[], None]] = deque()
         self._loaded: list[Callable[[], None]] = []
@@ -101,6 +112,16 @@ class Generator:
             return f"supplied(run, {self.constant(relation.source.rows)})"
         fixpoint = self.constant(self.fixpoint(relation.cycle))
         return f"{fixpoint}.tables(run)[{relation.cycle.index(relation)}]"
+
+    def index(self, relation: Relation, columns: tuple[int, ...], span: Span) -> str:
+        asked = self._indexes.setdefault(relation, set())
+        asked.add(columns)
+        if len(asked) > MAX_TABLE_INDEXES:
+            message = (
+                f"`{relation.name}` is looked up by more than {MAX_TABLE_INDEXES} sets of columns"
+            )
+            raise Problem(message, span, "split it into narrower relations")
+        return tuple_of(map(str, columns))
 
     def fixpoint(self, group: tuple[Relation, ...]) -> Fixpoint:
         if group[0] not in self._fixpoints:
@@ -176,6 +197,8 @@ class Generator:
         assert plan, "a part of a clause that can hold"
         name = self._write_plan(plan, rows=True)
         view.code = self._namespace[name]
+        if (safe := infallible_part(view)) and (plan := self._planner.plan(safe, (Mode.IN,), None)):
+            view.keys_code = self._namespace[self._write_plan(plan, rows=True)]
 
     def _write_fixpoint(self, fixpoint: Fixpoint, group: tuple[Relation, ...]) -> None:
         self._cycle = group

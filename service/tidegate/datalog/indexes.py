@@ -11,7 +11,7 @@ from typing import Any
 
 from pyroaring import AbstractBitMap, BitMap, FrozenBitMap
 
-from tidegate.datalog.ir import Link
+from tidegate.datalog.ir import ANY, Link
 from tidegate.datalog.runtime import MAX_WITNESSES, Fault, Row, Run, Witness
 from tidegate.datalog.steps import View
 
@@ -59,15 +59,14 @@ class Bucket:
 class Index(dict[Any, Any]):
     """By key, a `Bucket` or the tuple (entry, row, entry, row…).
 
-    `failed` holds the entries whose rows could not be worked out. Any of them might have fitted any
-    key, so a search that could see one fails too.
+    `failed` holds, by key, the entries whose rows could not be worked out, and under `ANY` those
+    whose keys could not either. A search that could see one fails too.
     """
 
-    __slots__ = ("failed", "fault")
+    __slots__ = ("failed",)
 
     def __init__(self) -> None:
-        self.failed: BitMap | None = None
-        self.fault: Fault | None = None
+        self.failed: dict[Any, tuple[BitMap, Fault]] | None = None
 
     def add(self, view: View, key: Any, entry: int, row: Row) -> None:
         found = self.get(key, ())
@@ -80,22 +79,24 @@ class Index(dict[Any, Any]):
             for pair in zip((*found[::2], entry), (*found[1::2], row), strict=True):
                 bucket.add(*pair)
 
-    def fail(self, entry: int, fault: Fault) -> None:
+    def fail(self, key: Any, entry: int, fault: Fault) -> None:
         if self.failed is None:
-            self.failed, self.fault = BitMap(), fault
-        self.failed.add(entry)
+            self.failed = {}
+        self.failed.setdefault(key, (BitMap(), fault))[0].add(entry)
 
-    def require(self, scope: Scope) -> None:
-        if self.failed and self.fault and (scope is None or self.failed.intersect(scope)):
-            raise Fault(f"{self.fault.what}, in recorded history", self.fault.span)
+    def failure(self, key: Any, scope: Scope) -> Fault | None:
+        for entries, fault in filter(None, map((self.failed or {}).get, (key, ANY))):
+            if scope is None or entries.intersect(scope):
+                return fault
+        return None
 
 
 def lookup(run: Run, view: View, key: Any, scope: Scope) -> Any:
     index = run.indexes.get(view)
     if index is None:
         return ()
-    if index.failed is not None:
-        index.require(scope)
+    if index.failed and (fault := index.failure(key, scope)):
+        raise Fault(f"{fault.what}, in recorded history", fault.span)
     return index.get(key, ())
 
 
@@ -118,7 +119,7 @@ def _last(members: BitMap, scope: AbstractBitMap) -> int:
 def earliest(run: Run, view: View, key: Any, scope: Scope) -> int | None:
     """A place that no entry in scope comes before, or None if there is no such entry."""
     index = run.indexes.get(view)
-    if index is not None and index.failed is not None:
+    if index is not None and index.failed and index.failure(key, scope):
         return -1
     found = next(Walk(run, view, key, scope, 0).go("up"), None)
     return None if found is None else found[0]
@@ -132,7 +133,7 @@ def is_fed(link: Link, source: View | None, run: Run, entry: int) -> bool:
     if index is None:
         return False
     sources, found = link.sources(run, entry), index.get((), ())
-    if index.failed is not None and index.failed.intersect(sources):
+    if index.failed and index.failure((), sources):
         return True
     if type(found) is Bucket:
         return found.entries[-1] in sources or found.members.intersect(sources)

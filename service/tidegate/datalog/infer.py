@@ -121,7 +121,9 @@ class Typing:
                 return slot
             case s.Branch(name):
                 if (composite := self._schema.branches.get(name)) is None:
-                    help = near_miss(name, self._schema.branches, "declare it with `.type`")
+                    help = self._schema.guess(
+                        name, self._schema.branches, "declare it with `.type`"
+                    )
                     raise Problem(f"unknown branch `${name}`", term.span, help)
                 kinds = [kind for _, kind in composite.branches[name]]
                 self._arguments(f"${name}", term, kinds, scope)

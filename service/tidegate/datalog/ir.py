@@ -10,7 +10,7 @@ from msgspec import Struct
 from tidegate.datalog.diagnostics import Problem
 from tidegate.datalog.syntax import Span
 
-MAX_COMPILE_EFFORT = 3_000_000  # goals handled; a 100 KB policy takes under a tenth of it
+MAX_COMPILE_EFFORT = 1_500_000  # goals handled; 100 KB of dense rules takes about a fifth of it
 
 # What a function or a relation reads, which says how long its value lasts.
 SETTINGS: Final = 1  # fixed for a session

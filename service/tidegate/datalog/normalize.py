@@ -12,6 +12,7 @@ from tidegate.datalog.diagnostics import Problem
 from tidegate.datalog.ir import Effort
 from tidegate.datalog.safety import TARGET, Body, Scoped, grounded, outside_aggregates
 
+MAX_RULE_PARTS = 2_500  # atoms, terms and operators; planning is quadratic in them
 MAX_ALTERNATIVES = 512  # of one rule, once every `;` is multiplied out
 MAX_AGGREGATE_DEPTH = 4  # each level can double the rule
 
@@ -59,6 +60,8 @@ class Normalizer:
 
     def rule(self, rule: s.Rule) -> list[tuple[s.Atom, Body]]:
         nodes = list(s.walk(rule.head, *rule.body))
+        if len(nodes) > MAX_RULE_PARTS:
+            raise Problem("this rule is too long", rule.span, "split it into helper relations")
         bodies = alternatives(rule.body, rule.span)
         self._effort.spend(len(nodes) * len(bodies) * 4, rule.span)
         if not any(type(node) is s.Aggregate for node in nodes):

@@ -182,7 +182,7 @@ def total(name: str, count: int, amount: int | Fraction) -> Number | None:
         return count
     if name == "mean":
         return total("sum", 1, Fraction(amount, count)) if count else None
-    if abs(amount) >= MAX_NUMBER:
+    if not -MAX_NUMBER < amount < MAX_NUMBER:
         raise Fault("a number is too large")
     return int(amount) if amount.denominator == 1 else float(amount)
 

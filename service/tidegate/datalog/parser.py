@@ -4,7 +4,7 @@ import posixpath
 from collections.abc import Mapping
 
 from tidegate.datalog import syntax as s
-from tidegate.datalog.annotations import read_annotations
+from tidegate.datalog.annotations import is_old_rule, read_annotations
 from tidegate.datalog.bodies import MAX_NESTING, BodyParser, too_deep, unsupported
 from tidegate.datalog.diagnostics import (
     MAX_DIAGNOSTICS,
@@ -152,7 +152,9 @@ class _FileParser(BodyParser):
         """A comment at the end of the previous statement's line is not above this one."""
         comments = self.comments.pop(self.position, [])
         previous = self.peek(-1).span.line if self.position else 0
-        self.comments[self.position] = [c for c in comments if c.span.line == previous]
+        # Nor is an `@ask` that was left behind with a rule that has been commented out.
+        previous = max([previous, *(c.span.line for c in comments if is_old_rule(c))])
+        self.comments[self.position] = [c for c in comments if c.span.line <= previous]
         return [c for c in comments if c.span.line > previous]
 
     def _directive(self) -> None:

@@ -7,6 +7,7 @@ from typing import Any
 from tidegate.datalog.syntax import Span
 
 ROW_STEPS = 16  # to keep a row, besides its columns; so the budget bounds memory as well as time
+CHARS_COMPARED_PER_STEP = 4_096
 MAX_WITNESSES = 8  # entries cited for one conclusion; enough to see why, and flat
 
 Row = tuple[Any, ...]
@@ -28,6 +29,13 @@ class Fault(Exception):
 
 def exhausted() -> Fault:
     return Fault("it needs more work than the budget allows")
+
+
+def heft(value: Any) -> int:
+    """The steps that it may take to compare a value with another, beyond the first."""
+    if type(value) is str:
+        return len(value) // CHARS_COMPARED_PER_STEP
+    return len(value) + sum(map(heft, value)) if type(value) is tuple else 0
 
 
 class Table:

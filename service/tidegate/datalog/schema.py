@@ -1,6 +1,6 @@
 """Declarations: what each name of a type, a relation or a functor stands for."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from msgspec import Struct
@@ -72,6 +72,7 @@ class Schema:
         self.host = host
         self.builtin = builtin
         self.errors: list[Diagnostic] = []
+        self._guesses: dict[tuple[str, int], str] = {}
         self.types: dict[str, Type] = {"symbol": "symbol", "float": "float"}
         self.types |= {"number": "number", "unsigned": "number"}
         self.branches: dict[str, Composite] = {}
@@ -96,7 +97,7 @@ class Schema:
         if self.builtin and name in self.host.yielding and self.in_library(atom.span):
             return self.builtin.relations[name]
         if name not in self.relations:
-            help = near_miss(name, self.relations, f"declare it, as in `.decl {name}(x: symbol)`")
+            help = self.guess(name, self.relations, f"declare it, as in `.decl {name}(x: symbol)`")
             raise Problem(f"the relation `{name}` is not declared", atom.span, help)
         return self.relations[name]
 
@@ -109,16 +110,23 @@ class Schema:
     def functor(self, call: s.FunctorCall) -> Signature:
         if call.name not in self.functors:
             help = "declare it with `.functor`, and have the operator register its Python function"
-            if guess := near_miss(call.name, self.functors):
+            if guess := self.guess(call.name, self.functors):
                 help = f"{guess} If not, {help}"
             raise Problem(f"unknown functor `@{call.name}`", call.span, help)
         return self.functors[call.name]
 
     def type(self, name: str, span: s.Span) -> Type:
-        if name not in self.types and len(self.errors) < MAX_DIAGNOSTICS:
-            help = near_miss(name, self.types, "text is `symbol`, and a whole number is `number`")
+        if name not in self.types:
+            help = self.guess(name, self.types, "text is `symbol`, and a whole number is `number`")
             self._report(f"unknown type `{name}`", span, help)
         return self.types.get(name, UNKNOWN)
+
+    def guess(self, name: str, known: Iterable[str], otherwise: str = "") -> str:
+        """A near miss is slow to find, and one wrong name may appear thousands of times."""
+        key = name, id(known)
+        if key not in self._guesses and len(self._guesses) < MAX_DIAGNOSTICS:
+            self._guesses[key] = near_miss(name, known)
+        return self._guesses.get(key) or otherwise
 
     def _report(self, message: str, span: s.Span, help: str = "") -> None:
         self.errors.append(Diagnostic(message, span, help))
@@ -212,7 +220,7 @@ class Schema:
         call = self.host.registered.get(name)
         if call is None:
             help = "a `.functor` names a Python function that the operator has registered"
-            help = near_miss(name, self.host.registered, help)
+            help = self.guess(name, self.host.registered, help)
             self._report(f"no functor `{name}` is registered", span, help)
         elif isinstance(result, Composite):
             self._report("a functor that returns a record is not supported", span)

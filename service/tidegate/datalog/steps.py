@@ -26,6 +26,7 @@ class View(Struct, eq=False):
     `ordered` view sorts each key's rows by their first column. A view with a `tally` keeps only the
     count of its rows and the sum of their second column, where a row counts for `each` entry that
     has it, or `once`. `code` gives an entry's keys and rows, and may read the `sources`.
+    Where it fails, `keys_code` gives the keys that the entry could have had.
     """
 
     log: Log
@@ -35,6 +36,7 @@ class View(Struct, eq=False):
     tally: Literal["", "each", "once"] = ""
     sources: "tuple[View, ...]" = ()
     code: Any = None
+    keys_code: Any = None
 
 
 class Bound(Struct, frozen=True):

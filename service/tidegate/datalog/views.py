@@ -83,23 +83,33 @@ class Views:
         return self._views.setdefault((part.log, clause.key, len(key), ordered, tally), view)
 
     def follow_links(self, items: list[Item]) -> None:
-        parts = {item.entry: item for item in items if isinstance(item, Part)}
+        parts: dict[Term, Part] = {item.entry: item for item in items if isinstance(item, Part)}
         goals = [item for item in items if isinstance(item, Goal)]
         for goal in goals:
             if goal.kind is WITHIN and goal.args[0] in parts:
-                parts[goal.args[0]].behind = goal.op.code  # type: ignore[index]
-                for source in upstream(goal.args[0], goals):
-                    if source in parts and parts[source].behind == "None":
-                        parts[source].behind = goal.op.behind
+                parts[goal.args[0]].behind = goal.op.code
+                for entry in upstream(goal.args[0], goals):
+                    if entry in parts and parts[entry].behind == "None":
+                        parts[entry].behind = goal.op.behind
         links = [goal for goal in goals if goal.kind is LINK and goal.args[1] in parts]
+        # Sources first, so that each view's test takes in those of the views before it.
         for link in sorted(links, key=lambda link: len(upstream(link.args[1], links))):
-            source, dest = (parts.get(arg) for arg in link.args)  # type: ignore[arg-type]
-            assert dest
-            key = link.op, source and self.of(source, (), ())
-            feed = Function("fed", "{f}(run, {0})", partial(is_fed, *key), reads=LOG, log=dest.log)
-            dest.feeds.append(
-                Goal(TEST, self._feeds.setdefault(key, feed), link.args[1:], link.span)
-            )
+            source, dest = parts.get(link.args[0]), parts[link.args[1]]
+            view = self.of(source, (), ()) if source else None
+            test = partial(is_fed, link.op, view)
+            feed = Function("fed", "{f}(run, {0})", test, reads=LOG, log=dest.log)
+            feed = self._feeds.setdefault((link.op, view), feed)
+            dest.feeds.append(Goal(TEST, feed, link.args[1:], link.span))
+
+
+def infallible_part(view: View) -> Clause | None:
+    """The goals that give a view's keys without any that can fail, if there are such."""
+    clause, known = view.clause, {0}
+    safe = runnable((g for g in clause.goals if g.kind is not APPLY or not g.op.fallible), known)
+    head = clause.head[: 1 + view.keys]
+    if len(safe) == len(clause.goals) or not variables_of(head) <= known:
+        return None
+    return Clause(head, tuple(safe), clause.size, clause.span)
 
 
 def upstream(entry: Term, goals: Sequence[Item]) -> set[int]:

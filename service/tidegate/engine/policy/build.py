@@ -7,10 +7,10 @@ from msgspec import Struct
 
 from tidegate.datalog import Program
 from tidegate.datalog import syntax as s
-from tidegate.datalog.check import CheckedRule
+from tidegate.datalog.check import Checked, CheckedRule
 from tidegate.datalog.compiler import Compiler, Stratum
 from tidegate.datalog.generate import Origins
-from tidegate.datalog.ir import LOG, Clause, Const, Log, Relation
+from tidegate.datalog.ir import LOG, MAX_COMPILE_EFFORT, Clause, Const, Log, Relation
 from tidegate.datalog.optimize import expand
 from tidegate.datalog.steps import Mode, Pattern, Procedure, View
 from tidegate.engine.policy import prelude
@@ -49,6 +49,7 @@ class Built(Struct, frozen=True):
     settings: list[Stratum]
     origins: Origins
     rules: list[CheckedRule]
+    weight: int  # the work that it took, which is a fair guide to its memory
 
 
 def build(
@@ -58,6 +59,7 @@ def build(
     compiler = Compiler(program, prelude.host(functors))
     builder = _Builder(compiler)
     with compiler.diagnosing():
+        _leave_out_asks(compiler.checked)
         make_reads_strict(compiler.checked, compiler.effort)
         compiler.optimize()
         for checked in compiler.checked.rules:
@@ -76,7 +78,19 @@ def build(
         compiler.settings,
         compiler.origins,
         compiler.checked.rules,
+        MAX_COMPILE_EFFORT - compiler.effort.left + compiler.table_steps // 4,
     )
+
+
+def _leave_out_asks(checked: Checked) -> None:
+    """`Authorized` holds despite an `@ask` rule, or an approved call would lose its transforms."""
+    assert checked.schema.builtin
+    blocked = checked.schema.builtin.relations["?Blocked"].relation
+    denials = (rule for rule in checked.rules if rule.rule.head.relation == "Unauthorized")
+    if blocked.clauses:
+        blocked.clauses = [
+            c for rule in denials if not rule.rule.annotations.ask for c in rule.clauses
+        ]
 
 
 def _goals(root: Root) -> list[Any]:

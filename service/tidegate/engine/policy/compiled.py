@@ -19,8 +19,10 @@ from tidegate.errors import PolicyError
 from tidegate.wire.base import Fact
 from tidegate.wire.policies import PolicySource
 
-MAX_CACHED_CHARS = 4_000_000  # of source; a compiled policy is some hundred times as large
-MIN_CACHED_CHARS = 4_000  # what even the smallest counts as
+MAX_CACHED_WEIGHT = 5_000_000  # about ten of the largest published policies, or 1,000 small ones
+MIN_WEIGHT = 4_000  # what the prelude adds to each
+MAX_SETTINGS_STEPS = 500_000  # for the tables that follow from a session's metadata, which it keeps
+STEPS_PER_SETTING = 200  # more, for each fact of the metadata and of the policy
 MAX_CACHED_SETTINGS = 16  # sets of metadata for one policy; sessions mostly share a few
 
 Functors = Mapping[str, Callable[..., Any]]
@@ -33,6 +35,7 @@ class Policy:
         self.program = program
         self._functors = dict(functors)
         built = build(program, functors, coverage)
+        self.weight = built.weight
         allowed = {root.place: Outcome(root.place) for root in built.roots}
         self._compiled = Compiled(built, Hints(built.roots), allowed)
         self._settings: dict[tuple[Fact, ...], Settings] = {}
@@ -43,6 +46,8 @@ class Policy:
         settings = self._settings.get(key)
         if settings is None:
             run = State(History(), metadata, settings := Settings())
+            facts = len(metadata) + len(self.program.rules)
+            run.steps = MAX_SETTINGS_STEPS + STEPS_PER_SETTING * facts
             settle(run, built.settings, built.origins)
             if len(self._settings) >= MAX_CACHED_SETTINGS:
                 self._settings = {}
@@ -88,7 +93,7 @@ class _Cache:
             if key not in self._entries:
                 self._entries[key] = policy, size
                 self._size += size
-            while self._size > MAX_CACHED_CHARS and len(self._entries) > 1:
+            while self._size > MAX_CACHED_WEIGHT and len(self._entries) > 1:
                 self._size -= self._entries.popitem(last=False)[1][1]
             return self._entries.get(key, (policy,))[0]
 
@@ -108,4 +113,4 @@ def compile_policy(source: PolicySource, functors: Functors = MappingProxyType({
     except RecursionError:
         raise PolicyError("error: the policy is nested too deeply to compile") from None
     size = len(source.text) + sum(map(len, source.includes.values()))
-    return _cache.put(key, policy, max(size, MIN_CACHED_CHARS))
+    return _cache.put(key, policy, MIN_WEIGHT + size + policy.weight)

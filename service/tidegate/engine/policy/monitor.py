@@ -6,6 +6,7 @@ from typing import Any
 from msgspec import Struct
 
 from tidegate.datalog.indexes import Index
+from tidegate.datalog.ir import ANY
 from tidegate.datalog.runtime import Fault, Rows
 from tidegate.datalog.steps import View
 from tidegate.datalog.tallies import Tally
@@ -94,13 +95,28 @@ class Monitor:
                 if room < 0:
                     raise Fault("it keeps too much about one message or call", view.clause.span)
             except Exception as error:
-                self._index(view).fail(entry, self._built.origins.fault(error))
+                fault = self._built.origins.fault(error)
+                for key in self._possible_keys(view, entry):
+                    self._index(view).fail(key, entry, fault)
                 continue
             index, keys = self._index(view), view.keys
             for row in rows:
                 index.add(view, row[0] if keys == 1 else row[:keys], entry, row[keys:])
         run.memo.clear()
         return budget - run.steps
+
+    def _possible_keys(self, view: View, entry: int) -> list[Any]:
+        """So that one order's unreadable total does not stop the checks on every other order."""
+        rows: Rows = {}
+        try:
+            if view.keys_code is None:
+                return [ANY]
+            view.keys_code(self._run, rows, entry)
+        except Exception:
+            return [ANY]
+        if _weight(rows) > MAX_KEPT_BYTES // 16:
+            return [ANY]
+        return [row[0] if view.keys == 1 else row for row in rows]
 
     def _index(self, view: View) -> Index:
         index: Index | None = self._run.indexes.get(view)

@@ -115,7 +115,9 @@ DependsOnUnattributedInput() :- CurrentDepends(id), UnattributedInput(id).
 .decl DenialReason(idx: unsigned, kind: symbol, reason: symbol, suggestion: symbol)
 .decl ApplyTransform(idx: unsigned, id: symbol)
 .decl CurrentDependsPolicyRelevant, ReachableFromPolicyRelevant()
-Authorized(i) :- IsAuthorized(i), !Unauthorized(i), !DenialReason(i, _, _, _).
+.decl ?Blocked(idx: unsigned)
+Authorized(i) :- IsAuthorized(i), !?Blocked(i).
+?Blocked(i) :- Unauthorized(i).
 """
 
 OWN = frozenset(

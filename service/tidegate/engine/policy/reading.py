@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from tidegate.datalog.ir import Function
 from tidegate.datalog.operations import CHARS_READ_PER_STEP
-from tidegate.datalog.runtime import Fault
+from tidegate.datalog.runtime import CHARS_COMPARED_PER_STEP, Fault
 from tidegate.engine.policy.functors import BUILTINS, NOT_JSON, Builtin, Unreadable, read_json
 from tidegate.engine.policy.state import State
 
@@ -21,6 +21,8 @@ STRICT: Final = 16  # joins the flags in `reads`, for whatever may raise `Unread
 CHARS_EXAMINED_PER_STEP = 16  # by a parser or a regex
 ADDRESS_STEPS = 32  # to parse a URL or a time
 MIN_REMEMBERED_CHARS = 256  # a shorter text is quicker to go through again
+MAX_REMEMBERED_CHARS = 262_144  # parsed JSON is several times its text
+MAX_REMEMBERED_TEXTS = 8  # parsed, between a session's checks: its latest lookups
 
 _INLINE = {"str_starts_with", "str_contains", "str_len"}
 _TEXT_TESTS = {"str_to_lower", "count_urls", "has_deceptive_unicode"}
@@ -32,10 +34,19 @@ class UnreadableCall(Fault):
 
 
 def _parse(run: State, text: str) -> Any:
+    """The steps are the same whatever `parsed` holds, so that a replay takes the same."""
+    run.steps -= len(text) // CHARS_COMPARED_PER_STEP
     if text not in run.memo:
         run.spend(4 + len(text) // CHARS_EXAMINED_PER_STEP)
-        prose = text[:6].isalpha() and len(text) > 5
-        run.memo[text] = NOT_JSON if prose else read_json(text)
+        if text in run.parsed:
+            value = run.parsed[text]
+        else:
+            value = NOT_JSON if len(text) > 5 and text[:6].isalpha() else read_json(text)
+            if run.query is not None and MIN_REMEMBERED_CHARS <= len(text) <= MAX_REMEMBERED_CHARS:
+                run.parsed[text] = value
+                if len(run.parsed) > MAX_REMEMBERED_TEXTS:
+                    del run.parsed[next(iter(run.parsed))]
+        run.memo[text] = value
     return run.memo[text]
 
 
@@ -60,6 +71,7 @@ def _on_text(call: Callable[..., Any], strict: tuple[bool, ...], steps: int) -> 
     def read(run: State, *args: str) -> Any:
         size = sum(map(len, args))
         if size >= MIN_REMEMBERED_CHARS and (read, args) in run.memo:
+            run.steps -= size // CHARS_COMPARED_PER_STEP
             return run.memo[read, args]
         run.spend(steps + size // CHARS_EXAMINED_PER_STEP)
         try:

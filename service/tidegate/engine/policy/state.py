@@ -24,7 +24,7 @@ class State(Run):
     """`query` is None except during a check. `tips` are the model turns that nothing follows."""
 
     __slots__ = (
-        *("action", "args", "calls", "graph", "messages", "metadata", "query", "tips"),
+        *("action", "args", "calls", "graph", "messages", "metadata", "parsed", "query", "tips"),
         "_depends",
     )
     query: Query
@@ -36,6 +36,7 @@ class State(Run):
         self.calls = history.calls
         self.metadata = metadata
         self.tips = BitMap()
+        self.parsed: dict[str, Any] = {}
         self.end()
 
     def begin(self, query: Query) -> None:

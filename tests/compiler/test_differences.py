@@ -1,0 +1,145 @@
+"""Each case in which Tidegate is stricter than SASY, through the public API."""
+
+import pytest
+
+import tidegate
+from tests.compiler.bench import ALLOW
+from tidegate import check_tool_call, record
+
+TAINTED = """
+    Unauthorized(i) :- Actions(i, a), IsTool(a, "send"),
+        CurrentDepends(id), ToolResult(id, "web", _).
+"""
+
+
+def denying(condition):
+    return tidegate.session(
+        f'{ALLOW}Unauthorized(i) :- Actions(i, $CallTool("pay", args)), {condition}.'
+    )
+
+
+def test_an_unknown_id_raises_and_no_ids_mean_the_whole_session():
+    with tidegate.session(ALLOW + TAINTED):
+        record("page", result_of=("web", {}))
+        with pytest.raises(tidegate.InvalidRequest):
+            check_tool_call("send", {}, ["nothing"])
+        assert not check_tool_call("send", {})
+        assert check_tool_call("send", {}, [])
+
+
+def test_a_tainted_result_counts_when_it_is_itself_the_input():
+    with tidegate.session(ALLOW + TAINTED):
+        assert not check_tool_call("send", {}, [record("page", result_of=("web", {}))])
+
+
+def test_a_model_turn_counts_only_when_it_is_behind_an_input():
+    policy = f"""{ALLOW}
+        ApplyTransform(i, m.contents) :- Actions(i, _), CurrentDepends(d), SentMessage(d, m)."""
+    with tidegate.session(policy):
+        first = record("first", role="llm", inputs=[])
+        second = record("second", role="llm", inputs=[first])
+        apart = record("apart", role="user")
+        assert check_tool_call("t", {}, [second]).transform_ids == ("first",)
+        assert check_tool_call("t", {}, [first, second]).transform_ids == ("first",)
+        assert check_tool_call("t", {}, [first, apart]).transform_ids == ("apart",)
+        assert check_tool_call("t", {}).transform_ids == ("apart", "first")
+
+
+def test_a_gate_that_omits_a_tool_hides_nothing():
+    gates = """
+        CurrentDependsPolicyRelevant() :- Actions(_, a), IsTool(a, "other").
+        ReachableFromPolicyRelevant() :- Actions(_, a), IsTool(a, "other").
+    """
+    with tidegate.session(ALLOW + gates + TAINTED):
+        record("page", result_of=("web", {}))
+        assert not check_tool_call("send", {})
+
+
+def test_an_approval_for_one_number_never_fits_another():
+    policy = """IsAuthorized(i) :- Actions(i, $CallTool("pay", args)), ToolResult(_, "ok", seen),
+        @json_get_str(seen, "amount") = @json_get_str(args, "amount")."""
+    with tidegate.session(policy):
+        record("", result_of=("ok", {"amount": 50}))
+        verdicts = [bool(check_tool_call("pay", {"amount": n})) for n in (50, "50", 5000, True)]
+        assert verdicts == [True, True, False, False]
+
+
+@pytest.mark.parametrize("amount", ['"5000"', "100.99", "1e9", "1" + "0" * 30])
+def test_a_number_is_read_exactly(amount):
+    with denying('@json_get_int(args, "amount") > 100'):
+        assert "forbids" in check_tool_call("pay", f'{{"amount": {amount}}}').denial_reasons[0]
+        assert check_tool_call("pay", {"amount": 100})
+
+
+@pytest.mark.parametrize(
+    ("condition", "args"),
+    [
+        ('@json_get_int(args, "amount") > 100', {"amount": "lots"}),
+        ('@json_get_str(args, "to") = "eve"', {"to": ["eve"]}),
+        ('HasRole("nobody"), @json_get_str(args, "to") = "eve"', {"to": {"name": "eve"}}),
+        ('ToolResult(_, "none", seen), @json_get_str(args, "to") = seen', {"to": ["eve"]}),
+    ],
+)
+def test_an_unreadable_argument_denies_by_name_only_the_tool_that_is_read(condition, args):
+    with denying(condition):
+        [reason] = check_tool_call("pay", args).reasons
+        assert f"`{next(iter(args))}`" in reason.text
+        assert reason.rule == "policy.dl:2"
+        assert check_tool_call("search", args)
+
+
+def test_an_unreadable_value_in_history_is_a_miss():
+    with denying('ToolResult(_, "quote", seen), @json_get_int(seen, "amount") != -1'):
+        record("", result_of=("quote", {"amount": "lots"}))
+        assert check_tool_call("pay", {})
+
+
+@pytest.mark.parametrize("args", ['{"to": "a", "to": "b"}', '{"n": NaN}', '{"to": "a"', "[]"])
+def test_arguments_with_no_single_meaning_deny(args):
+    with tidegate.session(ALLOW):
+        assert check_tool_call("pay", args).verdict == "deny"
+
+
+def test_escapes_are_decoded_in_arguments_and_in_the_policy():
+    with denying('(@json_get_str(args, "to") = "évé"; Arg(i, "cc", "\\u00e9\\ud83d\\ude00"))'):
+        assert not check_tool_call("pay", '{"t\\u006f": "\\u00e9v\\u00e9"}')
+        assert not check_tool_call("pay", {"cc": "é😀"})
+
+
+@pytest.mark.parametrize(
+    ("url", "allowed"),
+    [("https://evil.test?x=@good.test", False), ("https://GOOD.test/", True), ("https://", False)],
+)
+def test_a_host_is_the_one_that_a_browser_would_reach(url, allowed):
+    with tidegate.session('IsAuthorized(i) :- Actions(i, a), QueriesHost(a, "good.test").'):
+        assert bool(tidegate.check_http_request(url)) == allowed
+
+
+def test_offsets_count_and_only_the_calls_own_unreadable_time_denies():
+    late = """ToolResult(_, "order", seen), t = @json_get_str(args, "at"), t != "",
+        @hours_between(@json_get_str(seen, "at"), t) >= 24"""
+    with denying(late):
+        assert not check_tool_call("pay", {"at": "tomorrow"})
+        record("", result_of=("order", {"at": "some time"}))
+        assert check_tool_call("pay", {"at": "2030-01-02T00:00:00Z"})
+        record("", result_of=("order", {"at": "2030-01-01T00:00:00Z"}))
+        assert check_tool_call("pay", {"at": "2030-01-02T01:00:00+02:00"})
+        assert not check_tool_call("pay", {"at": "2030-01-01T23:00:00-02:00"})
+        assert check_tool_call("pay", {})
+
+
+@pytest.mark.parametrize(
+    ("body", "cause"),
+    [
+        ('1 / @json_get_int(args, "n") = 7', "division by zero"),
+        ('n = range(0, 1000000000000), n * @json_get_int(args, "n") = 7', "budget"),
+    ],
+)
+@pytest.mark.parametrize("head", ["IsAuthorized", "// @ask\nUnauthorized"])
+def test_a_rule_that_fails_denies_and_is_named(head, body, cause, monkeypatch):
+    monkeypatch.setattr("tidegate.engine.policy.monitor.MAX_CHECK_STEPS", 10_000)
+    with tidegate.session(f"{ALLOW}{head}(i) :- Actions(i, $CallTool(_, args)), {body}."):
+        decision = check_tool_call("pay", {"n": 0})
+        assert decision.verdict == "deny"
+        assert cause in decision.reasons[0].text
+        assert decision.reasons[0].rule == f"policy.dl:{2 + head.count(chr(10))}"
