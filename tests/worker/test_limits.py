@@ -120,12 +120,14 @@ async def test_a_flood_with_a_slow_policy_is_refused_and_starves_no_other_tenant
         tidegate.connect(stack.profile("agent", "other")) as client,
     ):
         neighbour = await client.session(TAINT).open()
-        await hog.many("s", opening(SLOW), checking("warm"))
+        for name in ["s", *(f"s{n}" for n in range(50))]:
+            await hog.ask(name, opening(SLOW))
         to = id_of(worker)
         flood = [
-            asyncio.create_task(hog.ask("s", checking(f"c{n}", key=n), to)) for n in range(500)
+            asyncio.create_task(hog.ask(f"s{n % 50}", checking(f"c{n}", key=n), to))
+            for n in range(500)
         ]
-        await asyncio.wait(flood[-1:])
+        await asyncio.wait(flood, return_when=asyncio.FIRST_COMPLETED)
         for _ in range(5):
             assert await verdict(neighbour) == "allow"
         assert 0 < await metric(worker, "tidegate_pending_operations") <= 50

@@ -85,6 +85,8 @@ async def test_a_repeated_id_counts_once_on_any_worker(stack, agent, name):
 async def test_two_workers_racing_on_one_session_spend_a_budget_exactly(stack, agent):
     name, workers = secrets.token_hex(8), [id_of(worker) for worker in stack.workers]
     await agent.ask(name, opening(budget(10)))
+    for worker in workers:
+        await agent.ask(name, {"op": "lookup", "id": "warm", "messages": []}, worker)
     asked = (agent.ask(name, checking(f"c{n}", "spend"), workers[n % 2]) for n in range(40))
     verdicts = [answer["verdict"] for answer in await asyncio.gather(*asked)]
     assert verdicts.count("allow") == 10
@@ -155,6 +157,12 @@ async def test_a_lone_surrogate_and_a_byte_order_mark_are_accepted(agent, name):
 )
 async def test_a_malformed_body_is_refused(agent, body):
     assert (await agent.raw(body))["result"]["code"] == "invalid_request"
+
+
+@pytest.mark.parametrize("value", [b"[],", b'"",'])
+async def test_millions_of_values_are_refused_unread(agent, value):
+    body = b"[" + value * 1_000_000 + b"0]"
+    assert "outside its strings" in (await agent.raw(body))["result"]["message"]
 
 
 async def test_subjects_and_headers_that_break_nats_py_leave_every_worker_serving(

@@ -132,6 +132,8 @@ class Admin:
 
 
 def _authorized(body: bytes, principal: str, roles: tuple[str, ...]) -> wire.AdminRequest:
+    if "admin" not in roles and "approver" not in roles:  # before the cost of reading the body
+        raise InvalidRequest(f"{principal!r} does not hold the 'admin' or the 'approver' role")
     try:
         request: wire.AdminRequest = msgspec.convert(read_json(body), wire.AdminRequest)
     except msgspec.ValidationError as error:

@@ -1,5 +1,6 @@
 """One message's requests, from its bytes to its reply."""
 
+import re
 from collections.abc import Callable
 from operator import attrgetter
 
@@ -13,6 +14,9 @@ from tidegate.wire.operations import Check
 from tidegate.wire.results import Failure
 from tidegate.wire.text import parse_json
 
+MAX_STRUCTURE_BYTES = 2**20  # room for a list of every message that a session can hold
+
+_STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
 _encode = msgspec.json.Encoder().encode
 _decode = msgspec.json.Decoder(list[Request] | Request).decode
 
@@ -64,6 +68,7 @@ class Job(Struct, eq=False):
 
 def read_requests(body: bytes) -> tuple[list[Request | Failure], bool]:
     """Each request or what is wrong with it, and whether they came as an array."""
+    _bound_structure(body)
     try:
         # What survives a round trip has no duplicate key, which msgspec would let the last win.
         exact = _decode(body)
@@ -92,6 +97,16 @@ def read_json(body: bytes) -> object:
         return parse_json(body.decode("utf-8-sig"))
     except ValueError as error:
         raise InvalidRequest(f"the request is not valid JSON: {error}") from None
+
+
+def _bound_structure(body: bytes) -> None:
+    """Text is cheap to read. Millions of tiny values would take seconds, and gigabytes."""
+    if len(body) > MAX_STRUCTURE_BYTES:
+        structure = _STRING.sub(b"", body, count=MAX_STRUCTURE_BYTES // 2)
+        if len(structure) > MAX_STRUCTURE_BYTES:
+            raise InvalidRequest(
+                f"outside its strings, a message holds at most {MAX_STRUCTURE_BYTES:,} bytes"
+            )
 
 
 def _convert(value: object) -> Request | Failure:

@@ -3,7 +3,7 @@
 import asyncio
 import re
 from collections.abc import Callable
-from time import monotonic
+from time import monotonic, thread_time
 
 from tidegate.client.bus import NO_RESPONDERS, Bus, frame
 from tidegate.errors import InvalidRequest, TidegateError
@@ -20,6 +20,7 @@ from tidegate.worker.tasks import Tasks
 from tidegate.worker.tenants import TenantState
 
 TENANT_SHARES = 4  # all tenants together may have this many times one tenant's pending work
+LARGE_BYTES = 32 * 1024  # a message whose reading is worth timing
 FORWARD_SECONDS = 5.0  # for a home that is alive but slow, perhaps reloading this very session
 
 _is_subject = re.compile(r"(?=.{1,256}\Z)[!-)+-\-/-=?-~]+(\.[!-)+-\-/-=?-~]+)+").fullmatch
@@ -80,20 +81,17 @@ class Intake:
         tenant, principal = sender
         self._metrics.messages[route] += 1
         now = monotonic()
+        # Before the body is read, so that refusing costs next to nothing.
+        if busy := self.overloaded(tenant) or self._over_rate(tenant, now):
+            self._refuse(reply, busy, self._membership.id if route == "direct" else "")
+            return
         try:
-            # Before the body is read, so that refusing costs next to nothing.
-            if busy := self.overloaded(tenant):
-                self._refuse(reply, busy, self._membership.id if route == "direct" else "")
-                return
-            requests, array = read_requests(body)
+            requests, array = _read(tenant, body)
         except InvalidRequest as error:
             self._refuse(reply, Failure.of(error))
             return
         count, in_parts = len(requests), array and route == "direct"
-        if not tenant.within_rate(count, now):
-            limit = f"{self._settings.tenant_rate:,} operations a second"
-            self._refuse(reply, Failure("unavailable", f"the tenant is over its limit of {limit}"))
-            return
+        tenant.charge(count)
         batch = Batch(principal, reply.encode(), len(body), now, array, in_parts, count, count, [])
         home, first = self._membership.id, requests[0]
         if route == "any" and isinstance(first, Request):
@@ -114,6 +112,12 @@ class Intake:
         ):
             return None
         return Failure("unavailable", "the worker is at its limit of pending work")
+
+    def _over_rate(self, tenant: TenantState, now: float) -> Failure | None:
+        if tenant.within_rate(now):
+            return None
+        limit = f"{self._settings.tenant_rate:,} operations a second, or fewer if they are large"
+        return Failure("unavailable", f"the tenant is over its limit of {limit}")
 
     def _refuse(self, reply: str, failure: Failure, home: str = "") -> None:
         self._metrics.refused_messages[failure.code] += 1
@@ -160,3 +164,14 @@ class Intake:
     def _on_relayed(self, subject: bytes, _reply: bytes, header: bytes, body: bytes) -> None:
         if (answer := self._forwards.pop(subject, None)) is not None:
             answer.set_result(None if header.startswith(NO_RESPONDERS) else body)
+
+
+def _read(tenant: TenantState, body: bytes) -> tuple[list[Request | Failure], bool]:
+    """Reading comes before the tenants' turns, so a tenant gets a third of the time for it."""
+    if len(body) < LARGE_BYTES:
+        return read_requests(body)
+    began = thread_time()
+    try:
+        return read_requests(body)
+    finally:
+        tenant.charge(0, 3 * (thread_time() - began))

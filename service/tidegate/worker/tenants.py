@@ -89,19 +89,18 @@ class TenantState:
         self._settings = settings
         self._sequence = 0
         self._measured = float("-inf")
-        self._allowance = float(settings.tenant_rate)
+        self._allowance = 1.0  # seconds of its rate that it may use at once
         self.confirming = asyncio.Lock()
         self._compiling = asyncio.Lock()
         self._failed: tuple[float, Failure] | None = None
 
-    def within_rate(self, count: int, now: float) -> bool:
-        rate = self._settings.tenant_rate
-        self._allowance = min(rate, self._allowance + (now - self.active) * rate)
+    def within_rate(self, now: float) -> bool:
+        self._allowance = min(1.0, self._allowance + now - self.active)
         self.active = now
-        if self._allowance <= 0:
-            return False
-        self._allowance -= count
-        return True
+        return self._allowance > 0
+
+    def charge(self, operations: int, seconds: float = 0.0) -> None:
+        self._allowance -= operations / self._settings.tenant_rate + seconds
 
     async def confirm(self, since: float) -> None:
         """Make sure of the configuration as it stood at `since` or later."""
