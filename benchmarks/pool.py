@@ -190,7 +190,8 @@ async def overload(stack: Stack, seconds: float) -> list[Row]:
         recovery = time.perf_counter() - start
     figure = (
         f"offered {len(sent) * size / seconds:,.0f} a second, served {served:,.0f}, refused in "
-        f"{duration(statistics.median(waits))}; memory {megabytes(before)} to {megabytes(peak)}; "
+        f"{duration(statistics.median(waits))}; memory {megabytes(before)} to {megabytes(peak)}, "
+        f"which is {(peak - before) / outcomes['served']:,.0f} bytes a check that sessions keep; "
         f"a check is answered {duration(recovery)} after it stops"
     )
     return [Row("Pool", f"Ten times the load that a worker serves, for {seconds:g} s", figure)]

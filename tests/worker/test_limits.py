@@ -130,7 +130,9 @@ async def test_a_flood_with_a_slow_policy_is_refused_and_starves_no_other_tenant
         await asyncio.wait(flood, return_when=asyncio.FIRST_COMPLETED)
         for _ in range(5):
             assert await verdict(neighbour) == "allow"
-        assert 0 < await metric(worker, "tidegate_pending_operations") <= 50
+        served = [task for task in flood if task.done() and "verdict" in task.result()]
+        assert len(served) < 50
+        assert await metric(worker, "tidegate_pending_operations") <= 50
         results = await asyncio.gather(*flood)
         outcomes = collections.Counter(r.get("verdict") or r["message"] for r in results)
         assert outcomes.keys() == {"allow", "the worker is at its limit of pending work"}

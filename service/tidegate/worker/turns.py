@@ -44,23 +44,31 @@ class Turns:
             self._waiting.append(tenant)
 
     def start(self) -> None:
+        """Take a turn at once, but only one before the loop has been round.
+
+        Otherwise a burst of messages would each get a turn, with nobody else served in between.
+        """
         if not self._due:
+            self._due = True
+            self._loop.call_soon(self._next)
             self._turn()
 
     def start_soon(self) -> None:
         if not self._due and self._waiting:
             self._due = True
-            self._loop.call_soon(self._turn)
+            self._loop.call_soon(self._next)
+
+    def _next(self) -> None:
+        self._due = False
+        if self._waiting:
+            self.start()
 
     def _turn(self) -> None:
-        self._due = True
         try:
             if self._waiting:
                 self._serve(self._waiting.popleft())
         finally:
-            self._due = False
             self._flush()
-            self.start_soon()
 
     def _serve(self, tenant: TenantState) -> None:
         now = monotonic()
