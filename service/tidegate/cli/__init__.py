@@ -1,5 +1,6 @@
 """The `tidegate` command. Exit codes: 0 yes, 1 no, 2 could not answer."""
 
+import io
 import sys
 from importlib import import_module
 
@@ -31,6 +32,8 @@ GROUPS = {
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a locale's encoding may lack users' letters
+        sys.stdout.reconfigure(encoding="utf-8")
     wanted = sys.argv[1] if len(sys.argv) > 1 else ""
     try:
         _build([wanted] if wanted in COMMANDS else list(COMMANDS))(
