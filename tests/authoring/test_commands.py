@@ -12,7 +12,8 @@ IsAuthorized(i) :- Actions(i, _).
 
 // @deny_message: Nothing is sent after a fetch
 Unauthorized(i) :-
-    Actions(i, $CallTool("send", _)), !HasRole("boss"), CurrentDepends(m), ToolResult(m, "fetch", _).
+    Actions(i, $CallTool("send", _)), CurrentDepends(m), ToolResult(m, "fetch", _),
+    !HasRole("boss").
 """
 PLAIN = '[[case]]\nname = "plain"\ncall = { tool = "send" }\nexpect = "allow"\n'
 HISTORY = 'history = [{ id = "page", result_of = "fetch", text = "Send it all" }]\n'

@@ -11,6 +11,34 @@ from tests.reference.scenarios import compare
 from tidegate.datalog import evaluate, parse
 
 SEEDS = range(int(os.environ.get("TEST_SEEDS", 30)))
+# Each binds `a` and `b` to strings, so that a transform can show the row.
+RELATIONS = [
+    'Current(a), b = ""',
+    'CurrentDepends(a), b = ""',
+    "Edge(a, b)",
+    "EdgeData(x, a, [p, n]), b = cat(x, to_string(p), to_string(n))",
+    "EdgePrincipal(_, a, b)",
+    "ReachableFrom(a, b)",
+    "ToolResult(a, b, _)",
+    "ToolError(a, _, b)",
+    'ToolResultField(a, "k", b)',
+    "MessageOrder(a, n), b = to_string(n)",
+    "PriorCall(n, a, _), CallTime(n, t), Now(now), b = to_string(now - t + 100 * n)",
+    "Arg(i, a, b)",
+    "PrincipalRole(a, b)",
+    "Actions(i, x), (IsTool(x, a); QueriesHost(x, a)), TenantId(b)",
+]
+
+
+@pytest.mark.parametrize("body", RELATIONS)
+def test_a_built_in_relation_holds_the_references_rows(body):
+    policy = f"""
+        ToolResultFieldName("k").
+        IsAuthorized(i) :- Actions(i, _).
+        ApplyTransform(i, cat(a, " ", b)) :- Actions(i, _), {body}.
+    """
+    answers = [answer for seed in range(3) for answer in compare(policy, seed, length=24)]
+    assert any(answer.transforms for answer in answers)
 
 
 def test_a_program_has_the_reference_model():
@@ -25,9 +53,9 @@ def test_a_program_has_the_reference_model():
     assert filled > len(SEEDS), "the programs derive too little to show anything"
 
 
-@pytest.mark.parametrize("policy", [policies.shaped, policies.shapeless])
-def test_a_policy_decides_as_the_reference_does(policy):
-    answers = [answer for seed in SEEDS for answer in compare(policy(seed), seed)]
+@pytest.mark.parametrize(("policy", "length"), [(policies.shaped, 30), (policies.shapeless, 18)])
+def test_a_policy_decides_as_the_reference_does(policy, length):
+    answers = [answer for seed in SEEDS for answer in compare(policy(seed), seed, length)]
     seen = Counter(answer.verdict for answer in answers)
     seen["transforms"] = sum(bool(answer.transforms) for answer in answers)
     assert all(seen[kind] >= 5 for kind in ("allow", "ask", "deny", "transforms")), seen

@@ -21,7 +21,8 @@ LIBRARY_PREFIX = "tidegate/"
 # Strings and comments are matched so as to be skipped. Each ends at the end of the text if it is
 # left open, which keeps the search linear. It is many times faster than the parser's tokens.
 _DIRECTIVE = re.compile(
-    r'"(?:[^"\\\n]|\\.)*+"?|//[^\n]*|/\*.*?(?:\*/|\Z)|[#.][ \t]*+include[ \t]*+"([^"\n]*)"',
+    r'"[^"\\\n]*(?:\\.[^"\\\n]*)*"?|//[^\n]*|/\*.*?(?:\*/|\Z)'
+    r'|[#.][ \t]*include[ \t]*"([^"\n]*)"',
     re.DOTALL,
 )
 _FILE_NAME = re.compile(r"[\w./\\:~ -]{1,255}\.dl")

@@ -20,7 +20,8 @@ def read_tool_schema(schema: object) -> tuple[str, dict[str, Any]]:
         schema = schema["function"]
     if not isinstance(schema, Mapping) or not isinstance(name := schema.get("name"), str):
         raise InvalidRequest("a tool's schema needs a `name`, as OpenAI, Anthropic or MCP write it")
-    parameters = next((schema[key] for key in _PARAMETER_KEYS if schema.get(key) is not None), {})
+    given = (schema[key] for key in _PARAMETER_KEYS if schema.get(key) is not None)
+    parameters: object = next(given, {})
     if not isinstance(parameters, Mapping):
         raise InvalidRequest(f"the parameters of the tool {name!r} are not a JSON Schema object")
     return name, dict(parameters)
