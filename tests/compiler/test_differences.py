@@ -65,8 +65,11 @@ def test_an_approval_for_one_number_never_fits_another():
 
 
 @pytest.mark.parametrize("amount", ['"5000"', "100.99", "1e9", "1" + "0" * 30])
-def test_a_number_is_read_exactly(amount):
-    with denying('@json_get_int(args, "amount") > 100'):
+@pytest.mark.parametrize(
+    "test", ['@json_get_int(args, "amount") > 100', 'Arg(i, "amount", n), to_number(n) > 100']
+)
+def test_a_number_is_read_exactly(amount, test):
+    with denying(test):
         assert "forbids" in check_tool_call("pay", f'{{"amount": {amount}}}').denial_reasons[0]
         assert check_tool_call("pay", {"amount": 100})
 

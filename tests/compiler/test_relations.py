@@ -162,7 +162,7 @@ def test_a_failure_in_history_stops_only_the_checks_that_could_see_it():
     good = bench.record(result_of=("a", {"total": "5"}))
     bench.record(result_of=("b", {"total": "5"}))
     bench.record(result_of=("a", {"total": "n/a"}))
-    assert "not a whole number, in recorded history" in bench.outcome("a").reasons[0].text
+    assert "not a number, in recorded history" in bench.outcome("a").reasons[0].text
     assert bench.check("a", inputs=[good])
     assert bench.check("b")
 

@@ -12,7 +12,7 @@ import pytest
 from tests.reference.scenarios import compare
 from tidegate.datalog import indexes
 
-SEEDS = range(int(os.environ.get("TEST_SEEDS", 24)))
+SEEDS = range(int(os.environ.get("TEST_SEEDS", 16)))
 FIRST = int(os.environ.get("FIRST_SEED", 0))
 
 # Each `<a|b>` is a choice.

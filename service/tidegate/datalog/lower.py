@@ -127,6 +127,7 @@ class Lowering:
             case s.Operation(name, args):
                 inputs = self._terms(args)
                 function = operations.choose(name, inputs, self._typing.of(args[0]) == "float")
+                function = self._schema.host.operations.get(name, function)
                 return self._result(EACH if name == "range" else APPLY, function, inputs, term)
             case Scoped():
                 inputs = tuple(map(self._variable, term.shared))

@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Callable, Iterator
 from fractions import Fraction
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 from tidegate.datalog.ir import OPAQUE, Const, Function, Term
@@ -102,7 +102,7 @@ def _substr(run: Run, text: str, start: Number, length: Number) -> str:
 
 
 def _to_number(value: str | Number) -> int:
-    """Soufflé reads `1e9` and `1,000` as 1. Here they are errors, and so deny."""
+    """Soufflé reads `1e9` and `1,000` as 1. Here they are errors."""
     if not isinstance(value, str):
         return int(value)
     if len(value) > MAX_NUMBER_CHARS or not (parts := _WHOLE.fullmatch(value)):
@@ -111,8 +111,13 @@ def _to_number(value: str | Number) -> int:
     return int(bounded(-size if parts[1] == "-" else size))
 
 
-def _to_unsigned(value: str | Number) -> int:
-    if (number := _to_number(value)) < 0:
+def _to_exact_number(value: str | Number) -> Number:
+    whole = not isinstance(value, str) or ("." not in value and _WHOLE.fullmatch(value[:80]))
+    return _to_number(value) if whole else _to_float(value)
+
+
+def _to_unsigned(convert: Callable[[str | Number], Number], value: str | Number) -> Number:
+    if (number := convert(value)) < 0:
         raise Fault("a negative number cannot be unsigned")
     return number
 
@@ -253,9 +258,14 @@ _FUNCTIONS = {
     "strlen": _metered("strlen", _strlen),
     "substr": _metered("substr", _substr),
     "to_number": _plain("to_number", _to_number, fallible=True),
-    "to_unsigned": _plain("to_unsigned", _to_unsigned, fallible=True),
+    "to_unsigned": _plain("to_unsigned", partial(_to_unsigned, _to_number), fallible=True),
     "to_float": _plain("to_float", _to_float, fallible=True),
     "to_string": _metered("to_string", _to_string),
+}
+# For a host that cannot have "100.99" pass a test for at most 100.
+EXACT_CONVERSIONS = {
+    "to_number": _plain("to_number", _to_exact_number, fallible=True),
+    "to_unsigned": _plain("to_unsigned", partial(_to_unsigned, _to_exact_number), fallible=True),
 }
 _ON_FLOATS = {
     "/": _plain("/", _divide_exactly, fallible=True),

@@ -28,6 +28,7 @@ class Host(Struct, frozen=True):
     prelude: s.Program = _NOTHING
     natives: Mapping[str, Native] = {}
     functors: Mapping[str, Function] = {}
+    operations: Mapping[str, Function] = {}  # in place of the language's own
     registered: Mapping[str, Callable[..., Any]] = {}
     sealed: frozenset[str] = frozenset()
     yielding: frozenset[str] = frozenset()

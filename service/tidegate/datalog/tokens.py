@@ -7,14 +7,15 @@ from msgspec import Struct
 from tidegate.datalog.diagnostics import Problem
 from tidegate.datalog.syntax import Span
 
-# Possessive throughout, so that the time is linear in the text.
+# Possessive, so that the time is linear in the text. Python before 3.11.5 mismatches possessive
+# groups, so only single characters are.
 _TOKEN = re.compile(
     r"""[^\S\n]*+(?:
-      (?P<name>[A-Za-z_?][\w?]*+(?:\.[A-Za-z_]\w*+(?![ ]*+\())*+)
+      (?P<name>[A-Za-z_?][\w?]*+(?:\.[A-Za-z_]\w*+(?![ ]*+\())*)
     | (?P<newline>\n)
-    | (?P<comment>//[^\n]*+|/\*(?:[^*]++|\*(?!/))*+(?:\*/)?)
+    | (?P<comment>//[^\n]*+|/\*(?s:.*?)(?:\*/|\Z))
     | (?P<mark>:-|<:|<=|>=|!=|[-+*/%^=<>!(){}\[\],;:.|$@\#])
-    | (?P<string>"(?:[^"\\\n]++|\\.)*+")
+    | (?P<string>"(?:[^"\\\n]++|\\.)*")
     | (?P<number>0x[0-9a-fA-F]++u?|0b[01]++u?|\d++(?:u|(?:\.\d++)?(?:[eE][-+]?\d++)?))
     | (?P<unclosed>"[^\n]*+)
     | (?P<other>.|\Z))""",

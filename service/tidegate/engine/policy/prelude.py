@@ -9,6 +9,7 @@ from functools import cache
 from typing import Any
 
 from tidegate.datalog import Program, parse
+from tidegate.datalog.operations import EXACT_CONVERSIONS
 from tidegate.datalog.schema import Host
 from tidegate.engine.policy import natives, reading
 
@@ -140,6 +141,7 @@ def host(registered: Mapping[str, Callable[..., Any]]) -> Host:
         prelude=_program(),
         natives=natives.RELATIONS,
         functors=natives.FUNCTIONS | reading.FUNCTORS,
+        operations=EXACT_CONVERSIONS,
         registered=registered,
         sealed=OWN | _RECORDED | _DERIVING,
         yielding=OWN | IGNORED | GATES,
