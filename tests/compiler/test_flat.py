@@ -130,6 +130,16 @@ VARIANTS = {
             Edge(a, b), SentMessage(a, m), m.agent_role = $UserRole().""",
         (("act", {}, False),),
     ),
+    "a closure of Edge, written by hand": Shape(
+        """
+        .decl Behind(later: symbol, earlier: symbol)
+        Behind(b, a) :- Edge(a, b).
+        Behind(c, a) :- Behind(c, b), Edge(a, b).
+        IsAuthorized(i) :- Actions(i, $CallTool(tool, _)), Current(c), Behind(c, id),
+            ToolResult(id, tool, _).
+        """,
+        (("review", {}, True), ("never", {}, False)),
+    ),
     "the last input": Shape(
         """IsAuthorized(i) :- Actions(i, $CallTool(tool, _)), Current(c), EdgeData(b, c, [1, _]),
             ToolResult(b, tool, _).""",

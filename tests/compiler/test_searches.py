@@ -34,6 +34,10 @@ Gone(d, k, n) :- <Row|Row|Row|Other>(d, k, <_|_|_|v|"a">, n), <Row|Other>(e, <k|
     <ReachableFrom(d, e)|ReachableFrom(d, e)|ReachableFrom(e, d)|Edge(d, e)|p LT q|q LT p
         |n LT x|p + 1 LT q>
     <|||, d != e|, x != n|, n LT= x|, p LT 9|, Current(e)>.
+.decl Path(a: symbol, b: symbol)
+Path(a, b) :- <Edge(a, b)|Edge(a, b)|Edge(b, a)|Edge(a, b), Current(b)>.
+Path(a, c) :- <Path(a, b), Edge(b, c)|Edge(a, b), Path(b, c)|Edge(b, a), Path(b, c)
+    |Path(a, b), Edge(c, b)|Path(a, c), Edge(_, c)|Path(a, b), Edge(b, e), Edge(e, c)>.
 .decl Spent(s: number, k: symbol, n: number, t: number)
 Spent(<s|s|0>, @json_get_str(j, <"k"|f>), <@json_get_int(j, "n")|range(0, 3)>, <t|t + n0>) :-
     <PriorCall(s, _, j)|(PriorCall(s, "pay", j); PriorCall(s, "read", j))>, CallTime(s, t),
@@ -49,6 +53,7 @@ WINDOW = (
     "<|, t > now - n|, now - t LT= n|, t LT now - 1, t > now - 5|, x > n|, s > n|, t + x > now>"
 )
 BODIES = (
+    (f"Current(c), <Path(d, c)|Path(c, d)>, {ROW}", '<""|d|c>'),
     (f'{ROW}, !Gone(d, <k|_|"a">, <_|_|x|n>)', '<""|""|d|to_string(x)>'),
     (f"{ROW}, !Gone(<d|_>, k, <_|x>), {COMPARED}", '<""|to_string(x)>'),
     (f"{ROW}, {COMPARED}", '<""|d|to_string(x)>'),

@@ -56,6 +56,7 @@ class Link(Struct, frozen=True, eq=False):
     holds: Callable[[Any, int, int], bool]
     sources: Callable[[Any, int], Any]
     targets: Callable[[Any, int], Any] | None = None  # None for a transitive link
+    closure: "Link | None" = None
 
 
 class Source(Struct, frozen=True, eq=False):

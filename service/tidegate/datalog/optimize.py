@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from itertools import combinations, product
 from typing import Any
 
+from tidegate.datalog.closures import as_link
 from tidegate.datalog.diagnostics import Problem
 from tidegate.datalog.ir import (
     APPLY,
@@ -51,6 +52,8 @@ def optimize(group: tuple[Relation, ...], effort: Effort) -> None:
     rewritten = [[new for old in r.clauses for new in expand(old, effort)] for r in group]
     for relation, clauses in zip(group, rewritten, strict=True):
         relation.clauses = clauses if relation.fold else _with_facts_apart(relation, clauses)
+    if group[0].cycle == group[:1] and (direct := as_link(group[0])):
+        group[0].clauses, group[0].cycle = [direct], ()
     describe(*group)
     if group[0].reads & LOG and not group[0].cycle:
         group[0].clauses = _merged(group[0])

@@ -105,14 +105,16 @@ def _leaves(run: State, value: Any, path: str | None) -> Iterator[tuple[str, str
         yield path or "", "" if value is None else as_text(value)
 
 
+_REACHES = Link(_reaches, _ancestors)
+
 RELATIONS: dict[str, Native] = {
     "?Message": MESSAGES,
     "?Call": CALLS,
     "?Current": Subset("run.current()", "run.query.ancestry", narrow=True),
     "?Depends": DEPENDS,
-    "?Edge": Link(_is_input, _inputs, _followers),
+    "?Edge": Link(_is_input, _inputs, _followers, _REACHES),
     "?LastEdge": Link(_is_last_input, _last_input, _last_followers),
-    "?Reaches": Link(_reaches, _ancestors),
+    "?Reaches": _REACHES,
     "?Role": Source(lambda run: zip(run.query.caller.roles), QUESTION),
     "?Arg": Source(_arguments, QUESTION),
     "?Setting": Source(lambda run: run.metadata, SETTINGS),
