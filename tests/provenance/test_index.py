@@ -303,8 +303,8 @@ def test_a_huge_value_runs_out_of_work_and_says_so():
 
 
 def test_the_keys_are_the_same_in_every_process():
-    code = "print(_k([b'a', b'b']), _t('a@x.co'))"
-    code = f"from tidegate.provenance.index import _phrase_keys as _k, _token_keys as _t; {code}"
+    code = "print(*phrase_keys([b'a', b'b']), *compound_keys('a@x.co'))"
+    code = f"from tidegate.provenance.keys import *; {code}"
     printed = {
         subprocess.check_output(
             [sys.executable, "-c", code], env={**os.environ, "PYTHONHASHSEED": seed}

@@ -10,7 +10,7 @@ from tidegate.engine.history import Caller
 from tidegate.engine.session import Session
 from tidegate.engine.tenant import Tenant
 from tidegate.errors import InvalidRequest, TidegateError, Unavailable
-from tidegate.wire.operations import End, Open, Operation, Review
+from tidegate.wire.operations import End, Open, Operation, Record, Review
 from tidegate.wire.results import Result
 
 MAX_ENDED_IDS = 100_000  # remembered so that they cannot be reopened, in about 15 MB
@@ -46,6 +46,8 @@ class EmbeddedTransport:
             session = self._sessions.get(route.session) or self._new(route.session)
             try:
                 result, _ = session.apply(operation, caller, time.time())
+                while kind is Record and (index := session.lagging(operation)) is not None:
+                    index.work_slice()
             except TidegateError:
                 raise
             except BaseException as error:

@@ -14,7 +14,7 @@ from tidegate.provenance.graph import Message
 from tidegate.provenance.index import TextIndex
 from tidegate.wire.actions import ToolCall
 from tidegate.wire.decision import Decision, Reason
-from tidegate.wire.operations import Check, Open, Protect, Record
+from tidegate.wire.operations import Check, Open, Operation, Protect, Record
 from tidegate.wire.text import parse_arguments
 
 FOLLOW_STEPS = 4  # history taken in per operation: enough to keep up, too little to stall
@@ -59,6 +59,7 @@ class Checks:
         if opened.policy is not None:
             self._inline = Revision.of(opened.policy, opened.policy_metadata, tenant.functors)
         self._policy = self._floor = _UNBOUND
+        self._recorded = 0
         self._index: TextIndex | None = None
         self._flows: Flows | None = None
         self._targets: Targets | None = None
@@ -73,6 +74,15 @@ class Checks:
         self._rebind()
         return self._follow(limit)
 
+    def lagging(self, coming: Operation) -> TextIndex | None:
+        if self._index is None:
+            if type(coming) is not Check or coming.sinks is None:
+                return None
+            self._labels()
+        if (index := self._text_index()).behind:
+            return index
+        return self._flows.lagging() if self._flows else None
+
     def _follow(self, limit: int) -> bool:
         own, floor = self._policy.monitor, self._floor.monitor
         ready = own is None or own.advance(limit)
@@ -82,11 +92,12 @@ class Checks:
         if operation.label is not None:
             self._labels()
         if self._index is not None:
-            self._index.catch_up()
+            self._index.add(_searchable(message, operation.label is not None))
         if self._flows is not None:
             self._flows.record(message, operation)
         if self._targets is not None:
             self._targets.record(message, operation)
+        self._recorded += 1
         self.advance(FOLLOW_STEPS)
 
     def protect(self, operation: Protect) -> None:
@@ -175,9 +186,15 @@ class Checks:
     def _text_index(self) -> TextIndex:
         # A session with neither labels nor a guard never pays for indexing its text.
         if self._index is None:
-            self._index = TextIndex(self._history.graph)
-            self._index.catch_up()
+            self._index = TextIndex()
+            for message in self._history.graph.messages[: self._recorded]:
+                self._index.add(_searchable(message, labelled=False))
         return self._index
+
+
+def _searchable(message: Message, labelled: bool) -> str:
+    """A refusal neither vouches nor is evidence. Nor are a model's words, unless labelled."""
+    return "" if message.refusal or (message.role == "llm" and not labelled) else message.text
 
 
 def _malformed(error: ValueError) -> Reason:

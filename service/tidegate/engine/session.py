@@ -13,6 +13,7 @@ from tidegate.engine.history import Caller, History, PriorCall, Query
 from tidegate.engine.tenant import Tenant
 from tidegate.errors import InvalidRequest, Unavailable
 from tidegate.provenance.graph import Message
+from tidegate.provenance.index import TextIndex
 from tidegate.wire.actions import ToolCall
 from tidegate.wire.decision import REFUSAL_PREFIX, Decision
 from tidegate.wire.log import Event
@@ -107,6 +108,10 @@ class Session:
     def catch_up(self, steps: int) -> bool:
         """Do a slice of the work that a new floor or named policy needs. True once none is left."""
         return self.opened is None or self._checks.advance(steps)
+
+    def lagging(self, coming: Operation) -> TextIndex | None:
+        """An index to work on, a slice at a time, so that no check has much text to file."""
+        return None if self.opened is None else self._checks.lagging(coming)
 
     def waiting(self, check_id: str, now: float) -> Event | None:
         """The check's event, if it was answered `ask` and can still be reviewed."""

@@ -4,7 +4,7 @@ A message's id is a digest of it, its label and all before it, and a check names
 edited or shortened transcript is a new branch of the graph, and is judged as if it stood alone.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from hashlib import blake2b
 from typing import NamedTuple, cast
 
@@ -37,13 +37,11 @@ class Conversation(NamedTuple):
     checked: frozenset[str] = frozenset()
 
 
-async def send_new(
-    session: Session, known: Conversation, turns: Sequence[Labelled], *, shared: bool
-) -> Conversation:
-    """Record the turns that `known` lacks. A `shared` session is first asked which it holds."""
+def extend(known: Conversation, turns: Sequence[Labelled]) -> tuple[Conversation, list[Record]]:
+    """The conversation of these turns, and a record of each turn that `known` lacks."""
     kept = _common_prefix(known.turns, turns)
     if kept == len(turns) == len(known.turns):
-        return known
+        return known, []
     ids = list(known.ids[:kept])
     reply = next((n for n in reversed(range(kept)) if turns[n][0].role == "assistant"), None)
     records = []
@@ -55,22 +53,41 @@ async def send_new(
         else:
             inputs = [ids[reply]] if turn.role == "tool" and reply is not None else []
         records.append(_record(ids[place], turn, label, tuple(inputs)))
-    if shared:
-        records = await _missing(session, records)
-    if records:
-        await session.put(records)
-    return Conversation(turns, ids)
+    return Conversation(turns, ids), records
 
 
-async def count_past_calls(session: Session, talk: Conversation, start: int) -> None:
-    """Check the calls that ran before this session saw them, so that budgets count them."""
-    checks = [
-        Check(requests.new_id(), ToolCall(turn.call.name, turn.call.args), (talk.ids[reply],))
-        for reply, turn in _results(talk.turns)
-        if reply >= start and turn.call and not turn.text.startswith(REFUSAL_PREFIX)
-    ]
-    if checks:
-        await session.decide_all(checks)
+async def missing(session: Session, records: list[Record]) -> list[Record]:
+    """Those that a session, which others may write to as well, does not hold."""
+    lacking: set[str] = set()
+    for start in range(0, len(records), MAX_LOOKUP_IDS):
+        ids = tuple(record.id for record in records[start : start + MAX_LOOKUP_IDS])
+        lacking.update(cast(Missing, await session.send(Lookup(requests.new_id(), ids))).messages)
+    return [record for record in records if record.id in lacking]
+
+
+def replay(
+    talk: Conversation, records: list[Record], request: Callable[[Call], Request], *, budgeted: bool
+) -> Iterator[tuple[list[Record], list[Check]]]:
+    """The last turns' records in batches, each with checks that a session was not there for.
+
+    A call that ran is checked so that a budget counts it. One that was refused is checked before
+    its refusal is recorded, since a session knows a refusal only by having worded it.
+    """
+    start = len(talk.turns) - len(records)
+    batch: list[Record] = []
+    checks: list[Check] = []
+    reply = None
+    for record, (turn, _) in zip(records, talk.turns[start:], strict=True):
+        if turn.role == "assistant":
+            reply, reply_id = turn, record.id
+        elif reply and turn.call and turn.text.startswith(REFUSAL_PREFIX):
+            if refused := _refused_check(reply, reply_id, turn, request):
+                yield batch, [*checks, refused]
+                batch, checks = [], []
+        elif reply and record.result_of and turn.call and budgeted:
+            checks.append(Check(requests.new_id(), record.result_of, (reply_id,)))
+        batch.append(record)
+    yield batch, checks
 
 
 async def decide(
@@ -81,10 +98,7 @@ async def decide(
     A check's id comes from its content, so the engine answers a repeat from memory and counts it
     once. That answer stands only if it is an ask that still waits, or an allow that was counted.
     """
-    checks = [
-        Check(_digest(talk.ids[-1], place, action, sinks), action, (talk.ids[-1],), sinks=sinks)
-        for place, (action, sinks) in enumerate(asked)
-    ]
+    checks = [_check(talk.ids[-1], place, request) for place, request in enumerate(asked)]
     decisions = await session.decide_all(checks)
     for place, (check, decision) in enumerate(zip(checks, decisions, strict=True)):
         if decision.verdict == "ask":
@@ -96,6 +110,20 @@ async def decide(
             fresh = msgspec.structs.replace(check, id=requests.new_id())
             decisions[place] = await session.decide(fresh)
     return talk._replace(checked=talk.checked | {check.id for check in checks}), decisions
+
+
+def _check(reply_id: str, place: int, request: Request) -> Check:
+    action, sinks = request
+    return Check(_digest(reply_id, place, action, sinks), action, (reply_id,), sinks=sinks)
+
+
+def _refused_check(
+    reply: Turn, reply_id: str, result: Turn, request: Callable[[Call], Request]
+) -> Check | None:
+    """The check that a result says it was refused by, if that is a check of its own call."""
+    places = (place for place, call in enumerate(reply.calls) if call is result.call)
+    checks = (_check(reply_id, place, request(reply.calls[place])) for place in places)
+    return next((c for c in checks if result.text.startswith(REFUSAL_PREFIX + c.id)), None)
 
 
 def _common_prefix(old: Sequence[Labelled], new: Sequence[Labelled]) -> int:
@@ -120,22 +148,3 @@ def _record(id: str, turn: Turn, label: MessageLabel | None, inputs: tuple[str, 
             answered = ToolCall(call.name, call.args)
             return Record(id, turn.text, "agent", inputs, answered, turn.error, label=label)
     return Record(id, turn.text, "user" if turn.role == "user" else "system", label=label)
-
-
-async def _missing(session: Session, records: list[Record]) -> list[Record]:
-    lacking: set[str] = set()
-    for start in range(0, len(records), MAX_LOOKUP_IDS):
-        ids = tuple(record.id for record in records[start : start + MAX_LOOKUP_IDS])
-        lacking.update(cast(Missing, await session.send(Lookup(requests.new_id(), ids))).messages)
-    return [record for record in records if record.id in lacking]
-
-
-def _results(turns: Sequence[Labelled]) -> list[tuple[int, Turn]]:
-    """Each tool result, with the place of the assistant's turn before it."""
-    found, reply = [], -1
-    for place, (turn, _) in enumerate(turns):
-        if turn.role == "assistant":
-            reply = place
-        elif turn.role == "tool":
-            found.append((reply, turn))
-    return found

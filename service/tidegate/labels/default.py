@@ -1,6 +1,7 @@
 """The module-level functions: one runtime for the process, and the current session if any."""
 
 from tidegate.client import blocking
+from tidegate.client.answers import Undecided
 from tidegate.client.session import Session, current_session
 from tidegate.errors import InvalidRequest
 from tidegate.labels.results import AnalysisResult
@@ -21,14 +22,16 @@ def analyze_answer(messages: Messages, *, session: Session | None = None) -> Ana
     return blocking.run(analyze_answer_async(messages, session=session))
 
 
-async def analyze_async(messages: Messages, *, session: Session | None = None) -> AnalysisResult:
-    return await DEFAULT.analyze_async(messages, session=session or _entered())
-
-
-async def analyze_answer_async(
+def analyze_async(
     messages: Messages, *, session: Session | None = None
-) -> AnalysisResult:
-    return await DEFAULT.analyze_answer_async(messages, session=session or _entered())
+) -> Undecided[AnalysisResult]:
+    return DEFAULT.analyze_async(messages, session=session or _entered())
+
+
+def analyze_answer_async(
+    messages: Messages, *, session: Session | None = None
+) -> Undecided[AnalysisResult]:
+    return DEFAULT.analyze_answer_async(messages, session=session or _entered())
 
 
 def _entered() -> Session | None:

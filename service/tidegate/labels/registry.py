@@ -44,8 +44,11 @@ class Registry:
         defined = define(fn, **options)
         self._tools[defined.shape.name] = defined
 
-    def tool(self, **options: Unpack[ToolOptions]) -> Callable[[F], F]:
+    def tool(self, bare: None = None, /, **options: Unpack[ToolOptions]) -> Callable[[F], F]:
         """`add_tool` as a decorator. It returns the function unchanged."""
+        if bare is not None:
+            name = getattr(bare, "__name__", bare)
+            raise InvalidRequest(f"the tool {name!r}: write `@tool(requires=..., produces=...)`")
 
         def register(fn: F) -> F:
             self.add_tool(fn, **options)
@@ -79,7 +82,9 @@ class Registry:
 
     def turn_label(self, turn: Turn) -> MessageLabel | None:
         if turn.role == "tool":
-            return self.result_label(turn.call.name, turn.call.args) if turn.call else None
+            call = turn.call
+            tool = call and self._tools.get(call.name)
+            return tool.result_label(call.args) if call and tool else None
         label = self._role(turn.role)
         return None if turn.role == "assistant" else label
 

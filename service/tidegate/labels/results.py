@@ -75,6 +75,13 @@ class ToolCallResult:
     def __bool__(self) -> bool:
         return not self.denied
 
+    def raise_if_denied(self) -> None:
+        """Raise `Denied`, which quotes no evidence, unless the call may run."""
+        try:
+            self.decision.raise_if_denied()
+        except Denied as denied:
+            raise Denied(f"{printable(self.name)}: {denied}") from None
+
     def explain(self) -> str:
         others = (reason.text for reason in self.decision.reasons if reason.origin != "labels")
         details = [*map(printable, others), *(found.explain() for found in self.violations)]
@@ -116,9 +123,9 @@ class AnalysisResult:
         causes = []
         for call in self:
             try:
-                call.decision.raise_if_denied()
+                call.raise_if_denied()
             except Denied as denied:
-                causes.append(f"{printable(call.name)}: {denied}")
+                causes.append(str(denied))
         if causes:
             raise Denied("\n".join(causes))
 

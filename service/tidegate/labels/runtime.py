@@ -6,6 +6,7 @@ from weakref import WeakKeyDictionary, WeakSet
 
 from tidegate.client import blocking, requests
 from tidegate.client.ambient import default_client
+from tidegate.client.answers import Undecided
 from tidegate.client.connection import Client, PolicyLike, ProfileLike
 from tidegate.client.loading import load_policy
 from tidegate.client.session import Session
@@ -78,27 +79,15 @@ class Runtime(Registry):
         """Judge whether everyone who sees the assistant's words may see its last text."""
         return blocking.run(self.analyze_answer_async(messages, session=session))
 
-    async def analyze_async(
+    def analyze_async(
         self, messages: Messages, *, session: Session | None = None
-    ) -> AnalysisResult:
-        turns, last = _read(messages, "a pending tool call")
-        calls = turns[-1].calls
-        if not calls:
-            raise InvalidRequest(
-                "the transcript must end in a pending tool call, but the assistant's last message "
-                "makes none: use analyze_answer for an answer"
-            )
-        asked = [(ToolCall(c.name, c.args), self.call_sinks(c.name, c.args)) for c in calls]
-        return await self._judge(turns, last, calls, asked, session)
+    ) -> Undecided[AnalysisResult]:
+        return Undecided(self._judge_calls(messages, session))
 
-    async def analyze_answer_async(
+    def analyze_answer_async(
         self, messages: Messages, *, session: Session | None = None
-    ) -> AnalysisResult:
-        turns, last = _read(messages, "the assistant's answer")
-        if turns[-1].calls and not turns[-1].text:
-            raise InvalidRequest("the transcript ends in tool calls and no answer: use analyze")
-        asked = [(SendMessage(turns[-1].text, "llm"), self.answer_sinks())]
-        return await self._judge(turns, last, [Call("answer", "")], asked, session)
+    ) -> Undecided[AnalysisResult]:
+        return Undecided(self._judge_answer(messages, session))
 
     def close(self) -> None:
         """End the sessions that it opened. It can still be used afterwards."""
@@ -119,6 +108,25 @@ class Runtime(Registry):
 
     async def __aexit__(self, *_: object) -> None:
         await self.close_async()
+
+    async def _judge_calls(self, messages: Messages, session: Session | None) -> AnalysisResult:
+        turns, last = _read(messages, "a pending tool call")
+        if not (calls := turns[-1].calls):
+            raise InvalidRequest(
+                "the transcript must end in a pending tool call, but the assistant's last message "
+                "makes none: use analyze_answer for an answer"
+            )
+        return await self._judge(turns, last, calls, list(map(self._request, calls)), session)
+
+    async def _judge_answer(self, messages: Messages, session: Session | None) -> AnalysisResult:
+        turns, last = _read(messages, "the assistant's answer")
+        if turns[-1].calls and not turns[-1].text:
+            raise InvalidRequest("the transcript ends in tool calls and no answer: use analyze")
+        asked = [(SendMessage(turns[-1].text, "llm"), self.answer_sinks())]
+        return await self._judge(turns, last, [Call("answer", "")], asked, session)
+
+    def _request(self, call: Call) -> Request:
+        return ToolCall(call.name, call.args), self.call_sinks(call.name, call.args)
 
     async def _judge(
         self,
@@ -145,7 +153,11 @@ class Runtime(Registry):
         # A handle holds its checks back until failed records are sent again, even if they got in.
         retrying = session in self._unsettled
         self._unsettled.add(session)
-        talk = await conversation.send_new(session, known, turns, shared=not retrying)
+        talk, records = conversation.extend(known, turns)
+        if not retrying:
+            records = await conversation.missing(session, records)
+        if records:
+            await session.put(records)
         self._unsettled.discard(session)
         talk, decisions = await conversation.decide(session, talk, asked, budgeted=True)
         self._shared[session] = talk
@@ -189,9 +201,13 @@ class Runtime(Registry):
     ) -> tuple[pool.Held, list[Decision]]:
         session, seen = held.session, len(held.talk.turns)
         try:
-            talk = await conversation.send_new(session, held.talk, turns, shared=False)
-            if self._has_policy:
-                await conversation.count_past_calls(session, talk, seen)
+            talk, records = conversation.extend(held.talk, turns)
+            batches = conversation.replay(talk, records, self._request, budgeted=self._has_policy)
+            for batch, checks in batches:
+                if batch:
+                    await session.put(batch)
+                if checks:
+                    await session.decide_all(checks)
             held.talk, decisions = await conversation.decide(
                 session, talk, asked, budgeted=self._has_policy
             )

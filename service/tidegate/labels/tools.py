@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, Required, TypedDict
 from tidegate.client.toolschemas import read_tool_schema
 from tidegate.errors import InvalidRequest
 from tidegate.labels.label import Label, Unresolved
-from tidegate.wire.labels import MessageLabel, Sink, Sinks, Tags
+from tidegate.wire.labels import EVERY_TAG, MessageLabel, Sink, Sinks, Tags
 from tidegate.wire.text import parse_arguments
 
 _BY_NAME = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY)
@@ -58,6 +58,11 @@ class Tool:
             arguments = self._arguments(args)
             requires = self.requires.resolve(arguments)
             params = {k: v.resolve(arguments) for k, v in self.params.items() if k in arguments}
+            if self.params and not self.params.keys() >= arguments.keys():
+                # Else an invented `bcc` would pass under a broad `requires`, beside a strict `to`.
+                requires = _strictest(
+                    [requires, *(v.resolve(arguments) for v in self.params.values())]
+                )
             if self.produces is not None:
                 self.produces.resolve(arguments)  # or it would run, and its result have no label
         except ValueError:
@@ -74,6 +79,14 @@ class Tool:
 
 def refused(problem: str) -> Sinks:
     return Sinks(Sink((), ()), problem=problem)
+
+
+def _strictest(sinks: list[Sink]) -> Sink:
+    """The sink that a message fits when it fits each of these."""
+    limited = [set(sink.source) for sink in sinks if EVERY_TAG not in sink.source]
+    source = set.intersection(*limited) if limited else {EVERY_TAG}
+    visibility = {tag for sink in sinks for tag in sink.visibility}
+    return Sink(tuple(sorted(source)), tuple(sorted(visibility)))
 
 
 def define(

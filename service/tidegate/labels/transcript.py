@@ -44,11 +44,13 @@ def read_transcript(messages: Iterable[object]) -> list[Turn]:
 
 def content_text(content: object) -> str:
     """The text of a message's content. Parts are joined by line breaks."""
+    if content is None:
+        return ""
     if isinstance(content, str):
-        return as_text(content)
+        return _text(content)
     if isinstance(content, list | tuple) and all(map(_is_part, content)):
         return "\n".join(filter(None, map(_part_text, content)))
-    return "" if content is None else as_text(content)
+    return as_text(content)
 
 
 class _Reader:
@@ -103,7 +105,8 @@ class _Reader:
             calls.append(_chat_call({"function": message["function_call"]}))
         texts, thoughts = [], [content_text(message.get("reasoning_content"))]
         hosted: dict[object, Call] = {}
-        for part in content if isinstance(content, list | tuple) else [content]:
+        parts = content if isinstance(content, (list, tuple)) else [content] if content else []
+        for part in parts:
             fields = {} if part is None or isinstance(part, str) else _fields(part)
             kind = str(fields.get("type", ""))
             if kind == "tool_use":
@@ -137,7 +140,7 @@ class _Reader:
 
     def _result(self, index: int, fields: Fields, content: object, id_key: str) -> None:
         self._close_reply()
-        self._claims[len(self._turns)] = (_name(fields.get(id_key)), _name(fields.get("name")))
+        self._claims[len(self._turns)] = (_text(fields.get(id_key)), _text(fields.get("name")))
         self._turns.append(Turn("tool", content_text(content), index, error=_failed(fields)))
 
     def _extend_reply(self, index: int, text: str, calls: list[Call], thoughts: str) -> None:
@@ -218,8 +221,8 @@ def _item_call(kind: str, item: Fields) -> Call:
 def _call(named: Fields, arguments: object, call_id: object) -> Call:
     # A remote server's tool must not take the labels of a local one with the same name.
     server = named.get("server_label") or named.get("server_name") or named.get("namespace")
-    name = f"{_name(server)}.{_name(named.get('name'))}" if server else _name(named.get("name"))
-    return Call(name, "{}" if arguments is None else as_text(arguments), _name(call_id))
+    name = f"{_text(server)}.{_text(named.get('name'))}" if server else _text(named.get("name"))
+    return Call(name, "{}" if arguments is None else _text(arguments), _text(call_id))
 
 
 def _failed(fields: Fields) -> bool:
@@ -228,8 +231,11 @@ def _failed(fields: Fields) -> bool:
     return fields.get("status") in ("error", "failed", "incomplete")
 
 
-def _name(value: object) -> str:
-    return "" if value is None else as_text(value)
+def _text(value: object) -> str:
+    """A whole transcript is read for each analysis, and nearly all of it is plain text."""
+    return (
+        value if type(value) is str and value.isascii() else "" if value is None else as_text(value)
+    )
 
 
 def _lines(texts: Iterable[str]) -> str:

@@ -3,6 +3,7 @@
 import binascii
 import re
 from collections.abc import Iterator
+from itertools import filterfalse
 from typing import NamedTuple
 
 MAX_LAYERS = 3  # of one encoding inside another; each is shorter, so the work stays linear
@@ -19,8 +20,13 @@ _THOUSANDS = re.compile(r"\d(?<![\d,.]\d)\d{0,2}+(?:,\d{3})+(?:\.\d++)?(?!\d)", 
 _SPACED_OUT = re.compile(r"(?<!\S)\S(?: \S(?!\S)){6,}")
 _SPOKEN = re.compile(r" ?[\[({](?:at|dot)[\])}] ?", re.IGNORECASE)
 _SPOKEN_ADDRESS = re.compile(rf"(?<![-\w.])[-\w.]++(?:{_SPOKEN.pattern}[-\w.]++)+", re.IGNORECASE)
+_BRACKETED = re.compile(r"[\[({][aAdD]").search
 _READABLE = re.compile(r"[^\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\ufffd]{5,}+")
 _URL_SAFE = bytes.maketrans(b"-_", b"+/")
+# Quick looks at a text's shape, which spare most text the patterns above.
+_ONLY_BASE64 = bytes(byte if re.match(rb"[\w+/-]", bytes([byte])) else 32 for byte in range(256))
+_HEX_AS_ZERO = bytes.maketrans(b"123456789abcdefABCDEF", b"0" * 21)
+_DIGITS_AS_ZERO = bytes.maketrans(b"123456789-", b"000000000 ")
 
 MIN_GROUPED_DIGITS = 8  # a phone, card or account number, and not two small numbers side by side
 
@@ -47,20 +53,30 @@ def decodings(text: str, *, thorough: bool = False, layers: int = MAX_LAYERS) ->
 
 
 def _one_layer(text: str, thorough: bool) -> Iterator[Decoded]:
-    for found in _BASE64.finditer(text):
+    data = text.encode("ascii", "replace")
+    for found in _BASE64.finditer(text) if _may_be_encoded(data) else ():
         run = found[0]
         if run.isalpha() and run[1:].islower():
             continue
         for plain in _from_run(_LINE_BREAK.sub("", run) if len(run) > 60 else run, thorough):
             yield Decoded(plain, *found.span())
-    for found in _GROUPED.finditer(text):
+    digit_shape = data.translate(_DIGITS_AS_ZERO)
+    for found in _GROUPED.finditer(text) if b"0 0" in digit_shape else ():
         digits = found[0].replace(" ", "").replace("-", "")
         if len(digits) >= MIN_GROUPED_DIGITS:
             yield Decoded(digits, *found.span())
-    for found in _THOUSANDS.finditer(text) if "," in text else ():
+    for found in _THOUSANDS.finditer(text) if b"0,000" in digit_shape else ():
         yield Decoded(found[0].replace(",", ""), *found.span())
     if thorough:
         yield from _spread_out(text)
+
+
+def _may_be_encoded(data: bytes) -> bool:
+    """Whether it has ten hex digits, or a long run with a capital that is no ordinary word."""
+    for run in filterfalse(bytes.islower, data.translate(_ONLY_BASE64).split()):
+        if len(run) >= 7 and not (run.isdigit() or (run.isalpha() and run[1:].islower())):
+            return True
+    return b"0000000000" in data.translate(_HEX_AS_ZERO)
 
 
 def _spread_out(text: str) -> Iterator[Decoded]:
@@ -69,7 +85,7 @@ def _spread_out(text: str) -> Iterator[Decoded]:
         yield from (Decoded(plain, *found.span()) for plain in _readable(data, True))
     for found in _SPACED_OUT.finditer(text):
         yield Decoded(found[0][::2], *found.span())
-    for found in _SPOKEN_ADDRESS.finditer(text):
+    for found in _SPOKEN_ADDRESS.finditer(text) if _BRACKETED(text) else ():
         yield Decoded(
             _SPOKEN.sub(lambda word: "@" if "a" in word[0].lower() else ".", found[0]),
             *found.span(),

@@ -5,14 +5,16 @@ least `RUN_WORDS` words and `MIN_RUN_BYTES` letters. Punctuation between its wor
 """
 
 import re
+from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 from pyroaring import AbstractBitMap
 
 from tidegate.provenance.decoding import decodings
-from tidegate.provenance.folding import Folded
-from tidegate.provenance.index import RUN_WORDS, TextIndex, Window
+from tidegate.provenance.folding import Folded, folded_words
+from tidegate.provenance.index import TextIndex, Window
+from tidegate.provenance.keys import RUN_WORDS
 from tidegate.provenance.tokens import around, kind_of, parts, token_texts
 from tidegate.provenance.work import Work
 
@@ -119,7 +121,7 @@ class _Search(NamedTuple):
             stretch = value.original[start:end]
             if stretch in settled:
                 continue
-            words = Folded(mark).words
+            words = folded_words(mark)
             hit = self._find(words)
             if hit is None:
                 settled.add(stretch)
@@ -136,16 +138,16 @@ class _Search(NamedTuple):
     def _runs(self, value: Folded) -> Iterator[Match]:
         words = value.words
         self.work.spend(len(words))
-        shared = self.texts.shared_runs(words, self.among)
-        first = covered = 0
-        while first < len(shared):
-            last = shared[first] and _shortest_run(words, first)
-            last = last and max(last, covered + 1)
-            hit = (
-                last and all(shared[first : last - RUN_WORDS + 1]) and self._find(words[first:last])
-            )
-            if not hit:
-                first += 1
+        places = self.texts.shared_runs(words, self.among)
+        shared, at, covered = set(places), 0, 0
+        while at < len(places):
+            first, at = places[at], at + 1
+            if not (last := _shortest_run(words, first)):
+                continue
+            last = max(last, covered + 1)
+            if not shared.issuperset(range(first, last - RUN_WORDS + 1)):
+                continue
+            if (hit := self._find(words[first:last])) is None:
                 continue
             theirs, shift = hit.folded.words, hit.first - first
             while (
@@ -158,7 +160,7 @@ class _Search(NamedTuple):
                 return
             # Go on from the shortest run that reaches one word further.
             behind = words[max(first, last - MIN_RUN_BYTES) : last + 1][::-1]
-            first, covered = last + 1 - _shortest_run(behind, 0), last
+            at, covered = bisect_left(places, last + 1 - _shortest_run(behind, 0)), last
 
     def _find(self, words: list[bytes]) -> _Hit | None:
         for window in self.texts.windows(words, self.among, self.work):

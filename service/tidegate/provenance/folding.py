@@ -8,7 +8,7 @@ import re
 import unicodedata
 from bisect import bisect_right
 from functools import cached_property
-from itertools import accumulate
+from itertools import accumulate, islice
 
 from tidegate.provenance.tokens import UNSPACED
 
@@ -22,11 +22,12 @@ _LOOK_ALIKES = str.maketrans(
 )
 # Any number of backslashes, and of `%25`, since JSON and URLs are often wrapped more than once.
 _ESCAPE = re.compile(
-    r"\\++(?:u(?P<high>[dD][89abAB][0-9a-fA-F]{2})\\++u(?P<low>[dD][c-fC-F][0-9a-fA-F]{2})"
+    r"\\\\*+(?:u(?P<high>[dD][89abAB][0-9a-fA-F]{2})\\++u(?P<low>[dD][c-fC-F][0-9a-fA-F]{2})"
     r"|(?:u|x(?=[0-7]))(?P<code>(?<=u)[0-9a-fA-F]{4}|(?<=x)[0-9a-fA-F]{2})|(?P<blank>[nrtbf]))?"
     r"|%(?:25)*(?P<bytes>[0-7][0-9a-fA-F]|[c-fC-F][0-9a-fA-F](?:%(?:25)*[89abAB][0-9a-fA-F]){1,3})"
     r"|&#(?:(?P<decimal>[0-9]{1,5})|[xX](?P<hex>[0-9a-fA-F]{1,4}));"
 )
+_NOT_ASCII = re.compile(r"[^\x00-\x7f]")
 _IS_UNSPACED = re.compile(f"[{UNSPACED}]").match
 _WORD = re.compile(r"[0-9a-z\x80-\U0010ffff]++")
 _ONLY_WORDS = bytes(byte if _WORD.match(chr(byte)) else 32 for byte in range(256))
@@ -48,10 +49,11 @@ class Folded:
 
     def __init__(self, original: str) -> None:
         self.original = original
-        escaped = "\\" in original or "%" in original or "&#" in original
-        self._padded = padded = _ESCAPE.sub(_unescape, original) if escaped else original
-        self.text = padded.lower() if padded.isascii() else padded.translate(_FOLDS)
-        self.words = self.text.encode().translate(_ONLY_WORDS).split()
+        self._padded = _undo_escapes(original)
+        self.text = _fold(self._padded)
+        self.words = _words(self.text)
+        self._extents: list[tuple[int, int]] = []
+        self._unread = _WORD.finditer(self.text)
 
     def find(self, words: list[bytes]) -> int:
         """Where these words first stand in a row, as an index into `words`, or -1."""
@@ -60,6 +62,7 @@ class Folded:
 
     def extent(self, first: int, last: int) -> tuple[int, int]:
         """Where `words[first:last]` lie in the folded text."""
+        self._extents += map(re.Match.span, islice(self._unread, max(0, last - len(self._extents))))
         return self._extents[first][0], self._extents[last - 1][1]
 
     def span(self, start: int, end: int) -> tuple[int, int]:
@@ -83,12 +86,30 @@ class Folded:
         return b" %b " % b" ".join(self.words)
 
     @cached_property
-    def _extents(self) -> list[tuple[int, int]]:
-        return list(map(re.Match.span, _WORD.finditer(self.text)))
-
-    @cached_property
     def _ends(self) -> list[int]:
         return list(accumulate(map(len, map(_FOLDS.__getitem__, map(ord, self._padded)))))
+
+
+def folded_words(text: str) -> list[bytes]:
+    """`Folded(text).words`, for when offsets are not needed."""
+    return _words(_fold(_undo_escapes(text)))
+
+
+def _words(folded: str) -> list[bytes]:
+    return folded.encode().translate(_ONLY_WORDS).split()
+
+
+def _fold(text: str) -> str:
+    if text.isascii():
+        return text.lower()
+    if len(text.encode("ascii", "ignore")) < 0.9 * len(text):
+        return text.translate(_FOLDS)
+    # Most text has only the odd accent or curly quote, and `translate` is slow for all of it.
+    return _NOT_ASCII.sub(lambda found: _FOLDS[ord(found[0])], text).encode().lower().decode()
+
+
+def _undo_escapes(text: str) -> str:
+    return _ESCAPE.sub(_unescape, text) if "\\" in text or "%" in text or "&#" in text else text
 
 
 def _unescape(found: re.Match[str]) -> str:

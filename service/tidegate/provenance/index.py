@@ -1,7 +1,7 @@
 """Which texts a value, or a stretch of it, came from.
 
-    index = TextIndex(graph)      # follows a graph's messages: text n is message n
-    index = TextIndex()           # or any list of texts, through `add`
+    index = TextIndex()
+    number = index.add(text)
 
     index.vouchers(value, among, work)            # the texts in which the value occurs whole
     evidence(index, value, among, work, excused)  # in evidence.py: shared stretches, with spans
@@ -13,23 +13,24 @@ only what you need. They raise `OutOfWork` when `work` is spent.
 A text is cut into blocks, and each block is filed under its runs of one to four folded
 words, and under its exact addresses and numbers. A search reads only the blocks filed under the
 value's rarest key, and checks each against the text, so a hash collision changes no answer.
+
+Filing is far cheaper in bulk, so `add` only queues a text. The owner calls `work_slice` while the
+index is `behind`, and a search files the rest. No answer depends on when a text was filed.
 """
 
 import re
 from array import array
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator
-from itertools import chain, filterfalse
-from typing import NamedTuple
-from zlib import crc32
+from itertools import chain
+from typing import TYPE_CHECKING, NamedTuple
 
 from pyroaring import AbstractBitMap, BitMap
 
 from tidegate.provenance import jsontext
 from tidegate.provenance.decoding import decodings
-from tidegate.provenance.folding import Folded
-from tidegate.provenance.graph import Graph
-from tidegate.provenance.postings import KEY_MASK, Posting, Postings
+from tidegate.provenance.folding import folded_words
+from tidegate.provenance.keys import RUN_WORDS, compound_keys, compounds, phrase_keys
 from tidegate.provenance.tokens import (
     LAST_SEPARATOR,
     SEPARATOR,
@@ -38,14 +39,15 @@ from tidegate.provenance.tokens import (
     lower,
     normalize,
     parts,
-    token_texts,
 )
 from tidegate.provenance.work import Work
 
+if TYPE_CHECKING:
+    from tidegate.provenance.postings import Filed, Posting, Postings
+
 BLOCK_CHARS = 400  # a hit rereads about three blocks
-RUN_WORDS = 4  # the longest run that has a key of its own
+SLICE_CHARS = 32_000  # filed in one go: a few milliseconds
 MARGIN_WORDS = 4  # read on each side of a hit, to see whether its tokens go on
-MAX_KEYS = 12  # of one phrase; more would not narrow the search further
 MAX_MISSES = 48  # places that hold a value's words but not the value; past it, nothing vouches
 
 # Where there is no separator: never inside a word, an escape or a stretch of base64.
@@ -62,51 +64,36 @@ class Window(NamedTuple):
 
 
 class TextIndex:
-    def __init__(self, graph: Graph | None = None) -> None:
-        self._graph = graph
+    def __init__(self) -> None:
         self._texts: list[str] = []
         self._json = BitMap()
-        self._postings = Postings()
-        self._first_block = array("I", [0])  # by text, and one more
+        self._postings: Postings | None = None
+        self.unfiled = 0  # characters
+        self._place = 0  # how far the first unfinished text is filed
+        self._first_block = array("I", [0])  # by finished text, and one more
+        self._text_of = array("I")  # by block
         self._starts = array("I")  # by block: its offset in its text
         self._first_word = array("Q", [0])  # by block, and one more: the words before it
 
     def __len__(self) -> int:
         return len(self._texts)
 
-    def catch_up(self) -> None:
-        """Index the messages that the graph has gained since the last call."""
-        assert self._graph is not None
-        for message in self._graph.messages[len(self._texts) :]:
-            self.add("" if message.refusal else message.text)
-
     def add(self, text: str) -> int:
-        """Index one more text, and return its number."""
-        number = len(self._texts)
-        if is_json := jsontext.is_json(text):
-            self._json.add(number)
-            text = jsontext.separate_numbers(text)
+        """Take one more text, and return its number."""
         self._texts.append(text)
-        self._postings.reserve(len(text) // 2)
-        following: list[int] = []
-        starts = _cuts(text)
-        blocks = []
-        # Backwards, so that each block knows the words with which its last runs go on.
-        for start, end in reversed(list(zip(starts, [*starts[1:], len(text)], strict=False))):
-            block = text[start:end]
-            words = list(map(crc32, Folded(block).words))
-            keys = _all_keys(words, following)
-            following = (words[:RUN_WORDS] + following)[: RUN_WORDS - 1]
-            keys += _token_keys(jsontext.unescape(block) if is_json else block)
-            for decoded in decodings(block):
-                keys += _all_keys(list(map(crc32, Folded(decoded.text).words)), [])
-            blocks.append((len(words), array("Q", {key & KEY_MASK for key in keys})))
-        self._starts.extend(starts)
-        for count, distinct in reversed(blocks):
-            self._postings.add(number, distinct)
-            self._first_word.append(self._first_word[-1] + count)
-        self._first_block.append(len(self._starts))
-        return number
+        self.unfiled += len(text)
+        return len(self._texts) - 1
+
+    @property
+    def behind(self) -> bool:
+        """Whether more than one slice of work is waiting."""
+        return self.unfiled > SLICE_CHARS or bool(self._postings and self._postings.unmerged)
+
+    def work_slice(self) -> None:
+        if self._postings and self._postings.unmerged:
+            self._postings.merge_slice()
+        else:
+            self._file_slice()
 
     def vouchers(
         self, value: str, among: AbstractBitMap, work: Work, *, as_part: bool = False
@@ -119,10 +106,10 @@ class TextIndex:
             return
         work.spend(4 + len(value) // 8)
         value = collapse(value)
-        words = Folded(value).words
-        exact = [] if as_part else _token_keys(value[:BLOCK_CHARS].rpartition(" ")[0] or value)
+        words = folded_words(value)
+        exact = () if as_part else compound_keys(value)
         found, misses = -1, 0
-        for window in self.windows(words, among, work, exact[:MAX_KEYS]):
+        for window in self.windows(words, among, work, exact):
             if window.number == found:
                 continue
             if _holds(self._plain(window), value, as_part, work):
@@ -140,20 +127,18 @@ class TextIndex:
     def mentions(self, value: str, work: Work) -> AbstractBitMap:
         """Every text that holds the words of `value`, folded or encoded, and perhaps a few more."""
         work.spend(4 + len(value) // 8)
-        found = self._lookup(_phrase_keys(Folded(value).words), work)
+        found = self._lookup(phrase_keys(folded_words(value)), work)
         return BitMap.intersection(*(posting.texts for _, posting in found)) if found else BitMap()
 
-    def shared_runs(self, words: list[bytes], among: AbstractBitMap) -> list[bool]:
-        """For each run of `RUN_WORDS` in `words`, whether one of these texts may hold it."""
-        keys = _run_keys(list(map(crc32, words)), RUN_WORDS)
-        postings = map(self._postings.get, [key & KEY_MASK for key in keys])
-        return [posting is not None and posting.texts.intersect(among) for posting in postings]
+    def shared_runs(self, words: list[bytes], among: AbstractBitMap) -> list[int]:
+        """The places in `words` that start a run of `RUN_WORDS` which these texts may hold."""
+        return self._filed().shared_runs(words, among) if len(words) >= RUN_WORDS else []
 
     def windows(
         self, words: list[bytes], among: AbstractBitMap, work: Work, exact: Iterable[int] = ()
     ) -> Iterator[Window]:
         """Stretches that between them hold every place where these folded words stand in a row."""
-        found = self._lookup([*_phrase_keys(words), *((None, key) for key in exact)], work)
+        found = self._lookup(chain(phrase_keys(words), ((None, key) for key in exact)), work)
         if not found:
             return
         place, rarest = min(found, key=lambda item: len(item[1].blocks))
@@ -174,17 +159,59 @@ class TextIndex:
                     work.spend(8 + (end - start) // 32)
                     yield Window(number, start, text[start:end], ends)
 
+    def _filed(self) -> "Postings":
+        while self.unfiled or self._postings is None:
+            self._file_slice()
+        return self._postings
+
+    def _file_slice(self) -> None:
+        if self._postings is None:
+            from tidegate.provenance.postings import Postings  # numpy is slow to load
+
+            self._postings = Postings(self._text_of)
+        words: list[Filed] = []
+        decoded: list[Filed] = []
+        exact: list[Filed] = []
+        goal = max(0, self.unfiled - SLICE_CHARS)
+        while self.unfiled > goal:
+            block = len(self._starts)
+            number, text = self._cut_block()
+            found = folded_words(text)
+            self._first_word.append(self._first_word[-1] + len(found))
+            words.append((block, found))
+            decoded += [(block, folded_words(each.text)) for each in decodings(text)]
+            plain = jsontext.unescape(text) if number in self._json else text
+            exact.append((block, compounds(plain)))
+        self._postings.add(words, decoded, exact)
+
+    def _cut_block(self) -> tuple[int, str]:
+        """The next block that is not filed, after the number of its text."""
+        while not self._texts[number := len(self._first_block) - 1]:
+            self._first_block.append(len(self._starts))
+        text, start = self._texts[number], self._place
+        if not start and jsontext.is_json(text):
+            self._json.add(number)
+            self._texts[number] = text = jsontext.separate_numbers(text)
+        self._place = end = _block_end(text, start)
+        self.unfiled -= end - start
+        self._text_of.append(number)
+        self._starts.append(start)
+        if end == len(text):
+            self._first_block.append(len(self._starts))
+            self._place = 0
+        return number, text[start:end]
+
     def _block_of(self, word: int, first: int, last: int) -> int:
         return max(first, bisect_right(self._first_word, word, first, last) - 1)
 
     def _lookup(
         self, keys: Iterable[tuple[int | None, int]], work: Work
-    ) -> list[tuple[int | None, Posting]]:
+    ) -> list[tuple[int | None, "Posting"]]:
         """Each key's posting with its place in the phrase, or nothing if any key is unknown."""
-        found = []
+        found, postings = [], self._filed()
         for place, key in keys:
             work.spend(2)
-            posting = self._postings.get(key & KEY_MASK)
+            posting = postings.get(key)
             if posting is None:
                 return []
             found.append((place, posting))
@@ -202,48 +229,10 @@ class TextIndex:
         return collapse(text)
 
 
-def _cuts(text: str) -> list[int]:
-    """Where each block starts."""
-    starts, place = [], 0
-    while place < len(text):
-        starts.append(place)
-        place += BLOCK_CHARS
-        cut = SEPARATOR.search(text, place, place + 4 * BLOCK_CHARS) or _WEAK_CUT.search(
-            text, place
-        )
-        place = cut.end() if cut else len(text)
-    return starts
-
-
-def _run_keys(words: list[int], length: int) -> Iterable[int]:
-    # The hash of a tuple of integers, unlike that of text, is the same in every process.
-    return map(hash, zip(*[words[skip:] for skip in range(length)], strict=False))
-
-
-def _all_keys(words: list[int], following: list[int]) -> list[int]:
-    runs = (_run_keys(words + following[: n - 1], n) for n in range(1, RUN_WORDS + 1))
-    return list(chain.from_iterable(runs))
-
-
-def _phrase_keys(words: list[bytes]) -> list[tuple[int | None, int]]:
-    """Keys that every occurrence of the words is filed under, each with its place in them."""
-    if not words:
-        return []
-    length = min(len(words), RUN_WORDS)
-    last = len(words) - length
-    places = [*range(0, last, last // MAX_KEYS + 1), last]
-    return [(place, hash(tuple(map(crc32, words[place : place + length])))) for place in places]
-
-
-def _token_keys(text: str) -> list[int]:
-    """Keys for the tokens that are more than letters: they tell `500` from a piece of `1,500`."""
-    chunks = lower(text if text.isascii() else collapse(text)).split()
-    found = token_texts(" ".join(filterfalse(str.isalpha, chunks)))
-    return [
-        hash((crc32(token.encode(errors="replace")), 0, 0))
-        for token in dict.fromkeys(found)
-        if token.isdigit() or (len(token) > 1 and not token.isalpha())
-    ]
+def _block_end(text: str, start: int) -> int:
+    place = start + BLOCK_CHARS
+    cut = SEPARATOR.search(text, place, place + 4 * BLOCK_CHARS) or _WEAK_CUT.search(text, place)
+    return cut.end() if cut else len(text)
 
 
 def _holds(text: str, value: str, as_part: bool, work: Work) -> bool:

@@ -5,10 +5,12 @@ import re
 
 import msgspec
 
-_ESCAPES = re.compile(r'(?:\\(?:u[0-9a-fA-F]{4}|["\\/bfnrt]))+')
+_ESCAPE = r'\\(?:u[0-9a-fA-F]{4}|["\\/bfnrt])'
+_ESCAPES = re.compile(f"{_ESCAPE}(?:{_ESCAPE})*")  # a search is fast if a literal comes first
 _STRING_OR_COMMA = re.compile(r'("(?:[^"\\]++|\\.)*")|(?<=\d),(?=\d)')
 _DIGIT_COMMA_DIGIT = re.compile(r",(?<=\d,)\d")
 _OPENING = re.compile(r'\s*+[\[{"]')
+_decode = json.JSONDecoder().raw_decode
 _validate = msgspec.json.Decoder(msgspec.Raw).decode
 
 
@@ -25,7 +27,7 @@ def is_json(text: str) -> bool:
 
 def unescape(text: str) -> str:
     """Any stretch of JSON text, with its escapes undone."""
-    return _ESCAPES.sub(lambda found: json.loads(f'"{found[0]}"'), text) if "\\" in text else text
+    return _ESCAPES.sub(lambda found: _decode(f'"{found[0]}"')[0], text) if "\\" in text else text
 
 
 def separate_numbers(text: str) -> str:

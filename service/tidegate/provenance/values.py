@@ -17,7 +17,7 @@ class Leaf(NamedTuple):
 
     @property
     def text(self) -> str:
-        return self.value if isinstance(self.value, str) else json.dumps(self.value)
+        return str(self.value) if type(self.value) in (str, int) else json.dumps(self.value)
 
 
 def leaves(value: Any, path: Path = (), *, keys: bool = False) -> Iterator[Leaf]:
@@ -44,8 +44,10 @@ def spellings(value: Any) -> list[str]:
     """The ways to write a scalar. JSON keeps no trace of whether 1500 was typed as `1,500.00`."""
     if isinstance(value, str):
         return [value]
+    if type(value) is int and abs(value) < 1e15:
+        return list(dict.fromkeys(f"{value:{c}}{z}" for z in ("", ".0", ".00") for c in ("", ",")))
     written = [json.dumps(value)]
-    if type(value) in (int, float) and abs(value) < 1e15:
+    if type(value) is float and abs(value) < 1e15:
         number = Decimal(written[0])
         for places in (0, 1, 2):
             if number == round(number, places):

@@ -32,6 +32,15 @@ def catch_up(slot: Slot, until: float) -> bool:
     return True
 
 
+def index_text(slot: Slot, until: float) -> bool:
+    """Index what was recorded, for one turn. True once the first request need not wait for more."""
+    while (index := slot.session.lagging(slot.queue[0].request.operation)) is not None:
+        index.work_slice()
+        if monotonic() >= until:
+            return False
+    return True
+
+
 def decide(slot: Slot, until: float, settings: WorkerSettings) -> list[Event]:
     """Move one append's worth of requests from the queue to `held`, and return their events.
 
@@ -45,6 +54,8 @@ def decide(slot: Slot, until: float, settings: WorkerSettings) -> list[Event]:
         for job in queue:
             weight += job.weight
             if held and (weight > APPEND_BYTES or monotonic() >= until):
+                break
+            if held and session.lagging(job.request.operation) is not None:
                 break
             if type(job.request.operation) is Open and not _has_compiled(slot, job):
                 if held:

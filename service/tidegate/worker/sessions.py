@@ -89,7 +89,8 @@ class Sessions:
         if (until - first.batch.received) * 1000 > first.request.budget_ms and self._shed(slot):
             return
         try:
-            if slot.policy_epoch != slot.tenant.policy_epoch and not deciding.catch_up(slot, until):
+            ready = slot.policy_epoch == slot.tenant.policy_epoch or deciding.catch_up(slot, until)
+            if not (ready and deciding.index_text(slot, until)):
                 self._turns.add(slot)
                 return
             events = deciding.decide(slot, until, self._settings)

@@ -31,8 +31,11 @@ MAX_REASONS = 64  # in one decision, the gravest first
 _PLAIN_NAME = re.compile(r"[A-Za-z]{1,23}(?:[_-][A-Za-z]{1,16}){0,2}_?\d?").fullmatch
 # Chat transcripts cannot flag a failed call, and a failure must confirm nothing.
 _READS_AS_FAILURE = re.compile(
-    r"""\W{0,8}(?:\w*(?:error|exception)|traceback|fail|invalid|unknown|no\s)"""
-    r"""|.*?(?:\bnot[ _]found|\bdoes not exist|["']errors?["']: ?(?! |null|false|None|\[\]))""",
+    r"""\W{0,8}(?:\w*(?:error|exception)|traceback|fail|invalid|unknown|no\s|sorry|[45]\d\d\s)"""
+    r"""|.*?(?:\bnot[ _]?found|\bno[ _](?:such|match|result|record)|\bunable to\b"""
+    r"""|\b(?:does|could|can)(?: ?not|n?['\u2019]t) (?:exist|find|be found)"""
+    r"""|\b(?:access|permission) denied|["']errors?["']: ?(?! |null|false|None|\[\])"""
+    r"""|["'](?:ok|success|found|exists|valid)["']: ?false|["']status["']: ?["'](?:error|fail))""",
     re.IGNORECASE | re.DOTALL,
 ).match
 FAILURE_CHARS = 200  # an error says so at its start
@@ -49,7 +52,7 @@ class Flows:
         self._taken = 0
 
     def record(self, message: Message, operation: Record) -> None:
-        """Take in a message that the graph and the index already hold. Never refuses."""
+        """Take in a message that the graph and the index hold. Never refuses."""
         self._take_unlabelled(message.index)
         self._ledger.add(message, operation.label)
         self._taken += 1
@@ -58,6 +61,10 @@ class Flows:
             if confirms and (message.failed or _READS_AS_FAILURE(message.text, 0, FAILURE_CHARS)):
                 confirms = ()
             self._echoes.add(message.index, _parsed(message.args), confirms)
+
+    def lagging(self) -> TextIndex | None:
+        """The index of calls' arguments, if it is behind."""
+        return self._echoes.arguments if self._echoes.arguments.behind else None
 
     def inspect(self, query: Query, sinks: Sinks) -> Findings:
         self._take_unlabelled(len(self._graph.messages))
