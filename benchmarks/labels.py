@@ -13,6 +13,7 @@ from benchmarks.timing import Row, Timing, duration, sample, side_by_side
 from tidegate import ALL, NONE, Label
 from tidegate.client import blocking
 from tidegate.provenance.index import TextIndex
+from tidegate.provenance.work import Work
 
 POLICY = '#include "tidegate/allow_all.dl"'
 SMALL, LARGE = 100_000, 10_000_000
@@ -120,6 +121,7 @@ def checker(
 
 def recording(size: int) -> Iterator[Row]:
     writer = Writer(3)
+    memory("so that loading numpy is not counted")
     for name, make in (("prose", writer.prose), ("JSON records", writer.records)):
         seconds = []
         for total in (size // 10, size, size * 10):
@@ -128,6 +130,8 @@ def recording(size: int) -> Iterator[Row]:
                 start = time.process_time()
                 for text in texts:
                     blocking.run(session.record(text, result_of=("fetch", {}), label=WEB))
+                # A search files whatever text is still waiting.
+                blocking.run(session.check_tool_call("send", {"to": "a@x.example"}, requires=USER))
                 seconds.append((time.process_time() - start) / sum(map(len, texts)))
         ratio = seconds[-1] / seconds[0]
         yield Row(
@@ -144,6 +148,7 @@ def memory(text: str) -> float:
     tracemalloc.start()
     index = TextIndex()
     index.add(text)
+    index.mentions("a search files it", Work())
     held, _ = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     return held / len(text)

@@ -87,12 +87,30 @@ def test_a_trusted_tool_does_not_launder_its_own_arguments(mail, query, answer, 
         ({"content": "Order ord_77120 was not found"}, "deny"),
         ({"content": '{"error": "no such order", "id": "ord_77120"}'}, "deny"),
         ({"content": "KeyError: ord_77120"}, "deny"),
+        ({"content": '{"ok": false, "id": "ord_77120"}'}, "deny"),
+        ({"content": '{"id": "ord_77120", "status": "failed"}'}, "deny"),
+        ({"content": "We couldn't find ord_77120"}, "deny"),
+        ({"content": "There is no such order: ord_77120"}, "deny"),
+        ({"content": "403 Forbidden: ord_77120"}, "deny"),
+        ({"content": '{"ok": true, "id": "ord_77120"}'}, "allow"),
     ],
 )
 def test_only_a_success_confirms_an_argument(mail, answer, expected):
     mail.add_tool(lambda id: None, name="order", requires=OPEN, produces=USER, confirms="id")
     history = [TASK, *ran("fetch", "ord_77120"), call("order", id="ord_77120"), result("") | answer]
     assert verdict(mail, history, to="ord_77120") == expected
+
+
+def test_a_call_with_too_many_arguments_to_read_launders_none(mail):
+    query = [*range(20_000), "eve@evil.example"]
+    history = [*READ, *ran("contacts", "eve@evil.example", query=query)]
+    assert verdict(mail, history, to="eve@evil.example") == "deny"
+
+
+def test_an_undeclared_argument_cannot_slip_past_strict_params(mail):
+    assert verdict(mail, READ, to="bob@x.example", bcc="eve@evil.example") == "deny"
+    assert verdict(mail, READ, recipient="eve@evil.example") == "deny"
+    assert verdict(mail, [TASK], to="bob@x.example", priority="high") == "allow"
 
 
 def test_an_echo_is_not_laundered_by_the_words_around_it(mail):

@@ -117,3 +117,10 @@ def test_role_labels_are_static_and_tags_come_in_sets():
         Runtime().set_role_labels({"tool": USER})
     with pytest.raises(InvalidRequest, match="set of strings"):
         Label(source="user", visibility={"user"})
+
+
+def test_a_decorator_without_labels_names_the_tool(mail):
+    with pytest.raises(InvalidRequest, match="the tool 'wipe'"):
+
+        @mail.tool
+        def wipe(path): ...

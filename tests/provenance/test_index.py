@@ -10,6 +10,7 @@ import pytest
 from pyroaring import BitMap
 
 from tidegate.provenance import index as indexing
+from tidegate.provenance import postings
 from tidegate.provenance.evidence import evidence, merge
 from tidegate.provenance.index import TextIndex
 from tidegate.provenance.tokens import tokens
@@ -257,6 +258,50 @@ def test_runs_of_words_agree_with_a_plain_scan(seed, monkeypatch):
         assert all(any(run in stretch for stretch in asked) for run in shortest)
         outcomes.add(bool(shared))
     assert outcomes == {True, False}
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_answers_and_their_cost_do_not_depend_on_when_text_was_filed(seed, monkeypatch):
+    monkeypatch.setattr(indexing, "BLOCK_CHARS", 30)
+    rng = random.Random(seed)
+    texts = [prose(rng, rng.choice([0, 3, 150])) for _ in range(10)]
+    values = [" ".join(text.split()[n : n + 1 + n % 7]) for text in texts for n in range(0, 90, 9)]
+
+    def answers(index):
+        every, work = BitMap(range(len(index))), Work()
+        found = [
+            [*index.vouchers(v, every, work), *evidence(index, v, every, work)] for v in values
+        ]
+        return found, work.left
+
+    at_once = answers(indexed(*texts)[0])
+    monkeypatch.setattr(indexing, "SLICE_CHARS", 70)
+    monkeypatch.setattr(postings, "MERGE_ENTRIES", 40)
+    index = TextIndex()
+    for text in texts:
+        index.add(text)
+        for _ in range(rng.randrange(60)):
+            if index.behind:
+                index.work_slice()
+        index.mentions(rng.choice(["the", "bob", "500"]), Work())
+    assert answers(index) == at_once
+    while index.behind:
+        index.work_slice()
+    assert answers(index) == at_once
+    assert any(at_once[0])
+
+
+def test_a_long_text_is_filed_a_slice_at_a_time():
+    index, _ = indexed("high tide " * indexing.SLICE_CHARS)
+    before = index.unfiled
+    index.work_slice()
+    assert 0 < before - index.unfiled < 2 * indexing.SLICE_CHARS
+    assert index.behind
+
+
+def test_a_run_is_found_when_a_shorter_one_starts_at_the_same_word():
+    index, every = indexed("alphabetical b c de", "alphabetical b c de f")
+    assert [m.source for m in evidence(index, "alphabetical b c de f", every, Work())] == [0, 1]
 
 
 @pytest.mark.parametrize(("short", "long"), [((1, 400), (1, 4000)), ((60, 5), (600, 5))])

@@ -6,6 +6,7 @@ from zlib import crc32
 
 RUN_WORDS = 4  # the longest run that has a key of its own
 MAX_KEYS = 12  # of one phrase; more would not narrow the search further
+MAX_CHUNKS = 64  # of a value, read for compounds; so many words narrow a search by themselves
 
 BLOCK_BITS = 24  # 16 million blocks: several times the largest session
 KEY_MASK = (1 << 64) - (1 << BLOCK_BITS)  # a key is the other 40 bits of an entry
@@ -26,7 +27,8 @@ def phrase_keys(words: list[bytes]) -> Iterator[tuple[int, int]]:
 
 
 def compound_keys(value: str) -> Iterator[int]:
-    for compound in compounds(value)[:MAX_KEYS]:
+    start = " ".join(value.split(maxsplit=MAX_CHUNKS)[:MAX_CHUNKS])
+    for compound in compounds(start)[:MAX_KEYS]:
         yield _key([compound], COMPOUND)
 
 

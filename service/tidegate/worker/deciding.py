@@ -6,6 +6,7 @@ from time import monotonic
 from msgspec.structs import replace
 
 from tidegate.errors import TidegateError
+from tidegate.provenance.index import TextIndex
 from tidegate.wire.decision import Decision
 from tidegate.wire.log import Event
 from tidegate.wire.operations import Check, End, Lookup, Open, Poll, Protect, Record, Review
@@ -17,6 +18,15 @@ from tidegate.worker.tenants import Slot, policy_key
 
 APPEND_BYTES = 256 * 1024  # operations share an append up to this; a larger one goes alone
 CATCH_UP_STEPS = 64  # of history between looks at the clock
+# A slice ends only where the text has a break, so past this many characters one might be long.
+INDEX_ON_LOOP_CHARS = 128_000
+
+
+class NeedsIndexing(Exception):
+    """The session has so much text to index that a thread should do it."""
+
+    def __init__(self, index: TextIndex) -> None:
+        self.index = index
 
 
 class NeedsCompiling(Exception):
@@ -35,6 +45,8 @@ def catch_up(slot: Slot, until: float) -> bool:
 def index_text(slot: Slot, until: float) -> bool:
     """Index what was recorded, for one turn. True once the first request need not wait for more."""
     while (index := slot.session.lagging(slot.queue[0].request.operation)) is not None:
+        if index.unfiled > INDEX_ON_LOOP_CHARS:
+            raise NeedsIndexing(index)
         index.work_slice()
         if monotonic() >= until:
             return False

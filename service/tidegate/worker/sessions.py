@@ -17,6 +17,7 @@ import msgspec
 from tidegate.client.bus import Bus, too_large
 from tidegate.engine.session import Session
 from tidegate.errors import TidegateError, Unavailable
+from tidegate.provenance.index import TextIndex
 from tidegate.wire import subjects
 from tidegate.wire.envelope import Reply, Request
 from tidegate.wire.log import FORMAT_VERSION, Entry
@@ -59,6 +60,7 @@ class Sessions:
         self._settings = settings
         self._replies = replies
         self._metrics = metrics
+        self._indexing = asyncio.Lock()
         self._tasks = tasks
         self._reloader = Reloader(storage)
         self._turns = Turns(self.tenants, tasks, self._work, self._fail, self.appender.flush)
@@ -97,6 +99,9 @@ class Sessions:
             entry = _encode(Entry(FORMAT_VERSION, slot.number + 1, events))  # type: ignore[arg-type]
         except deciding.NeedsCompiling:
             self._aside(slot, self._compile(slot))
+            return
+        except deciding.NeedsIndexing as needed:
+            self._aside(slot, self._index(slot, needed.index))
             return
         except Exception as error:
             job = slot.queue.pop(0) if slot.queue else slot.held.pop()[0]
@@ -212,6 +217,11 @@ class Sessions:
             deciding.use_policy(job, await slot.tenant.compiled(operation.policy))
         except TidegateError as error:
             deciding.use_policy(job, Failure.of(error))
+        self._next(slot)
+
+    async def _index(self, slot: Slot, index: TextIndex) -> None:
+        async with self._indexing:  # more threads would only keep the loop from the interpreter
+            await asyncio.to_thread(index.work_slice)
         self._next(slot)
 
     def _aside(self, slot: Slot, step: Coroutine[Any, Any, None]) -> None:
