@@ -99,6 +99,7 @@ class Model:
 
     def _distinct_ways(self, body, env):
         """A `_` tells ways apart only in a lone atom, as in Soufflé, or in a `counted` one."""
+        body = {re.sub(r"Span\(.*?\)", "", repr(x)): x for x in body}.values()  # less repeats
         atoms = [literal for literal in body if isinstance(literal, s.Atom)]
         named = tuple(
             _name_wildcards(x)

@@ -19,6 +19,7 @@ RELATIONS = [
     "EdgeData(x, a, [p, n]), b = cat(x, to_string(p), to_string(n))",
     "EdgePrincipal(_, a, b)",
     "ReachableFrom(a, b)",
+    "Path(a, b)",
     "ToolResult(a, b, _)",
     "ToolError(a, _, b)",
     'ToolResultField(a, "k", b)',
@@ -34,6 +35,9 @@ RELATIONS = [
 def test_a_built_in_relation_holds_the_references_rows(body):
     policy = f"""
         ToolResultFieldName("k").
+        .decl Path(a: symbol, b: symbol)
+        Path(a, b) :- Edge(a, b).
+        Path(a, c) :- Path(a, b), Edge(b, c).
         IsAuthorized(i) :- Actions(i, _).
         ApplyTransform(i, cat(a, " ", b)) :- Actions(i, _), {body}.
     """
