@@ -1,5 +1,6 @@
 """A session's messages, and which of them each was computed from."""
 
+from array import array
 from collections.abc import Sequence
 
 from msgspec import Struct
@@ -48,6 +49,12 @@ class Message(Struct, frozen=True, gc=False):
         return f"{'error' if self.failed else 'result'} of {self.tool}"
 
 
+def _compact(found: FrozenBitMap) -> FrozenBitMap:
+    found.run_optimize()
+    found.shrink_to_fit()
+    return found
+
+
 class Graph:
     """Messages only ever join, so a message's ancestry is fixed when it is recorded."""
 
@@ -55,7 +62,9 @@ class Graph:
         self.messages: list[Message] = []
         self.index_of: dict[str, int] = {}
         self._shared: list[FrozenBitMap] = []
-        self._own: list[FrozenBitMap] = []
+        # Arrays, because small bitmaps that last come from `malloc`, where they pin the holes that
+        # large passing ones leave: some 6 KB for each check among interleaved agents.
+        self._own: list[array[int]] = []
         self._last_inputs: Sequence[int] = ()
         self._last_ancestry = _NOTHING
 
@@ -77,22 +86,19 @@ class Graph:
 
     def add(self, message: Message) -> None:
         inputs = message.inputs
-        itself = FrozenBitMap((message.index,), optimize=False)
+        itself = array("I", (message.index,))
         if len(inputs) == 1:
-            shared, own = self._shared[inputs[0]], self._own[inputs[0]] | itself
+            shared, own = self._shared[inputs[0]], self._own[inputs[0]] + itself
         elif inputs:
             relatives = (self._shared[inputs[n]] for n in (0, -1, -2))
             shared = max(relatives, key=len)
-            own = self.ancestry(inputs) - shared
-            if len(own) < MAX_OWN_ANCESTORS:  # a difference keeps the memory of the larger set
-                own = FrozenBitMap(own.to_array())
-            own |= itself
+            if len(rest := self.ancestry(inputs) - shared) >= MAX_OWN_ANCESTORS:
+                shared, rest = _compact(shared | rest), _NOTHING
+            own = rest.to_array() + itself
         else:
             shared, own = _NOTHING, itself
         if len(own) > MAX_OWN_ANCESTORS:
-            shared, own = shared | own, _NOTHING
-            shared.run_optimize()
-            shared.shrink_to_fit()
+            shared, own = _compact(shared | FrozenBitMap(own, optimize=False)), array("I")
         self.messages.append(message)
         self.index_of[message.id] = message.index
         self._shared.append(shared)
@@ -107,7 +113,7 @@ class Graph:
 
     def _gather(self, inputs: Sequence[int]) -> FrozenBitMap:
         if len(inputs) == 1:
-            return self._shared[inputs[0]] | self._own[inputs[0]]
+            return self._shared[inputs[0]] | FrozenBitMap(self._own[inputs[0]], optimize=False)
         if isinstance(inputs, range) and inputs.start == 0:
             return FrozenBitMap(inputs)
         found = BitMap()
@@ -115,7 +121,7 @@ class Graph:
         while left:  # newest first: it usually covers the rest
             newest = left.max()
             found |= self._shared[newest]
-            found |= self._own[newest]
+            found.update(self._own[newest])
             left -= found
         return FrozenBitMap(found)
 
