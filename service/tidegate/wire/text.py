@@ -19,13 +19,17 @@ _BLANK = re.compile(
 )
 _encode = msgspec.json.Encoder().encode
 _decode = msgspec.json.Decoder().decode
-_EXACT = frozenset((str, int, bool, type(None)))
 _TOO_DEEP = f"nested more than {MAX_JSON_DEPTH} deep"
 
 
 def scrub(text: str) -> str:
     """Replace lone surrogates, which UTF-8 cannot carry, one for one so that offsets hold."""
-    return text if text.isascii() else _SURROGATE.sub("\ufffd", text)
+    try:
+        if not text.isascii():
+            text.encode()  # ten times as fast as the search
+    except UnicodeEncodeError:
+        return _SURROGATE.sub("\ufffd", text)
+    return text
 
 
 def printable(text: str) -> str:
@@ -42,12 +46,13 @@ def is_visible(text: str) -> bool:
 
 def to_json(value: object) -> str:
     """JSON text for a value. `NaN` stays `NaN`, for the engine to refuse, and bytes become text."""
-    # msgspec is much the faster, but it writes NaN as null and hides bytes in base64.
-    if type(value) is dict and _EXACT.issuperset(map(type, value.values())):
-        try:
-            return _encode(value).decode()
-        except (TypeError, UnicodeEncodeError):
-            pass
+    try:
+        # msgspec is much the faster, but it writes NaN as null and hides bytes in base64.
+        data = _encode(value)
+        if _decode(data) == value:
+            return data.decode()
+    except (TypeError, ValueError):
+        pass
     return scrub(_dump(value))
 
 
