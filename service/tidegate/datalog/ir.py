@@ -6,6 +6,7 @@ from enum import IntEnum
 from typing import Any, Final
 
 from msgspec import Struct
+from msgspec.structs import force_setattr
 
 from tidegate.datalog.diagnostics import Problem
 from tidegate.datalog.syntax import Span
@@ -20,7 +21,7 @@ LOG: Final = 8  # only grows
 TIMELY: Final = QUESTION | LOG
 
 
-class Const(Struct, frozen=True):
+class Const(Struct, frozen=True, gc=False):
     value: Any
 
 
@@ -115,6 +116,10 @@ class Goal(Struct, frozen=True, eq=False):
     op: Any
     args: tuple[Term, ...]
     span: Span
+    variables: tuple[int, ...] = ()  # those of `args`
+
+    def __post_init__(self) -> None:
+        force_setattr(self, "variables", tuple([arg for arg in self.args if type(arg) is int]))
 
     def over(self, args: Iterable[Term]) -> "Goal":
         return Goal(self.kind, self.op, tuple(args), self.span)
@@ -122,10 +127,6 @@ class Goal(Struct, frozen=True, eq=False):
     @property
     def key(self) -> tuple[Kind, Any, tuple[Term, ...]]:
         return self.kind, self.op, self.args
-
-    @property
-    def variables(self) -> list[int]:
-        return [arg for arg in self.args if type(arg) is int]
 
     @property
     def reads(self) -> int:

@@ -246,7 +246,7 @@ class _Schedule:
         new = [v for v in goal.variables if v not in known]
         if goal.kind not in ON_RELATIONS:
             return Do(goal, frozenset(new), loops=goal.kind is EACH)
-        read = uses(rest, wanted)
+        read = wanted.union(*(item.variables for item in rest)) if new else wanted
         binds = frozenset(v for v in new if v in read or new.count(v) > 1 or goal.kind is FOLD)
         return self._ask(goal, known, binds)
 

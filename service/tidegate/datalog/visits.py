@@ -16,7 +16,6 @@ from tidegate.datalog.ir import (
     Goal,
     Term,
     all_known,
-    uses,
 )
 from tidegate.datalog.monotone import bounds_on, is_order, superseding
 from tidegate.datalog.operations import UNEQUAL
@@ -53,7 +52,7 @@ class Search:
         self.part, self.known, self.wanted, self.purpose = part, known, wanted, purpose
         sets = [g for g in rest if isinstance(g, Goal) and _confines(g, part.entry, known)]
         self.rest = [item for item in rest if item not in sets]
-        read = uses(self.rest, wanted)
+        read = wanted.union(*(item.variables for item in self.rest))
         self.visit = Visit(
             part.entry,
             part.log,
