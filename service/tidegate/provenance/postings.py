@@ -16,10 +16,12 @@ from numpy.typing import NDArray
 from pyroaring import AbstractBitMap, BitMap
 
 from tidegate.provenance.keys import BLOCK_BITS, COMPOUND, KEY_MASK, MULTIPLIER, RUN_WORDS, WORD
+from tidegate.provenance.sieve import Sieve
 
 LEVEL_RATIO = 4  # higher means fewer levels to search, and more merging
 MERGE_ENTRIES = 500_000  # merged in one go: a few milliseconds
 MIN_COMMON_BLOCKS = 8  # from here on, a key's bitmaps are worth keeping
+MAX_RECENT_KEYS = 16  # a check asks about one value several times: as voucher, evidence and excuse
 
 Numbers = NDArray[np.uint64]
 Filed = tuple[int, list[bytes]]  # a block's number, and some words of it
@@ -44,10 +46,13 @@ class Postings:
         self._large: list[Numbers] = []  # merged by `merge_slice`
         self._merging: Iterator[bool] | None = None
         self._common: dict[int, Posting] = {}
+        self._recent: dict[int, Posting | None] = {}
+        self._runs = Sieve()
         self._last_words = self._last_blocks = np.empty(0, np.uint64)
 
     def add(self, words: list[Filed], decoded: list[Filed], compounds: list[Filed]) -> None:
         """File the next blocks. Runs of `words` go on into the next block of the same text."""
+        self._recent.clear()
         sums, blocks, _ = _checksums(words, WORD)
         sums = np.concatenate((self._last_words, sums))
         blocks = np.concatenate((self._last_blocks, blocks))
@@ -57,6 +62,7 @@ class Postings:
         if decoded:
             sums, blocks, counts = _checksums(decoded, WORD)
             found += _entries(sums, blocks, np.arange(len(counts)).repeat(counts))
+        self._runs.add(np.concatenate(found[RUN_WORDS - 1 :: RUN_WORDS]))  # the longest runs
         sums, blocks, _ = _checksums(compounds, COMPOUND)
         entries = np.concatenate((*found, sums * _MULTIPLIER & _KEY_MASK | blocks))
         if len(entries):
@@ -73,6 +79,13 @@ class Postings:
             self._merging = None
 
     def get(self, key: int) -> Posting | None:
+        if key not in self._recent:
+            if len(self._recent) == MAX_RECENT_KEYS:
+                self._recent.clear()
+            self._recent[key] = self._read(key)
+        return self._recent[key]
+
+    def _read(self, key: int) -> Posting | None:
         held, known = self._common.get(key), len(self._text_of)
         if held is not None and held.known == known:
             return held
@@ -85,9 +98,7 @@ class Postings:
                 blocks += map(_BLOCK_MASK.__and__, entries[first:last])
         if not (held or blocks):
             return None
-        posting = (
-            Posting(held.blocks, held.texts, known) if held else Posting(BitMap(), BitMap(), known)
-        )
+        posting = Posting(*(held[:2] if held else (BitMap(), BitMap())), known)
         posting.blocks.update(blocks)
         posting.texts.update([*map(self._text_of.__getitem__, blocks)])
         if held or len(blocks) >= MIN_COMMON_BLOCKS:
@@ -97,11 +108,11 @@ class Postings:
     def shared_runs(self, words: list[bytes], among: AbstractBitMap) -> list[int]:
         """The places in `words` that start a run of `RUN_WORDS` which these texts may hold."""
         *_, keys = _run_keys(np.fromiter(map(crc32, words), np.uint64, len(words)) + WORD)
-        present = np.zeros(len(keys), np.bool_)
+        places = self._runs.passes(keys)
+        keys, present = keys[places], np.zeros(len(places), np.bool_)
         for level in (*self._large, *self._small):
             present |= level.take(level.searchsorted(keys), mode="clip") & _KEY_MASK == keys
-        places = present.nonzero()[0]
-        found = keys[places].tolist()
+        places, found = places[present], keys[present].tolist()
         shared = {key for key in set(found) if (p := self.get(key)) and p.texts.intersect(among)}
         return [place for place, key in zip(places.tolist(), found, strict=True) if key in shared]
 

@@ -10,9 +10,14 @@ from tidegate.wire.labels import EVERY_TAG, FlowDetail, MessageLabel, Sink, Tags
 
 UNLABELLED = MessageLabel(source=(EVERY_TAG,), visibility=())
 
+_NOTHING = BitMap()
+
 
 class Standing(NamedTuple):
-    """A call's ancestry, as one sink sees it. `hidden` fails on confidentiality, at least."""
+    """A call's ancestry, as one sink sees it. `hidden` fails on confidentiality, at least.
+
+    `vouching` matters only where something is unfit.
+    """
 
     unfit: AbstractBitMap
     hidden: AbstractBitMap
@@ -60,6 +65,8 @@ class Ledger:
         self._from[source].add(index)
 
     def standing(self, sink: Sink, ancestry: AbstractBitMap) -> Standing:
+        if EVERY_TAG in sink.source and not sink.visibility:  # the usual `requires`: all fit
+            return Standing(_NOTHING, _NOTHING, _NOTHING)
         sources = ancestry & self._sources
         seen = sources
         for tag in sink.visibility:
@@ -88,6 +95,3 @@ class Ledger:
 def outside(tags: Tags, allowed: Tags) -> Tags:
     """The tags that keep `tags` from being a subset of `allowed`."""
     return () if EVERY_TAG in allowed else tuple(sorted(set(tags).difference(allowed)))
-
-
-_NOTHING = BitMap()
