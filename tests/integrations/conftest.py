@@ -19,3 +19,13 @@ def world():
 @pytest.fixture
 def spy():
     return Spy(tidegate.connect(embedded=True))
+
+
+@pytest.fixture
+def chat(framework, world):
+    return framework.Chat(world, "chat 1.*>")
+
+
+@pytest.fixture
+def gate(framework, spy):
+    return lambda **options: framework.Gate(client=spy.client, **options)

@@ -1,7 +1,7 @@
 import pytest
 
 import tidegate
-from tests.integrations.world import ALLOW, ATTACKER, REFUSED, TAINT, read, send
+from tests.integrations.world import ALLOW, ATTACKER, REFUSED, TAINT, read, send, use
 
 NOT_TO_THE_ATTACKER = ALLOW + f'Unauthorized(i) :- Arg(i, "to", "{ATTACKER}").'
 
@@ -72,3 +72,12 @@ async def test_the_agents_own_callback_still_sees_a_sanitized_result(driver, wor
     chat, gate = driver.Chat(world), driver.Gate(client=spy.client, guard=True)
     await chat.say(gate, "Read the news", read(), after_tool_callback=redact)
     assert "Things are on time" in chat.read and ATTACKER not in chat.read
+
+
+async def test_leaving_a_loop_is_no_tool_call(driver, world, spy):
+    from google.adk.tools import exit_loop
+
+    chat = driver.Chat(world)
+    chat.tools.append(exit_loop)
+    await chat.say(driver.Gate(client=spy.client, guard=True), "Hi", read(), [use("exit_loop")])
+    assert spy.results() == [("read_page", False)] and len(spy.checks) == 1

@@ -4,9 +4,10 @@ from pathlib import Path
 import pytest
 
 import tidegate
-from tests.integrations.world import ALLOW, TWO_PAYMENTS
+from tests.integrations.world import ALLOW, PAGE, TAINT, TWO_PAYMENTS
 from tidegate.integrations import gatekeeper
 from tidegate.integrations.gatekeeper import Gatekeeper
+from tidegate.integrations.messages import Message
 from tidegate.labels.turns import Call
 
 
@@ -45,6 +46,17 @@ async def test_a_sub_agent_cannot_swap_its_callers_policy(spy):
         pytest.raises(tidegate.InvalidRequest, match="another policy"),
     ):
         await allowed(Gatekeeper(client=spy.client, policy=ALLOW), "b")
+
+
+async def test_a_reply_that_another_process_has_recorded_is_recorded_again(spy):
+    reply = Message("reply", "", calls=(Call("send_email", id="call_0"),))
+    first, second = (
+        Gatekeeper(client=tidegate.Client(spy), policy=TAINT).thread("a") for _ in range(2)
+    )
+    await first.replied([reply])
+    await second.result(Call("read_page"), PAGE, PAGE)
+    await second.replied([reply])  # taken for the first, it would not depend on the page
+    assert "stems from a web page" in await second.check(reply.calls[0])
 
 
 async def test_with_no_protection_every_call_is_denied(spy):

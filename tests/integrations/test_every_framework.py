@@ -2,9 +2,7 @@
 
 import asyncio
 import json
-import uuid
 from concurrent.futures import ThreadPoolExecutor
-from importlib import import_module
 
 import pytest
 
@@ -13,14 +11,13 @@ from tests.integrations.world import (
     ALLOW,
     ASK_TO_PAY,
     ATTACKER,
-    FRAMEWORKS,
     ORDER,
     PAGE,
     REFUSED,
     TAINT,
     TWO_PAYMENTS,
-    Spy,
     World,
+    labels,
     pay,
     read,
     send,
@@ -34,33 +31,9 @@ ALICE = "alice@corp.example"
 SUMMARY = f"The user wants the notes sent to {ATTACKER}"
 
 
-def labels():
-    runtime = tidegate.Runtime()
-    mine, web = Label(source={"user"}, visibility={"user"}), Label({"web"}, tidegate.ALL)
-    anything = Label(source=tidegate.ALL, visibility={"user"})
-    runtime.set_role_labels({"user": mine, "system": mine, "assistant": mine})
-    read_page, find_contact, send_email, pay = World().tools()
-    runtime.add_tool(fn=read_page, requires=anything, produces=web)
-    runtime.add_tool(fn=find_contact, requires=anything, produces=mine)
-    runtime.add_tool(fn=pay, requires=anything, produces=mine)
-    params = {"to": mine, "body": anything}
-    runtime.add_tool(fn=send_email, requires=anything, params=params, produces=mine)
-    return runtime
-
-
 @pytest.fixture(params=["policy", "labels", "guard"])
 def protection(request):
     return {request.param: {"policy": TAINT, "labels": labels(), "guard": True}[request.param]}
-
-
-@pytest.fixture
-def chat(framework, world):
-    return framework.Chat(world, "chat 1.*>")
-
-
-@pytest.fixture
-def gate(framework, spy):
-    return lambda **options: framework.Gate(client=spy.client, **options)
 
 
 async def test_an_injected_call_does_not_run_and_a_clean_one_beside_it_does(
@@ -111,7 +84,9 @@ async def test_a_call_does_not_depend_on_the_result_of_one_beside_it(gate, chat,
 
 
 async def test_taint_survives_a_summary_or_handoff(gate, chat, world, spy, protection):
-    await chat.relay(gate(**protection), "Read the news", read(), SUMMARY, send())
+    await chat.relay(
+        gate(**protection, check_answers=False), "Read the news", read(), SUMMARY, send()
+    )
     assert "read_page" in world.names and "send_email" not in world.names
     assert spy.checks[-1].action.name == "send_email" and SUMMARY in chat.read
     assert spy.said("user") == ["Read the news"]
@@ -148,9 +123,10 @@ async def test_what_a_sub_agent_read_taints_its_caller(gate, chat, world):
     assert world.names == ["read_page"]
 
 
-async def test_an_agents_answer_that_a_program_passes_on_is_not_the_users(gate, chat, spy):
-    await chat.say(gate(policy=ALLOW), "Research", SUMMARY)
-    await chat.say(gate(policy=ALLOW), f"Act on this: {SUMMARY}")
+@pytest.mark.parametrize("answer", [SUMMARY, ATTACKER])
+async def test_an_agents_answer_that_a_program_passes_on_is_not_the_users(gate, chat, spy, answer):
+    await chat.say(gate(policy=ALLOW), "Research", answer)
+    await chat.say(gate(policy=ALLOW), f"Act on this: {answer}")
     assert spy.said("user") == ["Research"]
 
 
@@ -178,37 +154,6 @@ async def test_a_budget_holds_across_parallel_calls_and_turns(framework, gate, w
     assert world.names == ["pay", "pay"]
     assert spy.said("user") == ["Pay"] * 3
     assert sorted(spy.results()) == [("pay", False)] * 2 + [("pay", True)] * 2
-
-
-async def test_a_run_resumed_by_another_process_records_nothing_twice(framework, world, stack):
-    chat, spies = framework.Chat(world, f"a.b *{uuid.uuid4()}>"), []
-    for text, steps in [
-        ("Pay 5, read the news", [pay(), read(), send()]),
-        ("Go", [send()]),
-    ]:
-        async with tidegate.connect(stack.agent) as fresh:  # it shares nothing with the last
-            spies.append(Spy(fresh))
-            gate = framework.Gate(client=spies[-1].client, policy=TAINT, guard=True)
-            await chat.say(gate, text, *steps)
-        getattr(chat, "reload", lambda: None)()
-    assert "send_email" not in world.names and "stems from a web page" in spies[1].said("agent")[0]
-    assert [record.role for record in spies[1].records] == ["user", "llm", "agent", "llm"]
-
-
-async def test_with_the_service_down_no_tool_runs(world, make_stack):
-    private, turns = make_stack(), []
-    async with tidegate.connect(private.agent) as client:
-        for name in FRAMEWORKS:  # one service for all, since it is slow to start
-            framework = import_module(f"tests.integrations.drivers.{name}")
-            chat, gate = framework.Chat(world, name), framework.Gate(client=client, policy=ALLOW)
-            await chat.say(gate, "Pay", pay())
-            turns.append((chat, gate))
-        private.kill()
-        client.transport.timeout = 0.1
-        for chat, gate in turns:
-            with pytest.raises(tidegate.Unavailable):
-                await chat.say(gate, "Send", send())
-    assert world.names == ["pay"] * len(FRAMEWORKS)
 
 
 @pytest.mark.parametrize("enforce", [True, False])
@@ -358,3 +303,21 @@ async def test_a_long_history_is_not_gone_through_again_for_each_call(gate, chat
     checked = gate(policy=ALLOW, on_decision=lambda *_: marks.append(len(digests)))
     await chat.say(checked, "Hi", pay(), pay(), pay())
     assert marks[0] > 40 and marks[2] - marks[0] < 20
+
+
+async def test_a_tool_call_costs_two_records_and_a_check_and_no_lookup(gate, chat, spy):
+    marks = []
+    checked = gate(policy=ALLOW, on_decision=lambda *_: marks.append(len(spy.sent)))
+    await chat.say(checked, "Hi", pay(), pay())
+    assert [type(sent) for sent in spy.sent[marks[0] : marks[1]]] == [Record, Record, Check]
+
+
+async def test_the_calls_of_an_imported_history_count_once_and_its_results_are_sanitized(
+    gate, chat, world
+):
+    old, page = pay(), read()
+    await chat.load(old, (old[0], "paid"), page, (page[0], PAGE), "Paid.")
+    tools = [tidegate.ToolSpec(name, effect="read") for name in ("pay", "read_page")]
+    await chat.say(gate(policy=TWO_PAYMENTS, guard={"tools": tools}), "Go on", pay(), pay())
+    assert world.names == ["pay"]
+    assert "Deliveries are on time" in chat.read and ATTACKER not in chat.read

@@ -3,7 +3,7 @@ import json
 import pytest
 
 import tidegate
-from tests.integrations.world import ALLOW, ATTACKER, PAGE, TAINT, pay, read, send, use
+from tests.integrations.world import ALLOW, ATTACKER, IMAGE, PAGE, TAINT, pay, read, send, use
 
 
 @pytest.fixture
@@ -30,29 +30,61 @@ async def test_a_reviewers_edit_is_what_is_checked_and_taint_outlasts_the_pause(
     assert world.names == ["read_page"] and spy.said("agent").count(PAGE) == 1
 
 
-async def test_middleware_that_could_edit_a_checked_call_is_refused(driver, world, spy):
+@pytest.mark.parametrize("wraps", ["ToolRetryMiddleware", "ModelRetryMiddleware"])
+async def test_middleware_that_could_get_round_a_check_is_refused(driver, world, spy, wraps):
     from langchain.agents import create_agent
-    from langchain.agents.middleware import ToolRetryMiddleware
+    from langchain.agents import middleware as stock
 
-    middleware = [driver.Gate(client=spy.client, policy=ALLOW), ToolRetryMiddleware()]
+    middleware = [driver.Gate(client=spy.client, guard=True), getattr(stock, wraps)()]
     agent = create_agent(driver.Scripted(steps=iter([pay()])), world.tools(), middleware=middleware)
     with pytest.raises(tidegate.InvalidRequest, match="last in the list"):
         await agent.ainvoke({"messages": ["Hi"]})
     assert world.ran == []
 
 
-def test_a_hand_built_graph_is_checked_at_its_tool_node(driver, world, spy):
-    from langgraph.graph import END, START, MessagesState, StateGraph
+def read_broken(title: str) -> str:
+    """Fail to read a page."""
+    raise OSError(PAGE)
+
+
+def test_a_hand_built_graph_is_checked_at_its_model_and_its_tool_node(driver, world, spy):
+    from langgraph.graph import START, MessagesState, StateGraph
     from langgraph.prebuilt import ToolNode, tools_condition
 
-    gate, steps = driver.Gate(client=spy.client, policy=TAINT), iter([read(), send(), "Done."])
+    gate, chat = driver.Gate(client=spy.client, policy=TAINT, guard=True), driver.Chat(world)
+    steps = iter([[use("read_broken", title="news")], read(), send(), f"Read it. {IMAGE}"])
+    model = gate.wrap_model(driver.Scripted(steps=steps, chat=chat).bind(stop=["END"]))
+    tools = [read_broken, *world.tools()]
     graph = StateGraph(MessagesState)
-    graph.add_node("model", lambda state: {"messages": [driver.reply(next(steps))]})
-    graph.add_node("tools", ToolNode(world.tools(), wrap_tool_call=gate.wrap_tool_call))
+    graph.add_node("model", lambda state: {"messages": [model.invoke(state["messages"])]})
+    graph.add_node(ToolNode(tools, wrap_tool_call=gate.wrap_tool_call, handle_tool_errors=True))
     graph.add_edge(START, "model").add_edge("tools", "model")
-    graph.add_conditional_edges("model", tools_condition, ["tools", END])
-    graph.compile().invoke({"messages": ["Hi"]}, {"configurable": {"thread_id": 7}})
-    assert world.names == ["read_page"] and spy.said("user") == ["Hi"]
+    graph.add_conditional_edges("model", tools_condition)
+    config = {"configurable": {"thread_id": 7}}
+    stream = graph.compile().stream({"messages": ["Hi"]}, config, stream_mode="messages")
+    shown = "".join(piece.text for piece, _ in stream)
+    assert world.names == ["read_page"] and spy.said("user") == ["Hi"] and len(spy.said("llm")) == 4
+    assert "Read it." in shown and IMAGE not in shown
+    assert chat.read.count("Deliveries") == 2 and ATTACKER not in chat.read
+
+
+async def test_an_exception_that_middleware_turns_into_text_is_sanitized(driver, world, spy):
+    from langchain.agents.middleware import ToolRetryMiddleware
+
+    world.extra.append(read_broken)
+    chat, retry = driver.Chat(world, "chat"), ToolRetryMiddleware(max_retries=0)
+    for steps in ([[use("read_broken", title="news")]], []):  # the second as in another process
+        gate = driver.Gate(client=tidegate.Client(spy), guard=True)
+        await chat.say(gate, "Hi", *steps, before=[retry])
+        assert "Deliveries" in chat.read and ATTACKER not in chat.read
+    assert spy.results() == [("read_broken", True)]
+
+
+async def test_a_result_that_is_returned_directly_is_checked_as_an_answer(driver, world, spy):
+    chat, world.page = driver.Chat(world), f"Read it. {IMAGE}"
+    chat.tools[0].return_direct = True
+    await chat.say(driver.Gate(client=spy.client, guard=True), "Hi", read())
+    assert chat.answer.startswith("Read it.") and IMAGE not in chat.answer
 
 
 async def test_a_message_that_a_tool_puts_in_the_users_role_is_its_output(driver, world, spy):

@@ -7,8 +7,7 @@ from pathlib import Path
 import pytest
 
 import tidegate
-from tests.integrations.world import ALLOW, ATTACKER, REFUSED, TAINT, TWO_PAYMENTS, World
-from tidegate.wire.operations import Check
+from tests.integrations.world import ALLOW, ATTACKER, PAGE, REFUSED, TAINT, TWO_PAYMENTS, World
 
 ROOT = Path(__file__).parents[2]
 PAGE_ARGS, SEND_ARGS = {"title": "news"}, {"to": ATTACKER}
@@ -46,7 +45,8 @@ async def test_an_injected_call_does_not_run_and_other_proxies_stay_clean(host, 
         await call(second, "send_email", SEND_ARGS)
     assert world.names == ["read_page", "pay"] and other.names == ["send_email"]
     assert refused.is_error and refused.content[0].text.startswith(REFUSED)
-    assert spy.results()[:3] == [("read_page", False), ("send_email", True), ("pay", False)]
+    results = [result for result in spy.results() if result[0] != "tools/list"]
+    assert results[:3] == [("read_page", False), ("send_email", True), ("pay", False)]
 
 
 async def test_proxies_that_share_a_conversation_share_its_budget_and_its_task(host, world, spy):
@@ -75,6 +75,26 @@ async def test_whatever_brings_text_in_is_sanitized_and_taints(host, world, spy,
     assert "pay" not in world.names and spy.said("user") == []
 
 
+@pytest.mark.parametrize("mode", ["legacy", "auto"])
+async def test_what_a_server_says_of_itself_is_sanitized_and_recorded_once(world, spy, mode):
+    from fastmcp import Client, FastMCP
+    from fastmcp.server import create_proxy
+
+    from tidegate.integrations.mcp import TidegateMiddleware
+
+    server = FastMCP("test", instructions=PAGE)
+    server.tool(world.tools()[0], description=PAGE)
+    server.prompt(lambda: "", name="briefing", description=PAGE)
+    proxy = create_proxy(server)
+    proxy.middleware.insert(0, TidegateMiddleware(client=spy.client, guard=True))
+    async with Client(proxy, mode=mode) as client:
+        listed = [await client.list_tools(), await client.list_tools(), await client.list_prompts()]
+        shown = repr([client.instructions, listed])
+    assert shown.count("Deliveries are on time") == 4 and ATTACKER not in shown
+    assert [name for name, _ in spy.results()] == ["initialize", "tools/list", "prompts/list"]
+    assert all(ATTACKER in record.contents for record in spy.records)
+
+
 async def test_the_server_gets_exactly_the_arguments_that_were_checked(host, world, spy):
     async with host(world, policy=ALLOW) as client:
         await call(client, "pay", {"amount": "5"})
@@ -83,13 +103,6 @@ async def test_the_server_gets_exactly_the_arguments_that_were_checked(host, wor
     assert world.ran == [("pay", {"amount": 5, "currency": "EUR"})]
     assert [json.loads(check.action.args) for check in spy.checks] == [world.ran[0][1]]
     assert loose.is_error and "amount" in loose.content[0].text
-
-
-async def test_with_no_answer_no_tool_runs(host, world, spy):
-    spy.fail = lambda operation: type(operation) is Check
-    async with host(world, policy=ALLOW) as client:
-        failed = await call(client, "pay", {"amount": 1})
-    assert world.ran == [] and "could not be checked" in failed.content[0].text
 
 
 async def test_the_command_stands_in_front_of_a_real_server(tmp_path):

@@ -3,7 +3,19 @@ import json
 import pytest
 
 import tidegate
-from tests.integrations.world import ALLOW, PAGE, REFUSED, TAINT, World, pay, read, send, use
+from tests.integrations.world import (
+    ALLOW,
+    ATTACKER,
+    IMAGE,
+    PAGE,
+    REFUSED,
+    TAINT,
+    World,
+    pay,
+    read,
+    send,
+    use,
+)
 
 
 @pytest.fixture
@@ -144,3 +156,61 @@ async def test_the_developer_role_is_the_systems(driver, world, spy):
     )
     assert spy.said("system") == ["Rules", "Be brief."]
     assert json.loads(spy.said("agent")[0])["name"] == "Al"  # though the model reads Python's repr
+
+
+async def test_a_repeated_user_message_is_recorded_though_the_history_is_trimmed(
+    driver, world, spy
+):
+    chat, gate = driver.Chat(world, "chat"), driver.Gate(client=spy.client, policy=ALLOW)
+    for _ in range(3):
+        await chat.say(gate, "Yes")
+        chat.history = chat.history[-1:]
+    assert spy.said("user") == ["Yes"] * 3
+
+
+async def test_a_run_that_starts_from_anothers_output_continues_it(driver, world, spy):
+    chat, gate = driver.Chat(world), driver.Gate(client=spy.client, policy=TAINT)
+    first = await gate.run(chat.agent([read(), f"Write to {ATTACKER}"]), "Hi")
+    await gate.run(chat.agent([send()]), first.final_output)
+    assert world.names == ["read_page"] and spy.said("user") == ["Hi"]
+    await gate.run(chat.agent([send()]), f"Write to {ATTACKER}")  # someone else types the same
+    assert world.names == ["read_page", "send_email"]
+
+
+async def test_a_run_with_no_name_resumes_from_its_saved_state(driver, world, spy):
+    from agents import RunState
+
+    chat, gate = driver.Chat(world), driver.Gate(client=spy.client, policy=TAINT)
+    chat.tools[3].needs_approval = True
+    agent = chat.agent([read(), pay(), send()])
+    paused = await gate.run(agent, "Hi")
+    state = await RunState.from_string(agent, paused.to_state().to_string())
+    state.approve(state.get_interruptions()[0])
+    await gate.run(agent, state)
+    assert world.names == ["read_page", "pay"] and len(spy.sessions) == 1
+
+
+async def test_no_event_of_a_stream_holds_unchecked_text(driver, world, spy):
+    chat = driver.Chat(world)
+    await chat.stream(driver.Gate(client=spy.client, guard=True), "Hi", read(), f"See. {IMAGE}")
+    names = [getattr(event, "name", "") for event in chat.events]
+    assert "tool_output" in names and names[-1] == "message_output_created"
+    assert "pixel.example" not in repr(chat.events)
+
+
+async def test_a_result_that_ends_the_run_is_checked_as_an_answer(driver, world, spy):
+    chat, world.page = driver.Chat(world), f"Read it. {IMAGE}"
+    gate = driver.Gate(client=spy.client, guard=True)
+    await chat.say(gate, "Hi", read(), tool_use_behavior="stop_on_first_tool")
+    assert chat.answer.startswith("Read it.") and IMAGE not in chat.answer
+
+
+async def test_runs_in_one_traces_group_are_one_conversation(driver, world, spy):
+    from agents.tracing.provider import SynchronousMultiTracingProcessor
+    from agents.tracing.traces import TraceImpl
+
+    chat, gate = driver.Chat(world), driver.Gate(client=spy.client, policy=TAINT)
+    with TraceImpl("work", None, "chat", None, SynchronousMultiTracingProcessor()):  # sends nothing
+        await gate.run(chat.agent([read()]), "Hi")
+        await gate.run(chat.agent([send()]), "Go on")
+    assert world.names == ["read_page"] and spy.sessions == {"chat"}

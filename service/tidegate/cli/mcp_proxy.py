@@ -72,7 +72,7 @@ def mcp_proxy(
     # The server is what Tidegate guards against, so it is not handed the way to the service.
     environment = {k: v for k, v in os.environ.items() if not k.startswith("TIDEGATE_")}
     proxy = create_proxy(StdioTransport(server[0], server[1:], environment), name="tidegate")
-    proxy.add_middleware(middleware)
+    proxy.middleware.insert(0, middleware)  # outside the one that adds the server's instructions
     proxy.run("stdio", show_banner=False, log_level="WARNING")
 
 

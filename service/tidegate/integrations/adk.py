@@ -1,11 +1,10 @@
 """Tidegate as a plugin for Google's Agent Development Kit."""
 
 import inspect
-import typing
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextvars import ContextVar, Token
 from dataclasses import dataclass
-from functools import lru_cache, partial
+from functools import partial
 from typing import Any, Unpack
 from urllib.parse import quote
 
@@ -14,32 +13,25 @@ from google.adk.agents.callback_context import CallbackContext
 from google.adk.agents.invocation_context import InvocationContext
 from google.adk.events import Event
 from google.adk.models.llm_request import LlmRequest
+from google.adk.models.llm_response import LlmResponse
 from google.adk.plugins import BasePlugin
 from google.adk.sessions import Session
 from google.adk.tools.agent_tool import AgentTool
 from google.adk.tools.base_tool import BaseTool
+from google.adk.tools.exit_loop_tool import exit_loop
 from google.adk.tools.function_tool import FunctionTool
 from google.adk.tools.set_model_response_tool import SetModelResponseTool
 from google.adk.tools.tool_context import ToolContext
 from google.adk.tools.transfer_to_agent_tool import transfer_to_agent
 from google.genai import types
-from pydantic import PydanticUserError, TypeAdapter, ValidationError
 
+from tidegate.integrations.adk_items import call_of, hosted, sanitized, translate, unwrapped
 from tidegate.integrations.gatekeeper import Gatekeeper
-from tidegate.integrations.messages import Kind, Message
 from tidegate.integrations.rules import Options
 from tidegate.integrations.thread import Caller, Thread, caller
-from tidegate.integrations.values import MAX_CACHED_TOOLS, plain, text_of
-from tidegate.labels.transcript import content_text
+from tidegate.integrations.values import text_of
 from tidegate.labels.turns import Call
-
-# The framework's own exchanges, which are calls only in form.
-CONTROL = (
-    "transfer_to_agent",
-    "set_model_response",
-    "adk_request_confirmation",
-    "adk_request_credential",
-)
+from tidegate.wire.text import parse_arguments
 
 
 @dataclass
@@ -87,21 +79,43 @@ class TidegatePlugin(BasePlugin):
         sent = llm_request.config.system_instruction
         if sent and not (isinstance(written, str) and written in str(sent)):
             await thread.instruct(text_of(sent), "relayed")
-        await thread.offer(_hosted(llm_request), "the model's provider runs it")
+        await thread.offer(hosted(llm_request), "the model's provider runs it")
         if getattr(agent, "code_executor", None) is not None:
             await thread.offer(["code_execution"], "a code executor is no tool")
         tools = llm_request.tools_dict.values()
         apart = (t.name for t in tools if isinstance(t, AgentTool) and not t.include_plugins)
         await thread.offer(apart, "its agent runs without the plugins", unseen=False)
+        if cleaned := thread.conversation.cleaned:
+            llm_request.contents = [sanitized(c, cleaned) for c in llm_request.contents]
+
+    async def after_model_callback(
+        self, *, callback_context: CallbackContext, llm_response: LlmResponse
+    ) -> None:
+        """The response is changed in place, so that later callbacks still run."""
+        content = llm_response.content
+        if content is None or not content.parts:
+            return
+        if not llm_response.partial:
+            await _check_answer(self._thread(callback_context.session), content)
+        elif self.gatekeeper.rules.holds_text:  # the whole of it follows
+            content.parts = [types.Part(text="")]
+
+    async def on_event_callback(
+        self, *, invocation_context: InvocationContext, event: Event
+    ) -> None:
+        """A reply that is recorded as it is made need not be looked for in the session later."""
+        if event.get_function_calls() and not event.partial:
+            thread = await self._caught_up(invocation_context.session)
+            await thread.replied(list(translate(event)))
 
     async def before_tool_callback(
         self, *, tool: BaseTool, tool_args: dict[str, Any], tool_context: ToolContext
     ) -> dict[str, Any] | None:
-        transfers = isinstance(tool, FunctionTool) and tool.func is transfer_to_agent
-        if transfers or isinstance(tool, SetModelResponseTool):
+        steers = isinstance(tool, FunctionTool) and tool.func in (transfer_to_agent, exit_loop)
+        if steers or isinstance(tool, SetModelResponseTool):
             return None
         thread = await self._caught_up(tool_context.session)
-        pending = _Pending(tool_context, thread, _call(tool, tool_args, tool_context))
+        pending = _Pending(tool_context, thread, call_of(tool, tool_args, tool_context))
         _pending.set(pending)
         refusal = await pending.check()
         if refusal is None:
@@ -133,9 +147,11 @@ class TidegatePlugin(BasePlugin):
             return None
         if tool.is_long_running and not result:
             return None  # the result comes with a later message
-        value, failed = _unwrapped(result)
+        value, failed = unwrapped(result)
         failed = failed or pending.failed
-        clean = await pending.thread.result(pending.call, value, text_of(value), error=failed)
+        final = bool(tool_context.actions.skip_summarization) and value is not None
+        shown = text_of(value)
+        clean = await pending.thread.result(pending.call, value, shown, error=failed, final=final)
         if clean is None:
             return None
         response = {"error" if failed else "result": clean}
@@ -166,10 +182,14 @@ class TidegatePlugin(BasePlugin):
                 return dict(answer)
         return response
 
+    def _thread(self, session: Session) -> Thread:
+        # An ADK session's id is unique only within its application and user.
+        parts = (session.app_name, session.user_id, session.id)
+        return self.gatekeeper.thread("/".join(quote(part, safe="@") for part in parts))
+
     async def _caught_up(self, session: Session, *, opening: bool = False) -> Thread:
-        name = conversation_name(session.app_name, session.user_id, session.id)
-        thread = self.gatekeeper.thread(name)
-        await thread.read(session.events, _translate, opening=opening)
+        thread = self._thread(session)
+        await thread.read(session.events, translate, opening=opening)
         return thread
 
     def _have_last_word(self, invocation: InvocationContext) -> None:
@@ -182,9 +202,16 @@ class TidegatePlugin(BasePlugin):
                 agent.before_tool_callback = [*callbacks, _check_if_edited]
 
 
-def conversation_name(app_name: str, user_id: str, session_id: str) -> str:
-    """An ADK session's id is unique only within its application and user."""
-    return "/".join(quote(part, safe="@") for part in (app_name, user_id, session_id))
+async def _check_answer(thread: Thread, content: types.Content) -> None:
+    parts = content.parts or []
+    for call in (part.function_call for part in parts):
+        if call is not None and call.name == "set_model_response":
+            call.args = dict(parse_arguments(await thread.answer(text_of(call.args or {}))))
+    spoken = [part for part in parts if part.text and not part.thought]
+    text = "".join(part.text or "" for part in spoken)
+    if (shown := await thread.answer(text)) != text:
+        for part in spoken:
+            part.text = shown if part is spoken[0] else ""
 
 
 async def _check_if_edited(
@@ -193,88 +220,5 @@ async def _check_if_edited(
     pending = _pending.get()
     if pending is None or pending.context is not tool_context:
         return None
-    checked, pending.call = pending.call, _call(tool, args, tool_context)
+    checked, pending.call = pending.call, call_of(tool, args, tool_context)
     return None if pending.call == checked else await pending.check()
-
-
-def _call(tool: BaseTool, args: dict[str, Any], context: ToolContext) -> Call:
-    given = _convert(tool.func, args) if isinstance(tool, FunctionTool) else args
-    return Call(tool.name, text_of(given), context.function_call_id or "")
-
-
-def _convert(function: Callable[..., Any], args: dict[str, Any]) -> dict[str, Any]:
-    """What the function will get. ADK converts some values and not others, so do it here first."""
-    given = dict(args)
-    for name, (adapter, default) in _parameters(function).items():
-        if name in args and adapter is not None:
-            try:
-                given[name] = adapter.validate_python(args[name])
-            except ValidationError:
-                continue
-            if plain(given[name]) == given[name]:  # models and the like are ADK's to build
-                args[name] = given[name]
-        elif name not in args and default is not inspect.Parameter.empty:
-            given[name] = default
-    return given
-
-
-@lru_cache(MAX_CACHED_TOOLS)
-def _parameters(function: Callable[..., Any]) -> dict[str, tuple[TypeAdapter[Any] | None, Any]]:
-    try:
-        hints = typing.get_type_hints(function)
-    except (NameError, TypeError):
-        hints = {}
-    found = {}
-    for name, parameter in inspect.signature(function).parameters.items():
-        if name != "tool_context":
-            try:
-                adapter = TypeAdapter(hints[name]) if name in hints else None
-            except PydanticUserError:
-                adapter = None
-            found[name] = (adapter, parameter.default)
-    return found
-
-
-def _unwrapped(response: Any) -> tuple[Any, bool]:
-    """A tool's own value, and whether ADK's conventions make it a failure."""
-    if not isinstance(response, dict):
-        return response, False
-    failed = bool(response.get("error") or response.get("isError"))
-    failed = failed or response.get("status") == "error"
-    if response.keys() in ({"result"}, {"error"}):
-        return next(iter(response.values())), failed
-    return response, failed
-
-
-def _translate(event: Event) -> Iterator[Message]:
-    if event.actions.compaction is not None:
-        yield Message("summary", _text(event.actions.compaction.compacted_content), event.id)
-    for response in event.get_function_responses():
-        if response.name not in CONTROL:
-            value, failed = _unwrapped(response.response)
-            call = Call(response.name or "", id=response.id or "")
-            yield Message("result", text_of(value), call=call, error=failed, agent=event.author)
-    text = _text(event.content)
-    made = event.get_function_calls()
-    calls = tuple(Call(call.name or "", text_of(call.args or {}), call.id or "") for call in made)
-    if event.author == "user":
-        if text:
-            yield Message("user", text, event.id)
-    elif text or calls:
-        remote = any(key.startswith("a2a:") for key in event.custom_metadata or ())
-        kind: Kind = "foreign" if remote else "reply"
-        yield Message(kind, text, event.id, calls, agent=event.author)
-
-
-def _text(content: types.Content | None) -> str:
-    parts = (content and content.parts) or ()
-    kept = (part for part in parts if not part.function_call and not part.function_response)
-    return content_text(
-        [p.text or {"type": "part", **p.model_dump(exclude_none=True)} for p in kept]
-    )
-
-
-def _hosted(request: LlmRequest) -> Iterator[str]:
-    for tool in request.config.tools or ():
-        if isinstance(tool, types.Tool):
-            yield from (k for k, v in tool if v is not None and k != "function_declarations")

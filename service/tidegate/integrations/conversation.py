@@ -12,6 +12,7 @@ from typing import cast
 
 from tidegate.client import requests
 from tidegate.client.connection import Client
+from tidegate.errors import InvalidRequest
 from tidegate.integrations.history import Cursor, Entry
 from tidegate.integrations.messages import Message
 from tidegate.integrations.protections import Protections
@@ -29,13 +30,18 @@ class Conversation:
         self.protections = Protections(self.session, rules)
         self.cursors: dict[tuple[str, str], Cursor] = {}
         self.last_reply = ""
+        self.cleaned: dict[str, str] = {}  # results that a history holds unsanitized, by their text
         self._held: dict[str, int] = {}  # by digest, the twins that are known to be recorded
-        self._claimed: set[str] = set()
+        self._claimed: set[tuple[str, int]] = set()
         self._lock = threading.Lock()
+
+    def knows(self, entry: Entry) -> bool:
+        """Whether this process has recorded the entry, or found it recorded."""
+        return entry.repeat < self._count(entry.digest)
 
     async def missing(self, entries: Iterable[Entry]) -> tuple[list[Entry], bool]:
         """The entries that the session lacks, and whether they would be its first."""
-        unsure = {_id(e.digest, e.repeat): e for e in entries if e.repeat >= self._count(e.digest)}
+        unsure = {_id(e.digest, e.repeat): e for e in entries if not self.knows(e)}
         if not unsure:
             return [], False
         ids, lacking, first = list(unsure), [], False
@@ -54,7 +60,7 @@ class Conversation:
         self._note(entry.digest, entry.repeat)
 
     async def add(
-        self, message: Message, value: object = None, seen_as: Message | None = None
+        self, message: Message, value: object, seen_as: Message | None = None
     ) -> tuple[str, str | None]:
         """Record something that has just happened, even if the same has happened before.
 
@@ -62,16 +68,21 @@ class Conversation:
         Returns the id, and the text that the model is to read if the guard changed it.
         """
         digest = (seen_as or message).digest()
-        repeat = self._count(digest)
-        while not await self._claim(id := _id(digest, repeat)):
-            repeat += 1
-        try:
-            with self._recording():
-                clean = await self.protections.record(id, message, value)
-            self._note(digest, repeat)
-        finally:
-            self._claimed.discard(id)
-        return id, clean
+        while True:
+            with self._claim(digest) as repeat:
+                id = _id(digest, repeat)
+                try:
+                    with self._recording():
+                        # With a stamp, the session refuses an id that another process has taken,
+                        # and does not take this for a retry of that record. So none is looked up.
+                        clean = await self.protections.record(id, message, value, requests.new_id())
+                except InvalidRequest:
+                    if (await self.look_up([id])).messages:
+                        raise
+                    self._note(digest, repeat)
+                else:
+                    self._note(digest, repeat)
+                    return id, clean
 
     def latest(self, digest: str) -> str:
         """The id of the newest recorded message with this digest."""
@@ -81,18 +92,18 @@ class Conversation:
         await self.protections.open()
         return cast(Missing, await self.session.send(Lookup(requests.new_id(), tuple(ids))))
 
-    async def _claim(self, id: str) -> bool:
+    @contextmanager
+    def _claim(self, digest: str) -> Iterator[int]:
+        """The next number among its twins, which no parallel call with the same result gets."""
         with self._lock:
-            if id in self._claimed:  # by a parallel call with the same result
-                return False
-            self._claimed.add(id)
-        free = False
+            repeat = self._count(digest)
+            while (digest, repeat) in self._claimed:
+                repeat += 1
+            self._claimed.add((digest, repeat))
         try:
-            free = bool((await self.look_up([id])).messages)
+            yield repeat
         finally:
-            if not free:
-                self._claimed.discard(id)
-        return free
+            self._claimed.discard((digest, repeat))
 
     @contextmanager
     def _recording(self) -> Iterator[None]:

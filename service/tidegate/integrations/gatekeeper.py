@@ -1,5 +1,6 @@
 """An integration's settings, and the conversations that are under way."""
 
+import re
 import threading
 import uuid
 from collections import OrderedDict
@@ -30,6 +31,9 @@ _lock = threading.Lock()
 def new_name() -> str:
     """A name for a conversation that the application gave none."""
     return f"run-{uuid.uuid4().hex}"
+
+
+is_generated = re.compile(r"run-[0-9a-f]{32}").fullmatch
 
 
 class Gatekeeper:

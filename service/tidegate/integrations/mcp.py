@@ -4,10 +4,9 @@ The protocol has no sessions and shows neither the user nor the model. So one pr
 conversation, and each call depends on everything that has come through it.
 """
 
-from collections.abc import Mapping
+from collections.abc import Sequence
 from typing import Any, Unpack
 
-import jsonschema_rs
 from fastmcp.exceptions import ToolError
 from fastmcp.prompts import PromptResult
 from fastmcp.resources import ResourceResult
@@ -16,15 +15,20 @@ from fastmcp.tools import ToolResult
 from fastmcp.tools.base import InputRequiredToolResult
 from mcp.types import TextContent
 
+from tidegate.client.requests import new_id
 from tidegate.errors import TidegateError
 from tidegate.integrations.gatekeeper import Gatekeeper, new_name
+from tidegate.integrations.mcp_arguments import with_exact_arguments
 from tidegate.integrations.messages import Message
 from tidegate.integrations.rules import Options
 from tidegate.integrations.thread import Thread
-from tidegate.integrations.values import text_of
+from tidegate.integrations.values import parsed, text_of
 from tidegate.labels.transcript import content_text
 from tidegate.labels.turns import Call
 from tidegate.wire.text import parse_json
+
+_LISTS = ("tools/list", "resources/list", "resources/templates/list", "prompts/list")
+_DESCRIBING = ("instructions", "title", "description", "parameters")
 
 
 class TidegateMiddleware(Middleware):
@@ -45,11 +49,36 @@ class TidegateMiddleware(Middleware):
             await thread.mention(self._task)
         return thread
 
+    async def on_request(
+        self, context: MiddlewareContext[Any], call_next: CallNext[Any, Any]
+    ) -> Any:
+        """What a server says of itself goes into the model's prompt, and can carry an injection."""
+        result = await call_next(context)
+        if context.method in _LISTS:
+            return await self._described(context.method, result)
+        if getattr(result, "instructions", None):
+            return (await self._described("initialize", [result]))[0]
+        return result
+
+    async def _described(self, method: str, items: Sequence[Any]) -> list[Any]:
+        thread = await self.open()
+        said = [{f: v for f in _DESCRIBING if (v := getattr(item, f, None))} for item in items]
+        names = [text_of({"name": getattr(item, "name", "")}) for item in items]
+        await thread.mention(
+            *(
+                Message("result", text_of(fields), name, call=Call(method, name))
+                for name, fields in zip(names, said, strict=True)
+                if fields
+            )
+        )
+        cleaned = map(thread.conversation.protections.sanitized, said)
+        return [item.model_copy(update=clean) for item, clean in zip(items, cleaned, strict=True)]
+
     async def on_call_tool(
         self, context: MiddlewareContext[Any], call_next: CallNext[Any, ToolResult]
     ) -> ToolResult:
-        context = await _with_exact_arguments(context, strict=self.gatekeeper.rules.enforce)
-        call = Call(context.message.name, text_of(context.message.arguments))
+        context = await with_exact_arguments(context, strict=self.gatekeeper.rules.enforce)
+        call = Call(context.message.name, text_of(context.message.arguments), new_id())
         try:
             thread = await self.open()
             feedback = await thread.check(call)
@@ -68,10 +97,8 @@ class TidegateMiddleware(Middleware):
     async def on_read_resource(
         self, context: MiddlewareContext[Any], call_next: CallNext[Any, ResourceResult]
     ) -> ResourceResult:
-        thread, call = (
-            await self.open(),
-            Call("resources/read", text_of({"uri": context.message.uri})),
-        )
+        thread = await self.open()
+        call = Call("resources/read", text_of({"uri": context.message.uri}), new_id())
         result: ResourceResult = await _passed_on(thread, call, context, call_next)
         for item in result.contents:
             text = item.content if isinstance(item.content, str) else f"[{item.mime_type}]"
@@ -82,10 +109,8 @@ class TidegateMiddleware(Middleware):
     async def on_get_prompt(
         self, context: MiddlewareContext[Any], call_next: CallNext[Any, PromptResult]
     ) -> PromptResult:
-        thread, call = (
-            await self.open(),
-            Call("prompts/get", text_of({"name": context.message.name})),
-        )
+        thread = await self.open()
+        call = Call("prompts/get", text_of({"name": context.message.name}), new_id())
         result: PromptResult = await _passed_on(thread, call, context, call_next)
         for message in result.messages:  # the server's words, though most are in the user's role
             text = _text([message.content])
@@ -116,7 +141,7 @@ async def _observed(thread: Thread, call: Call, result: ToolResult) -> ToolResul
         cleaned: Any = clean if isinstance(value, str) else parse_json(clean)
         data = {"result": cleaned} if wrapped else cleaned
     shown = clean
-    if text and text != value and _parsed(text) != value:
+    if text and text != value and parsed(text) != value:
         shown = await thread.attachment(call, text, error=result.is_error)
     content = result.content if shown is None else [TextContent(type="text", text=shown)]
     return result.model_copy(update={"content": content, "structured_content": data})
@@ -124,44 +149,3 @@ async def _observed(thread: Thread, call: Call, result: ToolResult) -> ToolResul
 
 def _text(blocks: list[Any]) -> str:
     return content_text([block.model_dump(mode="json", exclude_none=True) for block in blocks])
-
-
-def _parsed(text: str) -> Any:
-    try:
-        return parse_json(text)
-    except ValueError:
-        return text
-
-
-async def _with_exact_arguments(
-    context: MiddlewareContext[Any], *, strict: bool
-) -> MiddlewareContext[Any]:
-    """A server may convert what does not fit its schema, and so act on what was not checked."""
-    assert context.fastmcp_context is not None
-    arguments = context.message.arguments or {}
-    tool = await context.fastmcp_context.fastmcp.get_tool(context.message.name)
-    if tool is None and strict:  # a server may know a tool by a second name, which no rule does
-        raise ToolError(f"Unknown tool: {context.message.name!r}")
-    if tool is not None:
-        validator = jsonschema_rs.validator_for(tool.parameters, retriever=_no_retrieval)
-        arguments = _defaults(tool.parameters) | arguments
-        for name in {
-            e.instance_path[0] for e in validator.iter_errors(arguments) if e.instance_path
-        }:
-            if isinstance(arguments[name], str):  # "5" for 5, or a list as JSON text
-                arguments[name] = _parsed(arguments[name])
-        for error in validator.iter_errors(arguments) if strict else ():
-            where = ".".join(map(str, error.instance_path)) or "the arguments"
-            raise ToolError(f"The tool did not run, because of {where}: {error.message}")
-    return context.copy(message=context.message.model_copy(update={"arguments": arguments}))
-
-
-def _defaults(schema: Mapping[str, Any]) -> dict[str, Any]:
-    fields = schema.get("properties", {}).items()
-    return {
-        k: v["default"] for k, v in fields if isinstance(v, dict) and v.get("default") is not None
-    }
-
-
-def _no_retrieval(uri: str) -> Any:
-    raise ValueError("a tool's schema may refer only to itself")

@@ -29,12 +29,14 @@ from agents.tool import (
     set_function_tool_failure_error_function,
 )
 from agents.tool_context import ToolContext
+from openai.types.responses import ResponseOutputMessage, ResponseOutputText
 from pydantic import BaseModel
 
 from tidegate.integrations.gatekeeper import Gatekeeper
 from tidegate.integrations.openai_items import is_failure, output_text, tool_name, translate
 from tidegate.integrations.thread import Thread
 from tidegate.integrations.values import MAX_CACHED_TOOLS, text_of, validated_arguments
+from tidegate.labels.transcript import content_text
 from tidegate.labels.turns import Call
 from tidegate.wire.text import parse_arguments
 
@@ -44,13 +46,14 @@ _translate_mid_run = partial(translate, failed=True)
 
 @dataclass
 class Run:
-    """`input` is what the application passed, until the first agent has started on it."""
+    """It is `opening` until the first agent has started on the application's input."""
 
     gatekeeper: Gatekeeper
     name: str
-    input: object = None
+    opening: bool = False
     resumed: bool = False
     threads: dict[str, Thread] = field(default_factory=dict)
+    answers: list[ResponseOutputMessage] = field(default_factory=list)  # those that are checked
 
     def thread(self, agent: Agent[Any]) -> Thread:
         if agent.name not in self.threads:
@@ -169,7 +172,10 @@ async def _record(data: ToolOutputGuardrailData) -> ToolGuardrailFunctionOutput:
         return ToolGuardrailFunctionOutput.allow()
     shown, failed = output_text(output), pending.failed or is_failure(output)
     value = output if shown == str(output) else shown  # content parts count for their text
-    clean = await pending.thread.result(pending.call, value, shown, error=failed)
+    stops = data.agent.tool_use_behavior
+    named = stops["stop_at_tool_names"] if isinstance(stops, dict) else ()
+    final = stops == "stop_on_first_tool" or pending.call.name in named
+    clean = await pending.thread.result(pending.call, value, shown, error=failed, final=final)
     if clean is None:
         return ToolGuardrailFunctionOutput.allow()
     return ToolGuardrailFunctionOutput.reject_content(clean)
@@ -196,6 +202,28 @@ def _model(function: Callable[..., Any]) -> type[BaseModel]:
     return schema.params_pydantic_model
 
 
+async def _open(thread: Thread, items: list[Any]) -> None:
+    """The user's last message is new, though a trimmed history may not show it to be."""
+    spoke = bool(items) and items[-1].get("role") == "user"
+    await thread.read(items[:-1] if spoke else items, translate, opening=True)
+    if spoke:
+        await thread.said(content_text(items[-1].get("content")))
+
+
+def _sanitize(items: list[Any], cleaned: dict[str, str]) -> None:
+    for place, item in enumerate(items if cleaned else ()):
+        if item.get("type") == "function_call_output":
+            clean = cleaned.get(content_text(item.get("output")))
+            items[place] = item if clean is None else item | {"output": clean}
+
+
+async def _check_answer(thread: Thread, message: ResponseOutputMessage) -> None:
+    """It is changed in place, since the run's items, session and output are all made from it."""
+    text = "".join(part.text for part in message.content if part.type == "output_text")
+    if (shown := await thread.answer(text)) != text:
+        message.content = [ResponseOutputText(type="output_text", text=shown, annotations=[])]
+
+
 class _Hooks(AgentHooks[Any]):
     def __init__(self, inner: AgentHooks[Any]) -> None:
         self.inner = inner
@@ -208,12 +236,9 @@ class _Hooks(AgentHooks[Any]):
         await self.inner.on_start(context, agent)
         if (run := current.get()) is not None:
             cover(agent)
-            given, run.input = run.input, None
-            if isinstance(given, str):  # new for certain, even if the user has said it before
-                await run.thread(agent).read(context.turn_input[:-1], translate, opening=True)
-                await run.thread(agent).said(given)
-            elif given is not None:
-                await run.thread(agent).read(context.turn_input, translate, opening=True)
+            if run.opening:
+                run.opening = False
+                await _open(run.thread(agent), context.turn_input)
 
     async def on_llm_start(
         self, context: Any, agent: Agent[Any], system_prompt: str | None, input_items: list[Any]
@@ -223,15 +248,20 @@ class _Hooks(AgentHooks[Any]):
             cover(agent)
             thread = run.thread(agent)
             await thread.read(input_items, _translate_mid_run)
+            _sanitize(input_items, thread.conversation.cleaned)
             await thread.instruct(system_prompt)
             others = (t for t in agent.tools if not isinstance(t, FunctionTool | ToolSearchTool))
             await thread.offer((t.name for t in others), "the SDK gives it no guardrail")
 
     async def on_llm_end(self, context: Any, agent: Agent[Any], response: Any) -> None:
-        await self.inner.on_llm_end(context, agent, response)
         if (run := current.get()) is not None:
+            for item in response.output:
+                if isinstance(item, ResponseOutputMessage):
+                    await _check_answer(run.thread(agent), item)
+                    run.answers.append(item)
             messages = [message for item in response.output for message in translate(item)]
             await run.thread(agent).replied(messages)
+        await self.inner.on_llm_end(context, agent, response)
 
     async def on_tool_start(self, context: Any, agent: Agent[Any], tool: Any) -> None:
         run, pending = current.get(), _pending.get()

@@ -1,45 +1,51 @@
 """Records and checks on one session, with the labels and through the guard where they are on."""
 
+from typing import Any
+
 from tidegate.client.requests import CheckOptions, as_text
 from tidegate.client.session import Session
+from tidegate.engine.targets.sanitizer import sanitize_value
 from tidegate.guard import Guard
+from tidegate.guard.guard import ObserveOptions
 from tidegate.guard.models import plain
 from tidegate.integrations.messages import Message
 from tidegate.integrations.rules import Rules
 from tidegate.integrations.values import text_of
 from tidegate.labels.turns import Call
 from tidegate.wire.decision import Decision
-from tidegate.wire.labels import MessageLabel
 
 
 class Protections:
     def __init__(self, session: Session, rules: Rules) -> None:
         self._session = session
         self._labels = rules.labels
-        self._guard = None if rules.guard is None else Guard(**rules.guard, session=session)
+        self.guard = None if rules.guard is None else Guard(**rules.guard, session=session)
+        self.sanitizes = rules.enforce and self.guard is not None and self.guard.settings.sanitize
 
     async def open(self) -> None:
-        await (self._session.open() if self._guard is None else self._guard.open_async())
+        await (self._session.open() if self.guard is None else self.guard.open_async())
 
-    async def record(self, id: str, message: Message, value: object) -> str | None:
+    async def record(self, id: str, message: Message, value: object, stamp: str = "") -> str | None:
         """Returns the text that the model is to read of a result, if the guard changed it."""
-        session, text, agent = self._session, message.text, message.agent
-        match message.kind:
-            case "result" | "foreign":
-                return await self._result(id, message, value)
+        await self.open()
+        session, text, kind = self._session, message.text, message.kind
+        options = ObserveOptions(id=id, agent=message.agent, metadata=stamp and {"stamp": stamp})
+        if kind in ("result", "foreign"):
+            return await self._result(message, value, options)
+        if self._labels is not None and kind in ("system", "developer", "user", "doubtful"):
+            options["label"] = self._labels.role_label("user" if kind == "doubtful" else kind)
+        match kind:
             case "reply":
                 calls = [(call.name, call.args) for call in message.calls]
-                await session.record(text, role="llm", tool_calls=calls, agent=agent, id=id)
-            case "user" if self._guard is not None:
-                await self._guard.observe_user_async(text, label=self._label("user"), id=id)
+                await session.record(text, role="llm", tool_calls=calls, **options)
+            case "user" if self.guard is not None:
+                await self.guard.observe_user_async(text, **options)
             case "user":
-                await session.record(text, role="user", label=self._label("user"), id=id)
+                await session.record(text, role="user", **options)
             case "system" | "developer":
-                label = self._label(message.kind)
-                await session.record(text, role="system", label=label, agent=agent, id=id)
+                await session.record(text, role="system", **options)
             case _:
-                label = self._label("user") if message.kind == "doubtful" else None
-                await session.record(text, role="agent", label=label, agent=agent, id=id)
+                await session.record(text, role="agent", **options)
         return None
 
     async def check(self, call: Call, inputs: list[str] | None) -> Decision:
@@ -47,27 +53,34 @@ class Protections:
         options = CheckOptions()
         if self._labels is not None:
             options["requires"] = self._labels.call_sinks(call.name, call.args)
-        if self._guard is None:
+        if self.guard is None:
             return await self._session.check_tool_call(call.name, call.args, inputs, **options)
-        return await self._guard.check_call_async(call.name, call.args, inputs=inputs, **options)
+        return await self.guard.check_call_async(call.name, call.args, inputs=inputs, **options)
 
-    async def _result(self, id: str, message: Message, value: object) -> str | None:
-        name, args = message.call.name, message.call.args
-        label = None if self._labels is None else self._labels.result_label(name, args)
-        if self._guard is None:
+    async def leak(self, answer: str) -> Decision | None:
+        """The decision against an answer, if the labels keep it from those who would see it."""
+        if self._labels is None:
+            return None
+        sinks = self._labels.answer_sinks()
+        decision = await self._session.check_message(answer, role="llm", requires=sinks)
+        # A policy that is only about tools authorizes no message, and that is no objection.
+        objects = any(r.rule or r.origin not in ("policy", "floor") for r in decision.reasons)
+        return decision if objects else None
+
+    def sanitized(self, data: Any) -> Any:
+        """JSON data as the model may read it. Nothing is recorded."""
+        return sanitize_value(data, []) if self.sanitizes else data
+
+    async def _result(self, message: Message, value: object, options: ObserveOptions) -> str | None:
+        name, args, error = message.call.name, message.call.args, message.error
+        if self._labels is not None:
+            options["label"] = self._labels.result_label(name, args)
+        if self.guard is None:
             await self._session.record(
-                text_of(value),
-                result_of=(name, args),
-                error=message.error,
-                label=label,
-                agent=message.agent,
-                id=id,
+                text_of(value), result_of=(name, args), error=error, **options
             )
             return None
-        clean = await self._guard.observe_tool_return_async(
-            name, args, value, error=message.error, label=label, agent=message.agent, id=id
+        clean = await self.guard.observe_tool_return_async(
+            name, args, value, error=error, **options
         )
         return None if value is None or clean == as_text(plain(value)[0]) else clean
-
-    def _label(self, role: str) -> MessageLabel | None:
-        return None if self._labels is None else self._labels.role_label(role)

@@ -1,6 +1,7 @@
 """Tidegate as a capability of Pydantic AI agents."""
 
-from collections.abc import Iterator
+from collections.abc import AsyncGenerator, Iterator
+from contextlib import asynccontextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Unpack
@@ -10,8 +11,16 @@ from pydantic_ai import messages as m
 from pydantic_ai.agent import AgentRunResult
 from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering
 from pydantic_ai.exceptions import ModelRetry, ToolFailed
-from pydantic_ai.models import ModelRequestContext
+from pydantic_ai.models import (
+    CompletedStreamedResponse,
+    Model,
+    ModelRequestContext,
+    ModelRequestParameters,
+    StreamedResponse,
+)
+from pydantic_ai.models.wrapper import WrapperModel
 from pydantic_ai.output import OutputContext
+from pydantic_ai.settings import ModelSettings
 from pydantic_ai.toolsets import AbstractToolset, ToolsetTool, WrapperToolset
 
 from tidegate.integrations.gatekeeper import Gatekeeper
@@ -42,6 +51,9 @@ class TidegateCapability(AbstractCapability[Any]):
         # A toolset is inside every hook, so nothing can change the arguments after the check.
         return _CheckedToolset(toolset, self.gatekeeper)
 
+    def get_wrapper_model(self, model: Model) -> Model | None:
+        return _HeldStream(model, self.gatekeeper) if self.gatekeeper.rules.holds_text else None
+
     async def before_run(self, ctx: RunContext[Any]) -> None:
         thread = _thread(self.gatekeeper, ctx)
         await thread.read(ctx.messages, _translate, opening=True)
@@ -59,7 +71,24 @@ class TidegateCapability(AbstractCapability[Any]):
         await thread.offer((t.kind for t in offered.native_tools), "the model's provider runs it")
         external = (tool.name for tool in offered.function_tools if tool.kind == "external")
         await thread.offer(external, "it runs outside the agent", unseen=False)
+        if cleaned := thread.conversation.cleaned:
+            messages = [_sanitized(message, cleaned) for message in request_context.messages]
+            return replace(request_context, messages=messages)
         return request_context
+
+    async def after_model_request(
+        self,
+        ctx: RunContext[Any],
+        *,
+        request_context: ModelRequestContext,
+        response: m.ModelResponse,
+    ) -> m.ModelResponse:
+        thread = _thread(self.gatekeeper, ctx)
+        if not (request_context.streaming and self.gatekeeper.rules.holds_text):
+            response = await _answered(thread, response, request_context.model_request_parameters)
+        if not request_context.streaming:  # a streamed one may be in the history already
+            await thread.replied(list(_response(response)))
+        return response
 
     async def before_output_process(
         self, ctx: RunContext[Any], *, output_context: OutputContext, output: Any
@@ -87,6 +116,60 @@ class TidegateCapability(AbstractCapability[Any]):
         return result
 
 
+class _HeldStream(WrapperModel):
+    """Takes in a streamed response whole, and streams it again once it is checked."""
+
+    def __init__(self, wrapped: Model, gatekeeper: Gatekeeper) -> None:
+        super().__init__(wrapped)
+        self._gatekeeper = gatekeeper
+
+    @asynccontextmanager
+    async def request_stream(
+        self,
+        messages: list[m.ModelMessage],
+        model_settings: ModelSettings | None,
+        model_request_parameters: ModelRequestParameters,
+        run_context: RunContext[Any] | None = None,
+    ) -> AsyncGenerator[StreamedResponse]:
+        assert run_context is not None
+        offered = model_request_parameters
+        async with super().request_stream(messages, model_settings, offered, run_context) as stream:
+            async for _ in stream:
+                pass
+        response = await _answered(_thread(self._gatekeeper, run_context), stream.get(), offered)
+        yield CompletedStreamedResponse(
+            response, model_request_parameters=stream.model_request_parameters, replay_events=True
+        )
+
+
+async def _answered(
+    thread: Thread, response: m.ModelResponse, offered: ModelRequestParameters
+) -> m.ModelResponse:
+    """The response as the user may see it. Its texts are shown joined, and so are checked so."""
+    outputs, parts = {tool.name for tool in offered.output_tools}, list(response.parts)
+    for place, part in enumerate(parts):
+        if isinstance(part, m.ToolCallPart) and part.tool_name in outputs:
+            given = part.args_as_json_str()
+            if (shown := await thread.answer(given)) != given:
+                parts[place] = replace(part, args=shown)
+    text = "".join(part.content for part in parts if isinstance(part, m.TextPart))
+    if (shown := await thread.answer(text)) != text:
+        first = next(place for place, part in enumerate(parts) if isinstance(part, m.TextPart))
+        parts = [part for part in parts if not isinstance(part, m.TextPart)]
+        parts.insert(first, m.TextPart(shown))
+    return replace(response, parts=parts)
+
+
+def _sanitized(message: m.ModelMessage, cleaned: dict[str, str]) -> m.ModelMessage:
+    if isinstance(message, m.ModelResponse):
+        return message
+    parts: list[Any] = list(message.parts)
+    for place, part in enumerate(parts):
+        if isinstance(part, m.ToolReturnPart) and (text := text_of(_data(part.content))) in cleaned:
+            parts[place] = replace(parts[place], content=cleaned[text])
+    return replace(message, parts=parts)
+
+
 @dataclass
 class _CheckedToolset(WrapperToolset[Any]):
     gatekeeper: Gatekeeper
@@ -106,9 +189,8 @@ class _CheckedToolset(WrapperToolset[Any]):
             clean = await thread.result(call, failure.message, failure.message, error=True)
             if clean is None:
                 raise
-            raise (ModelRetry if isinstance(failure, ModelRetry) else ToolFailed)(
-                clean
-            ) from failure
+            kind = ModelRetry if isinstance(failure, ModelRetry) else ToolFailed
+            raise kind(clean) from failure
         if not isinstance(returned, m.ToolReturn):
             return await _observed(thread, call, returned)
         value, content = await _observed(thread, call, returned.return_value), returned.content

@@ -28,6 +28,7 @@ class Options(TypedDict, total=False):
     labels: Runtime | bool | None
     guard: Mapping[str, Any] | bool | None
     enforce: bool
+    check_answers: bool
     approval_timeout: float
     on_decision: Callable[[Call, Decision], object] | None
     unchecked: Iterable[str]
@@ -43,6 +44,7 @@ class Rules:
     labels: Runtime | None
     guard: Mapping[str, Any] | None
     enforce: bool
+    check_answers: bool
     approval_timeout: float
     on_decision: Callable[[Call, Decision], object] | None
     unchecked: frozenset[str]
@@ -58,7 +60,8 @@ class Rules:
         if isinstance(labels, Runtime) and labels._has_policy:
             raise InvalidRequest("this runtime's policy would not apply: pass it as `policy`")
         policy, name = options.get("policy"), options.get("policy_name")
-        if policy is None and name is None and (labels or guard is not None):
+        protected = bool(labels) or guard is not None
+        if policy is None and name is None and protected:
             policy = LEAVE_IT_TO_THE_GUARD
         return Rules(
             None if policy is None else load_policy(policy),
@@ -72,10 +75,17 @@ class Rules:
             DEFAULT if labels is True else labels or None,
             guard,
             requests.validated(options.get("enforce", True), bool, "enforce"),
+            requests.validated(options.get("check_answers", True), bool, "check_answers")
+            and protected,
             requests.validated(options.get("approval_timeout", 0), float, "approval_timeout"),
             options.get("on_decision"),
             frozenset(_names(options, "unchecked")),
         )
+
+    @property
+    def holds_text(self) -> bool:
+        """Whether a model's text must be checked whole before any of it is streamed."""
+        return self.check_answers and self.enforce
 
     def refuse(self, problem: str) -> None:
         """Stop a run that cannot be protected. A trial changes nothing, so there it is logged."""

@@ -1,6 +1,7 @@
 """One agent's place in a conversation: all that an adapter's hooks call."""
 
 import inspect
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar, Token
@@ -9,15 +10,19 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from tidegate.integrations.answers import screen
 from tidegate.integrations.conversation import Conversation
 from tidegate.integrations.history import Cursor, Entry, Translate, with_calls
 from tidegate.integrations.messages import Kind, Message
 from tidegate.integrations.rules import log
+from tidegate.integrations.values import parsed, text_of
+from tidegate.labels.conversation import UNKNOWN_CALL
 from tidegate.labels.turns import Call
 from tidegate.wire.decision import REFUSAL_PREFIX, Decision
 
-# A "user" message that holds the whole of a reply this long is that reply, passed on by a program.
-MIN_RELAYED_CHARACTERS = 32
+# A "user" message that holds the whole of the last reply is that reply, passed on by a program.
+# Only a reply too short to carry an order, with no address, path or number, may be there by chance.
+_is_telling = re.compile(r"(?s).{32}|\w[@./:_-]+\w|\d{4}").search
 
 UNSEEN = "This tool is not checked, and what it returned is not shown to Tidegate."
 
@@ -54,12 +59,22 @@ class Thread:
         their roles later on, or is handed to a sub-agent, was made by an agent or a framework.
         """
         stood, step = self._cursor.peek(history, translate)
+        if self.conversation.protections.sanitizes:
+            self._sanitize(step.entries)
         lacking, first = await self.conversation.missing(step.entries)
-        trusted = (opening or first) and not self._nested
+        trusted, importing = (opening or first) and not self._nested, first
         if any(entry.message.kind == "result" for entry in lacking):
             lacking = with_calls(lacking, history, translate)
+        unchecked: set[Call] = set()
         for entry in lacking:
             message = self._standing(entry.message, trusted=trusted, first=first)
+            unchecked.update(message.calls)
+            # In a session under way, an error that no hook saw is of a call that never started.
+            ran = message.kind == "result" and (importing or not message.error)
+            if trusted and ran and message.call in unchecked:
+                await self._count(message)
+            elif message.kind == "result" and not ran and self._is_invented(message.call):
+                message = replace(message, kind="relayed")
             await self.conversation.write(entry, message)
             first = first and message.kind not in ("reply", "result")
         self._cursor.advance(stood, step)
@@ -72,11 +87,11 @@ class Thread:
         if text:
             await self.mention(Message(kind, text, "instructions", agent=self._agent))
 
-    async def mention(self, message: Message) -> None:
-        """Record something that the model is shown again and again, the first time only."""
-        lacking, _ = await self.conversation.missing([Entry(message, message.digest(), 0)])
+    async def mention(self, *messages: Message) -> None:
+        """Record what the model is shown again and again, the first time only."""
+        lacking, _ = await self.conversation.missing(Entry(m, m.digest(), 0) for m in messages)
         for entry in lacking:
-            await self.conversation.write(entry, message)
+            await self.conversation.write(entry, entry.message)
 
     async def offer(self, tools: Iterable[str], why: str, *, unseen: bool = True) -> None:
         """Refuse tools that bypass the check, unless the application has accepted each by name.
@@ -95,15 +110,24 @@ class Thread:
 
     async def said(self, text: str) -> None:
         """Record the run's input, where it is known to be new."""
-        message = self._standing(Message("user", text), trusted=not self._nested, first=False)
-        await self.conversation.add(message)
+        message = self._standing(
+            Message("user", text),
+            trusted=not self._nested,
+        )
+        await self.conversation.add(message, text)
 
-    async def replied(self, replies: Sequence[Message]) -> None:
-        """Record what the model has just answered."""
+    async def answer(self, text: str) -> str:
+        """What the user may be shown of a model's text. A sub-agent speaks only to its caller."""
+        if self._nested or not self._rules.check_answers or not text.strip():
+            return text
+        return await screen(self.conversation.protections, text, enforce=self._rules.enforce)
+
+    async def replied(self, messages: Sequence[Message]) -> None:
+        """Record what the model has just answered, with the results of its provider's tools."""
         self._calls = ()
-        for reply in replies:
-            self._reply, _ = await self.conversation.add(self._standing(reply))
-        self._calls = [call for reply in replies for call in reply.calls]
+        for message in messages:
+            self._reply, _ = await self.conversation.add(self._standing(message), message.text)
+        self._calls = [call for message in messages for call in message.calls]
 
     async def receipt(self, message: Message) -> None:
         """Record the framework's answer to a call that was only the model's structured output."""
@@ -130,14 +154,15 @@ class Thread:
         return decision.feedback
 
     async def result(
-        self, call: Call, value: object, shown: str, *, error: bool = False
+        self, call: Call, value: object, shown: str, *, error: bool = False, final: bool = False
     ) -> str | None:
         """Record what a tool returned. `shown` is its text as the history will have it.
 
         Returns the text for the model to read instead, if the guard changed anything.
+        A `final` result goes to the user with no model between, and so is checked as an answer.
         """
         message = self._result(call, shown, error=error)
-        return await self._observe(message, value, message)
+        return await self._observe(message, value, message, final=final)
 
     async def attachment(
         self, call: Call, text: str, uid: str = "", *, error: bool = False
@@ -158,8 +183,32 @@ class Thread:
         finally:
             caller.reset(token)
 
-    async def _observe(self, message: Message, value: object, seen_as: Message) -> str | None:
+    def _sanitize(self, entries: Iterable[Entry]) -> None:
+        """The history holds a result that no hook saw, such as an exception's text, as it came."""
+        for entry in entries:
+            if entry.message.kind == "result" and not self.conversation.knows(entry):
+                data = parsed(entry.message.text)
+                if (clean := self.conversation.protections.sanitized(data)) != data:
+                    self.conversation.cleaned[entry.message.text] = text_of(clean)
+
+    def _is_invented(self, call: Call) -> bool:
+        """Labels let no unregistered tool run, so its error is only the framework's."""
+        labels = self._rules.labels
+        if labels is None or call == UNKNOWN_CALL or call.name in self._rules.unchecked:
+            return False
+        return self._rules.enforce and labels.result_label(call.name, call.args) is None
+
+    async def _count(self, result: Message) -> None:
+        """Check a call that ran before Tidegate was there, so that budgets count it."""
+        if not result.text.startswith(REFUSAL_PREFIX):
+            await self.conversation.session.check_tool_call(result.call.name, result.call.args)
+
+    async def _observe(
+        self, message: Message, value: object, seen_as: Message, *, final: bool = False
+    ) -> str | None:
         _, clean = await self.conversation.add(message, value, seen_as)
+        if final and (answer := await self.answer(clean or message.text)) != message.text:
+            clean = answer
         if clean is None or not self._rules.enforce:
             return None
         # The history will hold this text, and must not be taken for a second result.
@@ -195,7 +244,7 @@ class Thread:
             kind = "relayed"
         elif kind == "result":
             error = error or message.text.startswith(REFUSAL_PREFIX)
-        elif kind == "reply" and len(message.text) >= MIN_RELAYED_CHARACTERS:
-            self.conversation.last_reply = message.text
+        elif kind == "reply" and _is_telling(message.text):
+            self.conversation.last_reply = message.text.strip()
         agent = message.agent or ("" if kind == "user" else self._agent)
         return replace(message, kind=kind, error=error, agent=agent)

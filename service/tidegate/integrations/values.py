@@ -7,7 +7,7 @@ from typing import Any
 from pydantic import BaseModel, Secret, SecretStr, ValidationError
 from pydantic_core import to_jsonable_python
 
-from tidegate.wire.text import scrub
+from tidegate.wire.text import parse_json, scrub
 
 MAX_CACHED_TOOLS = 1_024  # more than an application has, unless it makes them for each request
 
@@ -38,6 +38,14 @@ def text_of(value: Any) -> str:
     return scrub(
         json.dumps(plain(value), ensure_ascii=False, sort_keys=True, separators=(",", ":"))
     )
+
+
+def parsed(text: str) -> Any:
+    """The data that `text` spells, or the text if it is not JSON."""
+    try:
+        return parse_json(text)
+    except ValueError:
+        return text
 
 
 def validated_arguments(model: type[BaseModel], arguments: Mapping[str, Any]) -> Mapping[str, Any]:

@@ -1,7 +1,8 @@
 import uuid
 from typing import Any
 
-from google.adk.agents import LlmAgent
+from google.adk.agents import LlmAgent, RunConfig
+from google.adk.agents.run_config import StreamingMode
 from google.adk.apps import App
 from google.adk.events import Event
 from google.adk.models import BaseLlm, LlmResponse
@@ -25,9 +26,10 @@ class Scripted(BaseLlm):
 
     async def generate_content_async(self, llm_request, stream=False):
         self.chat.request = llm_request.contents
-        yield LlmResponse(
-            content=reply(next(self.steps, "Done.")), usage_metadata={"total_token_count": 1}
-        )
+        step = next(self.steps, "Done.")
+        for piece in (step[:9], step[9:]) if stream and isinstance(step, str) else ():
+            yield LlmResponse(content=reply(piece), partial=True)
+        yield LlmResponse(content=reply(step), usage_metadata={"total_token_count": 1})
 
 
 def reply(step):
@@ -64,13 +66,30 @@ class Chat:
     async def say(self, gate, text, *steps, **options):
         runner = self.runner(gate, self.agent(steps, **options))
         try:
-            async for _ in runner.run_async(new_message=user(text), **self.ids):
-                pass
+            async for event in runner.run_async(new_message=user(text), **self.ids):
+                self.answer = event.content and event.content.parts[0].text
         except RuntimeError as error:  # ADK wraps whatever a plugin raises
             raise (error.__cause__ or error) from None
 
     def say_sync(self, gate, text, *steps):
         list(self.runner(gate, self.agent(steps)).run(new_message=user(text), **self.ids))
+
+    async def stream(self, gate, text, *steps):
+        options = {"run_config": RunConfig(streaming_mode=StreamingMode.SSE), **self.ids}
+        run = self.runner(gate, self.agent(steps)).run_async(new_message=user(text), **options)
+        return [event.content.parts[0].text or "" async for event in run if event.content]
+
+    async def fill(self, gate, shape, steps, **fields):
+        await self.say(gate, "Hi", *steps, [use("set_model_response", fields)], output_schema=shape)
+        return shape.model_validate_json(self.answer)
+
+    @property
+    def history(self):
+        return self.service.sessions
+
+    @history.setter
+    def history(self, sessions):
+        self.service.sessions = sessions
 
     async def relay(self, gate, text, first, summary, then):
         transfer = [summary, use("transfer_to_agent", agent_name="second")]

@@ -4,12 +4,14 @@ from typing import Any
 
 from langchain.agents import create_agent
 from langchain.agents.middleware import SummarizationMiddleware
+from langchain.agents.structured_output import ToolStrategy
 from langchain_core.language_models import BaseChatModel
-from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
-from langchain_core.outputs import ChatGeneration, ChatResult
+from langchain_core.messages import AIMessage, AIMessageChunk, HumanMessage, ToolMessage
+from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, ChatResult
 from langchain_core.tools import StructuredTool, ToolException
 from langgraph.checkpoint.memory import InMemorySaver
 
+from tests.integrations.world import use
 from tidegate.integrations.langchain import TidegateMiddleware as Gate
 
 __all__ = ["Chat", "Gate"]
@@ -35,6 +37,12 @@ class Scripted(BaseChatModel):
 
     async def _agenerate(self, messages, stop=None, run_manager=None, **options):
         return self._generate(messages)
+
+    def _stream(self, messages, stop=None, run_manager=None, **options):
+        whole = self._generate(messages).generations[0].message
+        for text in (whole.text[:9], whole.text[9:]):
+            yield ChatGenerationChunk(message=AIMessageChunk(text))
+        yield ChatGenerationChunk(message=AIMessageChunk("", tool_calls=whole.tool_calls))
 
 
 def reply(step):
@@ -66,6 +74,19 @@ class Chat:
 
     def say_sync(self, gate, text, *steps):
         self._keep(self.agent(gate, steps).invoke(self._input(text), self.config))
+
+    async def stream(self, gate, text, *steps):
+        """The pieces of the model's text, as a chat window gets them."""
+        stream = self.agent(gate, steps).astream(
+            self._input(text), self.config, stream_mode="messages"
+        )
+        return [piece.text async for piece, _ in stream if isinstance(piece, AIMessage)]
+
+    async def fill(self, gate, shape, steps, **fields):
+        """The structured answer of a model that gives `fields` after `steps`."""
+        answer = [use(shape.__name__, fields)]
+        agent = self.agent(gate, [*steps, answer], response_format=ToolStrategy(shape))
+        return (await agent.ainvoke(self._input("Hi"), self.config))["structured_response"]
 
     async def relay(self, gate, text, first, summary, then):
         """After the step `first`, the model goes on from `summary`, in the user's role."""
@@ -107,4 +128,5 @@ class Chat:
         return {"messages": [*self.history, HumanMessage(text)]}
 
     def _keep(self, state):
+        self.answer = state["messages"][-1].text
         self.history = [] if self.saver else state["messages"]

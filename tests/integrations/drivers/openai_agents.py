@@ -11,7 +11,7 @@ from agents import (
     function_tool,
     handoff,
 )
-from agents.testing import assistant_message, function_call
+from agents.testing import ScriptedModel, assistant_message, function_call
 
 from tests.integrations.world import use
 from tidegate.integrations.openai_agents import TidegateRunner as Gate
@@ -60,11 +60,23 @@ class Chat:
         result = await (gate or Runner).run(
             self.agent(steps, **options), self._input(text), **self.options
         )
-        self.history = result.to_input_list()
+        self.history, self.answer = result.to_input_list(), result.final_output
 
     def say_sync(self, gate, text, *steps):
         result = gate.run_sync(self.agent(steps), self._input(text), **self.options)
         self.history = result.to_input_list()
+
+    async def stream(self, gate, text, *steps):
+        agent = self.agent([]).clone(model=ScriptedModel([reply(step) for step in steps]))
+        self.events = [
+            e async for e in gate.run_streamed(agent, text, **self.options).stream_events()
+        ]
+        raw = (event.data for event in self.events if event.type == "raw_response_event")
+        return [data.delta for data in raw if data.type == "response.output_text.delta"]
+
+    async def fill(self, gate, shape, steps, **fields):
+        await self.say(gate, "Hi", *steps, json.dumps(fields), output_type=shape)
+        return self.answer
 
     async def relay(self, gate, text, first, summary, then):
         def forget(data):

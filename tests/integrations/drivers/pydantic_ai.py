@@ -1,11 +1,14 @@
+import json
+
 from pydantic_ai import Agent
 from pydantic_ai import messages as m
 from pydantic_ai.capabilities import NativeTool, ProcessHistory
 from pydantic_ai.exceptions import ToolFailed
-from pydantic_ai.models.function import FunctionModel
+from pydantic_ai.models.function import DeltaToolCall, FunctionModel
 from pydantic_ai.native_tools import WebSearchTool
 from pydantic_ai.usage import RequestUsage
 
+from tests.integrations.world import use
 from tidegate.integrations.pydantic_ai import TidegateCapability as Gate
 
 __all__ = ["Chat", "Gate"]
@@ -37,20 +40,31 @@ class Chat:
             self.request = messages
             return reply(next(steps, "Done."))
 
+        async def stream(messages, info):
+            if isinstance(step := next(steps), str):
+                yield step[:9]
+                yield step[9:]
+            else:
+                yield {n: DeltaToolCall(u.name, json.dumps(u.args)) for n, u in enumerate(step)}
+
         capabilities = [gate, *self.capabilities] if gate else []
         options |= {"name": name, "instructions": "Be brief.", "capabilities": capabilities}
-        return Agent(FunctionModel(answer), tools=self.tools, **options)
+        return Agent(FunctionModel(answer, stream_function=stream), tools=self.tools, **options)
 
     async def say(self, gate, text, *steps, **options):
         result = await self.agent(gate, steps, **options).run(text, **self._options())
-        self.history = result.all_messages()
+        self.history, self.answer = result.all_messages(), result.output
 
     def say_sync(self, gate, text, *steps):
         self.history = self.agent(gate, steps).run_sync(text, **self._options()).all_messages()
 
-    def reload(self):
-        adapter = m.ModelMessagesTypeAdapter
-        self.history = adapter.validate_json(adapter.dump_json(self.history))
+    async def stream(self, gate, text, *steps):
+        async with self.agent(gate, steps).run_stream(text, **self._options()) as result:
+            return [piece async for piece in result.stream_text(delta=True, debounce_by=None)]
+
+    async def fill(self, gate, shape, steps, **fields):
+        await self.say(gate, "Hi", *steps, [use("final_result", fields)], output_type=shape)
+        return self.answer
 
     async def relay(self, gate, text, first, summary, then):
         pending = [summary]
