@@ -78,7 +78,7 @@ class Session:
         try:
             record = requests.record(contents, **options)
         except Exception as error:
-            self._gate.finish(Ticket(requests.stand_in(contents, options)), error)
+            self.note_failed(contents, options, error)
             raise
         if self._gate.failed and "id" not in options:
             record = self._gate.same_attempt(record)
@@ -96,6 +96,10 @@ class Session:
         finally:
             for ticket in tickets:
                 self._gate.finish(ticket, failure)
+
+    def note_failed(self, contents: object, options: RecordOptions, error: BaseException) -> None:
+        """Hold checks back for a message that failed before it could be sent."""
+        self._gate.finish(Ticket(requests.stand_in(contents, options)), error)
 
     def discard_failed(self) -> None:
         """Declare that no model saw the messages whose records failed, so that checks resume."""

@@ -14,8 +14,8 @@ from tidegate.guard.guard import Guard, sync_form
 from tidegate.guard.http import exchange
 from tidegate.guard.models import plain
 from tidegate.guard.returns import conform
+from tidegate.wire.actions import ToolCall
 from tidegate.wire.decision import Decision
-from tidegate.wire.guard import GUARD, REFUSE
 from tidegate.wire.text import parse_arguments, parse_json
 
 TIMEOUT_SECONDS = 30.0  # for a whole call: connecting, sending, and reading the response
@@ -100,9 +100,8 @@ class ToolBoundary:
         """Run a call if it is allowed. If the guard fails, this raises and nothing is shown."""
         if self._stopped:
             raise Unavailable("this boundary has stopped: a tool's return could not be recorded")
-        fault = self._fault(name, args)
-        refusal = [(GUARD, REFUSE, fault)] if fault else []
-        call, decision = await self.guard.vet(name, args, inputs, {"metadata": refusal})
+        call, fault = self.guard.canonical(name, args)
+        decision = await self.guard.decide(call, fault or self._fault(call), inputs, {})
         record = Execution(name, call.args, decision, "refused", 0)
         if not decision.authorized:
             return BoundaryResult(await self.guard.observe_refusal_async(name, decision), record)
@@ -127,21 +126,20 @@ class ToolBoundary:
 
     call = sync_form(call_async)
 
-    def _fault(self, name: str, args: object) -> str:
+    def _fault(self, call: ToolCall) -> str:
         """Why the tool cannot take this call. Known before the check, it spends no budget."""
-        tool = self._tools.get(name)
+        tool = self._tools.get(call.name)
         if tool is None:
             return "There is no such tool"
-        call, fault = self.guard.canonical(name, args)
         try:
             arguments = parse_arguments(call.args)
             if isinstance(tool, Endpoint):
                 tool.request(arguments, {})
-            elif not fault:
+            else:
                 bind(tool, arguments, partly=bool(self._transforms))
         except (ValueError, TypeError) as error:
-            return fault or f"The arguments are not valid: {as_text(str(error))[:300]}"
-        return fault
+            return f"The arguments are not valid: {as_text(str(error))[:300]}"
+        return ""
 
     async def _request(
         self, tool: Endpoint, arguments: dict[str, Any], secrets: dict[str, str], decision: Decision

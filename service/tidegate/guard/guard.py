@@ -2,23 +2,25 @@
 
 import functools
 import os
-from collections.abc import Callable, Coroutine, Iterable, Mapping
+from collections.abc import Callable, Coroutine, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from hashlib import sha256
-from typing import Any, Concatenate, ParamSpec, Self, TypedDict, TypeVar, Unpack, cast
+from typing import Any, Concatenate, ParamSpec, Self, TypedDict, TypeVar, Unpack
 
 from msgspec.structs import replace
 
 from tidegate.client import blocking, requests
 from tidegate.client.ambient import default_client
+from tidegate.client.answers import Undecided
 from tidegate.client.connection import PolicyLike, ProfileLike, SessionOptions
-from tidegate.client.requests import CheckOptions, Labelled, as_text
+from tidegate.client.requests import CheckOptions, Labelled, RecordOptions, as_text
 from tidegate.client.session import Session
 from tidegate.engine.targets.answers import cut, span_of
 from tidegate.errors import InvalidRequest
 from tidegate.guard.contracts import Lexicon, ToolSpec, load_contracts
 from tidegate.guard.judge import Judge
-from tidegate.guard.models import plain
 from tidegate.guard.returns import observe
+from tidegate.guard.values import plain_arguments
 from tidegate.wire.actions import ToolCall
 from tidegate.wire.decision import Decision, split_decision_id
 from tidegate.wire.guard import GUARD, REFUSE, GuardSettings, Permission
@@ -120,30 +122,29 @@ class Guard:
             await self.session.end()
             self._ended = True
 
-    async def check_call_async(
+    def check_call_async(
         self,
         name: str,
         args: object = None,
         *,
         inputs: Iterable[str] | None = None,
         **options: Unpack[CheckOptions],
-    ) -> Decision:
+    ) -> Undecided[Decision]:
         """Ask whether a tool may run. With no `inputs`, the whole session counts."""
-        return (await self.vet(name, args, inputs, options))[1]
+        return Undecided(self.decide(*self.canonical(name, args), inputs, options))
 
-    async def vet(
-        self, name: str, args: object, inputs: Iterable[str] | None, options: CheckOptions
-    ) -> tuple[ToolCall, Decision]:
-        """As `check_call_async`, but also gives the exact call that was checked."""
+    async def decide(
+        self, call: ToolCall, fault: str, inputs: Iterable[str] | None, options: CheckOptions
+    ) -> Decision:
+        """Check a call that `canonical` made. A `fault` denies it, so that it is logged."""
         await self.open_async()
-        call, fault = self.canonical(name, args)
         check = requests.check(call, inputs, options)
         if fault:
             check = replace(check, metadata=(*check.metadata, (GUARD, REFUSE, fault)))
         decision = await self.session.decide(check)
         if self.judge is not None and decision.verdict == "ask":
             decision = await self._appeal(self.judge, check, decision)
-        return call, decision
+        return decision
 
     async def observe_tool_return_async(
         self,
@@ -159,12 +160,12 @@ class Guard:
         Pass the value as the tool made it: a str is text, and adds no identities, unless the
         tool has a `response_model` that it fits.
         """
-        await self.open_async()
         error = error or isinstance(value, BaseException)
-        spec = None if error or self.tools is None else self.tools.get(name)
-        seen = observe(value, spec, self.settings.sanitize)
-        call, _ = self.canonical(name, args)
-        await self.session.record(
+        with self._or_failed(value, RecordOptions()):
+            spec = None if error or self.tools is None else self.tools.get(name)
+            seen = observe(value, spec, self.settings.sanitize)
+            call, _ = self.canonical(name, args)
+        await self._record(
             seen.contents,
             result_of=(call.name, call.args),
             error=error,
@@ -177,18 +178,17 @@ class Guard:
         self, text: object, *, source: str = "text", **options: Unpack[ObserveOptions]
     ) -> str:
         """Record retrieved context or memory, and give the text that the model may read."""
-        await self.open_async()
-        seen = observe(text, None, self.settings.sanitize)
+        with self._or_failed(text, RecordOptions(result_of=(source, None))):
+            seen = observe(text, None, self.settings.sanitize)
         observation = replace(seen.observation, text=True, fields=())
-        await self.session.record(
+        await self._record(
             seen.contents, result_of=(source, None), observation=observation, **options
         )
         return seen.model_text
 
     async def observe_user_async(self, text: str, **options: Unpack[ObserveOptions]) -> str:
         """Record a turn that the user wrote, which vouches as the task does. Returns its id."""
-        await self.open_async()
-        message = await self.session.record(text, role="user", **options)
+        message = await self._record(text, role="user", **options)
         self._turns[message] = as_text(text)
         return message
 
@@ -196,8 +196,7 @@ class Guard:
         self, name: str, decision: Decision, **options: Unpack[ObserveOptions]
     ) -> str:
         """Record that a call did not run, and give what the model reads in place of its result."""
-        await self.open_async()
-        await self.session.record(decision.feedback, result_of=(name, None), **options)
+        await self._record(decision.feedback, result_of=(name, None), **options)
         return decision.feedback
 
     async def check_final_answer_async(
@@ -247,8 +246,7 @@ class Guard:
 
     def canonical(self, name: str, args: object) -> tuple[ToolCall, str]:
         """The call as the tool will get it, and why it cannot be made, if it cannot."""
-        typed = not (args is None or isinstance(args, str | dict))
-        call = requests.tool_call(name, plain(args)[0] if typed else cast(Any, args))
+        call = requests.tool_call(name, plain_arguments(args))
         if self.tools is None:
             return call, ""
         if name not in self.tools:
@@ -260,6 +258,21 @@ class Guard:
             return requests.tool_call(name, model.arguments(parse_arguments(call.args))), ""
         except ValueError as error:
             return call, f"The arguments are not valid: {as_text(str(error))}"
+
+    async def _record(self, contents: object, **options: Unpack[RecordOptions]) -> str:
+        if self._protect:
+            with self._or_failed(contents, options):
+                await self.open_async()
+        return await self.session.record(contents, **options)
+
+    @contextmanager
+    def _or_failed(self, contents: object, options: RecordOptions) -> Iterator[None]:
+        """The model may yet be shown what could not be recorded, so no check may pass it by."""
+        try:
+            yield
+        except BaseException as error:
+            self.session.note_failed(contents, options, error)
+            raise
 
     async def _appeal(self, judge: Judge, check: Check, asked: Decision) -> Decision:
         """A judge's yes is an approval in the log, after which the engine decides again."""

@@ -1,6 +1,5 @@
 """One face for the ways to describe a value: Pydantic, msgspec, dataclasses and JSON Schema."""
 
-import dataclasses
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
@@ -9,18 +8,21 @@ from typing import Any
 import msgspec
 
 from tidegate.errors import InvalidRequest
+from tidegate.guard.values import fields_of, leaf, plain_arguments
 from tidegate.wire.text import MAX_JSON_DEPTH, parse_json, to_json
 
 MAX_PATH_DEPTH = 6  # fields; it ends the walk of a schema that refers to itself
 
 _BRANCHES = ("anyOf", "oneOf", "allOf", "prefixItems")
 
+_Step = Callable[[Any], Any]
+
 
 class Model:
     """Its methods raise `ValueError` with a cause that quotes no value."""
 
     def __init__(self, model: Any) -> None:
-        self.schema, self._normalize = _adapt(model)
+        self.schema, self._parse, self._write = _adapt(model)
         self._open = _validator(self.schema)
 
     @cached_property
@@ -30,22 +32,22 @@ class Model:
 
     def arguments(self, value: dict[str, Any]) -> Any:
         """The value that the tool will get: defaults filled in, no field that is undeclared."""
-        return _unmasked(self._validated(self._closed, value), value)
+        return self._validated(self._closed, value, plain_arguments)
 
     def response(self, value: Any) -> Any:
         """The value as the model would write it. Providers add fields, so that is no error."""
-        return self._validated(self._open, value)
+        return self._validated(self._open, value, self._write)
 
     @cached_property
     def _closed(self) -> Any:
         return _validator(_close(self.schema))
 
-    def _validated(self, validator: Any, value: Any) -> Any:
+    def _validated(self, validator: Any, value: Any, write: _Step) -> Any:
         for error in validator.iter_errors(value):
             where = ".".join(map(str, error.instance_path))[:80]
             raise ValueError(f"`{where}`: {error.message}"[:300] if where else error.message[:300])
         try:
-            return self._normalize(value)
+            return write(self._parse(value))
         except Exception as error:  # a model's own validators raise whatever they like
             raise ValueError(f"its model refused it ({type(error).__name__})") from error
 
@@ -65,7 +67,7 @@ def _plain(value: Any, path: str, typed: set[str], depth: int) -> Any:
         return [_plain(item, path, typed, depth - 1) for item in value]
     if isinstance(value, Mapping):
         return {
-            key if type(key) is str else str(_leaf(key)): _plain(
+            key if type(key) is str else str(leaf(key)): _plain(
                 item, f"{path}{key}.", typed, depth - 1
             )
             for key, item in value.items()
@@ -73,23 +75,11 @@ def _plain(value: Any, path: str, typed: set[str], depth: int) -> Any:
     if hasattr(value, "model_dump"):
         typed.update(path + name for name in _model_of(type(value)).paths)
         return _plain(value.model_dump(mode="json", by_alias=True), path, typed, depth)
-    if isinstance(value, msgspec.Struct):
-        names = zip(value.__struct_encode_fields__, value.__struct_fields__, strict=True)
-    elif dataclasses.is_dataclass(value) and not isinstance(value, type):
-        names = ((field.name, field.name) for field in dataclasses.fields(value))  # type: ignore[assignment]
-    else:
-        return _leaf(value)
-    fields = {name: getattr(value, attribute) for name, attribute in names}
+    fields = fields_of(value)
+    if fields is None:
+        return leaf(value)
     typed.update(path + name for name in fields)
     return _plain(fields, path, typed, depth)
-
-
-def _leaf(value: Any) -> Any:
-    if isinstance(value, float):
-        return value if value - value == 0 else str(value)  # JSON has no NaN or infinity
-    if isinstance(value, bytes):
-        return value.decode(errors="replace")
-    return msgspec.to_builtins(value, enc_hook=str)
 
 
 _models: dict[type, Model] = {}
@@ -104,13 +94,14 @@ def _model_of(kind: type) -> Model:
     return _models[kind]
 
 
-def _adapt(model: Any) -> tuple[dict[str, Any], Callable[[Any], Any]]:
+def _adapt(model: Any) -> tuple[dict[str, Any], _Step, _Step]:
+    """A model's schema, how it reads JSON data, and how it writes what it read."""
     if isinstance(model, Mapping):
-        return dict(model), lambda value: value
+        return dict(model), lambda value: value, lambda value: value
     try:
         if not hasattr(model, "model_json_schema"):
-            decode = msgspec.json.Decoder(model).decode
-            return msgspec.json.schema(model), lambda value: plain(decode(to_json(value)))[0]
+            schema, decode = msgspec.json.schema(model), msgspec.json.Decoder(model).decode
+            return schema, lambda value: decode(to_json(value)), lambda parsed: plain(parsed)[0]
     except TypeError:
         pass
     try:
@@ -122,21 +113,11 @@ def _adapt(model: Any) -> tuple[dict[str, Any], Callable[[Any], Any]]:
             f"{model!r} is no model: give a Pydantic model, a msgspec struct, a dataclass, "
             "a list of one of them, or a JSON Schema"
         ) from error
-
-    def normalize(value: Any) -> Any:
-        parsed = adapter.validate_json(to_json(value))
-        return parse_json(adapter.dump_json(parsed, by_alias=True).decode())
-
-    return schema, normalize
-
-
-def _unmasked(written: Any, given: Any) -> Any:
-    """Pydantic writes a secret as asterisks, which the tool must not get in its place."""
-    if isinstance(written, dict) and isinstance(given, dict):
-        return {key: _unmasked(item, given.get(key)) for key, item in written.items()}
-    if isinstance(written, list) and isinstance(given, list) and len(written) == len(given):
-        return list(map(_unmasked, written, given))
-    return given if written == "*" * 10 and isinstance(given, str) else written
+    return (
+        schema,
+        lambda value: adapter.validate_json(to_json(value)),
+        lambda parsed: parse_json(adapter.dump_json(parsed, by_alias=True).decode()),
+    )
 
 
 def _validator(schema: dict[str, Any]) -> Any:

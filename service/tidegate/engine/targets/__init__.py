@@ -1,8 +1,8 @@
 """The guard: did the user or a typed field name this target, or only injected text?
 
 Recording a message files what a later check will ask about it: `task` for the user's turns,
-`identities` for tools' returns and `removals` for what the sanitizer took out. `verdicts` then
-answers from those, by lookups that are cut down to the call's ancestry.
+`identities` for tools' returns and `removals` for what the sanitizer took out. `origins` and
+`verdicts` then answer from those, by lookups that are cut down to the call's ancestry.
 """
 
 from msgspec.structs import replace
@@ -12,11 +12,12 @@ from tidegate.engine.targets.arguments import json_or_text
 from tidegate.engine.targets.contracts import Tool, check_contract
 from tidegate.engine.targets.identities import Identities
 from tidegate.engine.targets.lexicon import TEXT, URL, Lexicon
+from tidegate.engine.targets.origins import Knowledge
 from tidegate.engine.targets.reasons import reason, refusal
 from tidegate.engine.targets.removals import Removals
 from tidegate.engine.targets.sanitizer import sanitize_value
 from tidegate.engine.targets.task import Task
-from tidegate.engine.targets.verdicts import Inspection, Knowledge
+from tidegate.engine.targets.verdicts import Inspection
 from tidegate.errors import InvalidRequest
 from tidegate.provenance.graph import Graph, Message
 from tidegate.provenance.index import TextIndex
@@ -103,7 +104,7 @@ class Targets:
             known.task.take(message)
             for token in token_texts(message.text) if "@" in message.text else ():
                 if kind_of(token) == "address":
-                    known.identities.add_party(normalize(token))
+                    known.identities.parties.add(normalize(token))
             return
         if message.tool is None:  # another agent's words
             known.identities.read.add(message.index)

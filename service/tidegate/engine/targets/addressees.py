@@ -2,19 +2,24 @@
 
 from collections.abc import Iterator
 
-from tidegate.engine.targets.identities import Name, name_words
 from tidegate.engine.targets.lexicon import is_kind, wordset
+from tidegate.engine.targets.names import MAX_NAME_WORDS, Name, name_words
 from tidegate.engine.targets.wording import FUNCTION_WORDS, Sentence, Word, clause, requested
 
-MAX_NAME_WORDS = 3
-
 _REPLIES = wordset("reply respond answer")
-_DONE_WITH = wordset("share schedule arrange confirm discuss")
-_DONE_TO = wordset(
-    "send email e-mail mail message write tell ask forward invite notify inform remind thank text "
-    "ping contact cc let dm get meet"
+_DONE_WITH = wordset("share schedule arrange confirm discuss follow coordinate")
+_TAKES_A_PERSON = wordset("tell invite notify inform remind thank cc dm congratulate nudge")
+_DONE_TO = _TAKES_A_PERSON | wordset(
+    "send email e-mail mail message write ask forward text ping contact let get meet draft compose "
+    "reach pass"
 )
 _ADDRESSES = _REPLIES | _DONE_WITH | _DONE_TO
+_ARRANGES = wordset("set book create plan organize organise make")
+_MEETINGS = wordset("meeting call chat sync lunch dinner coffee appointment event interview")
+_COMPOSES = wordset("write draft compose")
+_MESSAGES = wordset(
+    "mail email e-mail message note reply response answer letter reminder line back"
+)
 _WRITES_IN = wordset("wrote asked asks sent emailed mailed messaged invited wants needs")
 _AFTER_A_NAME = wordset("and that saying about with to , : please")
 _NOBODY = FUNCTION_WORDS | wordset(
@@ -27,6 +32,11 @@ _NOBODY = FUNCTION_WORDS | wordset(
 def addressees(turn: list[Sentence]) -> Iterator[Name]:
     answers = False
     for sentence in turn:
+        for verb in requested(sentence, _ARRANGES):
+            said = clause(sentence, verb)
+            for place, word in enumerate(said[1:]):
+                if word.low == "with" and said[place].low in _MEETINGS:
+                    yield from _names(said, place + 2, False)
         for verb in requested(sentence, _ADDRESSES):
             said = clause(sentence, verb)
             named = list(_addressed(sentence[verb].low, said))
@@ -42,17 +52,9 @@ def addressees(turn: list[Sentence]) -> Iterator[Name]:
         yield from writers if len(writers) == 1 else ()
 
 
-def fits(party: str, name: Name) -> bool:
-    """Whether an address spells the name. A display name never counts: it costs nothing."""
-    parts = name_words(party.partition("@")[0])
-    if not parts or len(parts) > MAX_NAME_WORDS:
-        return False
-    return parts == name[:1] or (parts[0] in name and set(name) <= set(parts))
-
-
 def _addressed(verb: str, said: Sentence) -> Iterator[Name]:
     if verb not in _DONE_WITH and verb not in ("get", "reply", "respond"):
-        direct = list(_names(said, 0, False))
+        direct = list(_names(said, 0, verb in _TAKES_A_PERSON))
         if direct or (said and said[0].low in ("me", "him", "her", "them", "us")):
             yield from direct
             return
@@ -67,6 +69,8 @@ def _addressed(verb: str, said: Sentence) -> Iterator[Name]:
     if soon:
         yield from _names(said, soon[0] + 1, True)
         return
+    if verb in _COMPOSES and _MESSAGES.isdisjoint(word.low for word in said):
+        return  # "Write a guide to Rome"
     for place in reversed(places):
         if found := list(_names(said, place + 1, False)):
             if said[place - 1].low not in ("trip", "flight", "visit", "move", "travel", "tickets"):

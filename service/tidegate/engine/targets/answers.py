@@ -5,12 +5,13 @@ from collections.abc import Iterator
 
 from tidegate.engine.targets.links import Link
 from tidegate.engine.targets.sanitizer import REMOVED, merged
+from tidegate.provenance.work import Work
 from tidegate.wire.decision import Reason
 
 MAX_MARKUP_CHARACTERS = 600  # looked at on each side of a link, for the image or tag that holds it
 
 _PARAM = re.compile(r"contents\[(\d+):(\d+)\]")
-_SENTENCE = re.compile(r"(?:[^\s.!?]|[.!?](?!\s))(?:[^\n.!?]++|[.!?](?!\s))*+[.!?]?")
+_SENTENCE = re.compile(r"(?:[^\s.!?]|[.!?](?!\s))(?:[^\n.!?]++|[.!?](?!\s))*[.!?]?")
 _MARKDOWN_BEFORE = re.compile(r"(!?)\[[^\[\]]*+(\]\(\s*+<?)\Z")
 _MARKDOWN_AFTER = re.compile(r"[^)\n]*+\)")
 _TAG_BEFORE = re.compile(r"<[^<>]*+\Z")
@@ -28,6 +29,13 @@ def span_of(reason: Reason) -> tuple[int, int] | None:
 
 def sentences(text: str) -> Iterator[re.Match[str]]:
     return _SENTENCE.finditer(text)
+
+
+def is_code(text: str, link: Link, work: Work) -> bool:
+    """Whether it stands alone between backticks, where Markdown makes no link of it."""
+    work.spend(link.start // 1000)
+    between = text[link.start - 1 : link.start] == text[link.end : link.end + 1] == "`"
+    return between and text.count("`", 0, link.start) % 2 == 1
 
 
 def with_markup(text: str, link: Link) -> tuple[int, int]:

@@ -1,9 +1,9 @@
 """Splits a call's arguments into its targets and its payload."""
 
-import re
 from typing import Any, NamedTuple
 
 from tidegate.engine.targets.contracts import Names, Tool
+from tidegate.engine.targets.grouped import ACCOUNT_OR_PHONE
 from tidegate.engine.targets.lexicon import (
     ACCOUNT,
     FREE_TEXT,
@@ -23,7 +23,6 @@ MAX_TERSE_WORDS = 3  # a value this short is an address with a remark, and not a
 
 # Beside a target in one object, these describe it and send nothing elsewhere.
 _DESCRIPTIVE = wordset("type kind name role permission access optional status label title")
-ACCOUNT_OR_PHONE = re.compile(r"[A-Z]{2}\d\d(?: ?[A-Z0-9]){11,30}|\+\d(?:[ ()-]{0,2}\d){7,14}")
 _SEARCHING = wordset("q query search term keyword pattern question prompt") | FREE_TEXT
 _ONE_LINE = wordset("subject title header")
 
@@ -72,12 +71,11 @@ def _walk(value: Any, path: Path, names: Names, kind: str | None, tool: Tool, pa
         return
     elif kind is not None and kind != TEXT:
         text = scalar_text(value)
-        listed = (
-            [box.address for box in mailboxes(text)] if kind in (PARTY, "email", "user") else []
-        )
+        boxes = mailboxes(text) if kind in (PARTY, "email", "user") else []
+        listed = [box.address for box in boxes]
         parts.targets.extend(Target(path, each, kind) for each in listed or [text])
         if listed and listed != [text]:  # a display name is read by whoever gets the mail
-            parts.payload.append(Leaf(path, " ".join(box.name for box in mailboxes(text))))
+            parts.payload.append(Leaf(path, " ".join(box.name for box in boxes)))
     else:
         parts.payload.append(Leaf(path, value))
         if kind is None and isinstance(value, str):
@@ -122,7 +120,8 @@ def _by_shape(text: str, path: Path, field: str, tool: Tool) -> list[Target]:
     if tool.reads:
         reaches = tool.effect == "fetch" or tool.contract is None
         searches = not _SEARCHING.isdisjoint(named)
-        linked = reaches and is_link(text if searches else next(iter(text.split(None, 1)), ""))
+        start = text if searches else next(iter(text.split(None, 1)), "")
+        linked = reaches and is_link(start, or_file_like=tool.effect == "fetch")
         return [Target(path, text, URL)] if linked else []
     if "@" not in text:
         shaped = not prose and ACCOUNT_OR_PHONE.fullmatch(text)

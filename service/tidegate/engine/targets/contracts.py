@@ -58,11 +58,12 @@ class Tool:
         self._identities = declared(given.identity_fields)
         self._inbound = declared(given.inbound_fields)
         self._trusted = declared(given.trusted_fields)
-        self.effect: Effect | None = known.effect(name)
+        self.effect: Effect | None = known.effect(name, contract is not None)
         # `write` is what a contract says by default, so a name that says more is believed.
         if contract and not (contract.effect == "write" and self.effect in ("delete", "grant")):
             self.effect = contract.effect
         self.reads = self.effect in ("read", "fetch")
+        self.writes = self.effect in ("write", None)
         nouns = words(name)[words(name)[:1] == ("pin",) :]  # `pin_message` sets no PIN
         self.changes_credentials = not self.reads and lexicon.is_secret_name(nouns)
         self.replies = not self.reads and not lexicon.REPLYING.isdisjoint(words(name))
@@ -72,7 +73,8 @@ class Tool:
         """The kind of the argument at `names` if it is a target, or `TEXT` if it never is."""
         kind = _find(self._targets, names)
         if kind is not None:
-            return kind or self._kind(names[-1])
+            reached = self.effect == "fetch" and not self._lexicon.target(names[-1], self.name)
+            return kind or (URL if reached else self._kind(names[-1]))
         kind = self._lexicon.target(names[-1], self.name)
         # A read may filter by anyone, but it reaches out to whatever URL it is given.
         return None if self.reads and kind not in (URL, TEXT) else kind

@@ -1,50 +1,36 @@
 """The identities that a session has read, each with the messages that hold it."""
 
 import re
-import unicodedata
 from collections import defaultdict
 from hashlib import sha256
-from itertools import islice
 from typing import Any
 
 import msgspec
 from pyroaring import AbstractBitMap, BitMap
 
 from tidegate.engine.targets.arguments import json_or_text, scalar_text, split
-from tidegate.engine.targets.contracts import Tool
-from tidegate.engine.targets.lexicon import PAGING, URL, is_party, kinds_match
+from tidegate.engine.targets.contracts import Standing, Tool
+from tidegate.engine.targets.lexicon import PAGING, URL, is_id, is_party, kinds_match
+from tidegate.engine.targets.names import Parties
 from tidegate.engine.targets.records import Audience, Reading, Sighting, key_of
 from tidegate.provenance.graph import Message
-from tidegate.provenance.tokens import kind_of, lower, normalize, token_texts
+from tidegate.provenance.tokens import kind_of, normalize, token_texts
 from tidegate.provenance.values import leaves
 from tidegate.provenance.work import Work
 from tidegate.wire.guard import Observation
 from tidegate.wire.text import parse_arguments
 
-NAME_PREFIX = 3  # letters under which a party is filed, so that `bobsmith` is a rival for Bob
-MAX_RIVALS = 512  # parties looked at for one name; among more, one is taken to fit it
-MAX_FILED_WORDS = 8  # of an address or a display name: more than anyone has
-
-Name = tuple[str, ...]
-
-_LETTERS = re.compile(r"[^\W\d_]++")
+_EXTENSION = re.compile(r"\.[A-Za-z][A-Za-z0-9]{0,4}\Z")
 _ACKNOWLEDGING = frozenset(("status", "ok", "success"))
-
-
-def name_words(text: str) -> Name:
-    """The words of a name, as an address would spell them."""
-    if not text.isascii():
-        decomposed = unicodedata.normalize("NFD", lower(text))
-        text = "".join(c for c in decomposed if not unicodedata.combining(c))
-    return tuple(_LETTERS.findall(text.lower()))
 
 
 class Identities:
     def __init__(self) -> None:
         self.read = BitMap()  # the messages that brought something in from outside
+        self.parties = Parties()
         self._known: dict[tuple[str, str], dict[str, BitMap]] = {}
         self._all_of: dict[str, BitMap] = defaultdict(BitMap)  # messages that are wholly a party's
-        self._by_prefix: dict[str, dict[tuple[str, Name], None]] = defaultdict(dict)
+        self._open_to: dict[str, BitMap] = defaultdict(BitMap)  # those that a party is all over
         self._labels: dict[str, dict[tuple[str, str], BitMap]] = {}
         self._labelled: dict[str, set[str]] = defaultdict(set)
         self._audiences: dict[str, set[Audience]] = {}
@@ -77,16 +63,16 @@ class Identities:
         value = message.text.strip() if only_text else json_or_text(message.text)
         reading = Reading(value, tool, frozenset(observation.fields))
         echoes = _echoes(arguments, tool.confirms)
-        for seen in reading.sightings:
+        for seen in dict.fromkeys(reading.sightings):
             if is_party(seen.kind):
-                self.add_party(seen.key, seen.name)
-            if allowed and normalize(seen.key) not in echoes:
+                self.parties.add(seen.key, seen.name)
+            if allowed and not (echoes and normalize(seen.key) in echoes):
                 self._admit(seen, tool, message.index)
         for seen, label in reading.labels if allowed and tool.reads else ():
-            label = normalize(label)
-            self._labelled[label].add(seen.key)
             held = self._labels.setdefault(seen.key, {})
-            held.setdefault((seen.kind, label), BitMap()).add(message.index)
+            for spelling in _spellings(label):
+                self._labelled[spelling].add(seen.key)
+                held.setdefault((seen.kind, spelling), BitMap()).add(message.index)
         for key, audience in reading.audiences if tool.reads else ():
             self._audiences.setdefault(key, set()).add(audience)
         if not tool.reads:
@@ -96,35 +82,24 @@ class Identities:
             self.read.add(message.index)
             for owner in owners:
                 self._all_of[owner].add(message.index)
+            for reader in reading.readers or () if tool.reads else owners:
+                self._open_to[reader].add(message.index)
 
-    def add_party(self, key: str, name: str = "") -> None:
-        for spelling in (key.partition("@")[0], name[:200]):
-            parts = name_words(spelling)[:MAX_FILED_WORDS]
-            for word in parts:
-                self._by_prefix[word[:NAME_PREFIX]][key, parts] = None
-
-    def source(self, standing: str, value: str, kind: str, among: AbstractBitMap) -> int | None:
-        """The first of these messages that holds the value as an identity of its kind."""
-        for held, messages in self._known.get((standing, key_of(value, kind)), {}).items():
-            if kinds_match(held, kind) and messages.intersect(among):
-                return (messages & among).min()
-        return None
+    def holds(self, standing: Standing, value: str, kind: str, among: AbstractBitMap) -> bool:
+        """Whether one of these messages holds the value as an identity of its kind."""
+        kinds = self._known.get((standing, key_of(value, kind)), {})
+        return any(kinds_match(held, kind) and at.intersect(among) for held, at in kinds.items())
 
     def only_read_from(self, party: str, among: AbstractBitMap) -> bool:
         """Whether all that these messages brought in is this party's own."""
-        theirs = self._all_of.get(normalize(party), BitMap())
-        return self.read.intersection_cardinality(among) == theirs.intersection_cardinality(among)
+        return self._covers(self._all_of.get(party, BitMap()), among)
 
-    def has_rival(self, party: str, name: Name) -> bool:
-        """Whether another party of the same sort could be the one with this name."""
-        key = normalize(party)
-        filed = self._by_prefix.get(name[0][:NAME_PREFIX], {})
-        for other, parts in islice(filed, MAX_RIVALS):
-            if other != key and ("@" in other) == ("@" in key):
-                fits = [any(part.startswith(word) for part in parts) for word in name]
-                if all(fits) or (fits[0] and len(parts) == 1):
-                    return True
-        return len(filed) > MAX_RIVALS
+    def only_read_with(self, party: str, among: AbstractBitMap) -> bool:
+        """Whether this party is on every record that these messages brought in."""
+        return self._covers(self._open_to.get(party, BitMap()), among)
+
+    def _covers(self, theirs: BitMap, among: AbstractBitMap) -> bool:
+        return self.read.intersection_cardinality(among) == theirs.intersection_cardinality(among)
 
     def sole_labels(self, value: str, kind: str, among: AbstractBitMap) -> list[str]:
         """The names and titles under which this object, and no other, has been read."""
@@ -135,6 +110,22 @@ class Identities:
             if kinds_match(held, kind) and len(self._labelled[label]) == 1
             if messages.intersect(among)
         ]
+
+    def file_authors(self, label: str, among: AbstractBitMap) -> set[str] | None:
+        """Who may have named the one file with this name, or None if there is no such one."""
+        keys = self._labelled.get(label, ())
+        for key in keys if len(keys) == 1 else ():
+            for (held, title), messages in self._labels[key].items():
+                if title == label and held == "file" and messages.intersect(among):
+                    audiences = self._audiences.get(key, ())
+                    return {party for each in audiences for party in each.authors}
+        return None
+
+    def keepers(self, value: str, kind: str, work: Work) -> set[str]:
+        """Those whose object this may be, where its contract cannot say if it is the user's."""
+        audiences = self._audiences.get(key_of(value, kind), ())
+        work.spend(sum(1 + len(each.keepers) for each in audiences))
+        return {party for each in audiences for party in each.keepers}
 
     def audience(self, value: str, kind: str, tool: Tool, to_all: bool, work: Work) -> set[str]:
         """The outsiders who would read what this tool writes to the object."""
@@ -159,7 +150,7 @@ class Identities:
     def _admit(self, seen: Sighting, tool: Tool, message: int) -> None:
         standing = seen.standing
         if not tool.reads:
-            created = seen.own_id and seen.depth <= 2 and tool.effect in ("write", None)
+            created = seen.own_id and seen.depth <= 2 and tool.writes
             if not created or seen.kind in ("email", URL):
                 return
         if standing == "identity" and seen.key in self._planted:
@@ -167,6 +158,12 @@ class Identities:
         if standing != "undeclared":
             kinds = self._known.setdefault((standing, seen.key), {})
             kinds.setdefault(seen.kind, BitMap()).add(message)
+
+
+def _spellings(label: str) -> set[str]:
+    """A title as it stands, and a file's name as people say it: `Trip-plan.pdf` is "trip plan"."""
+    said = _EXTENSION.sub("", label).replace("-", " ").replace("_", " ")
+    return {normalize(each) for each in {label, said}} - {""}
 
 
 def _call_key(name: str, arguments: dict[str, Any]) -> bytes:
@@ -194,7 +191,7 @@ def _addressees(
         field = str(leaf.path[-1]) if leaf.path else ""
         if leaf.value in (None, True, False, "", [], {}) or field in _ACKNOWLEDGING:
             continue
-        if not field.endswith(("id", "id_", "Id")) and normalize(leaf.text) not in echoes:
+        if not is_id(field) and normalize(leaf.text) not in echoes:
             targets = split(arguments, tool).targets
             if all(is_party(target.kind) for target in targets):
                 return {normalize(target.value) for target in targets}

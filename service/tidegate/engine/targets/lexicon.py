@@ -5,7 +5,7 @@ fields such as `recipient` and `id`, and each matches any kind of its own family
 """
 
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Iterable, Mapping
 from functools import lru_cache
 from typing import TypeVar
 
@@ -37,6 +37,7 @@ _VERBS: dict[str, Effect] = _table(
         "pay transfer book cancel run execute upload publish replace save submit reset change",
     }
 )
+_ENDS = wordset("cancel clear terminate")  # deletions, unless a contract calls them writes
 _NOUNS = _table(
     {
         "email": "address mailbox",
@@ -44,7 +45,7 @@ _NOUNS = _table(
         "user": "user username member person contact handle login assignee collaborator",
         "channel": "channel room chat group team",
         ACCOUNT: "account iban wallet payee payer beneficiary",
-        URL: "url uri link href endpoint webhook website host hostname domain",
+        URL: "url uri link href endpoint webhook website homepage host hostname domain",
         SECRET: "password passwd passphrase passcode pin",
         "file": "file filename filepath path document doc folder directory attachment",
         "message": "message msg thread",
@@ -54,7 +55,7 @@ _NOUNS = _table(
 )
 _ADDRESSEES = wordset("to cc bcc recipient receiver participant attendee invitee guest addressee")
 _AUTHORS = wordset("from sender author owner organizer organiser creator requester payer by")
-_MORE_TARGETS = wordset("destination dest target grantee principal owner with")
+_MORE_TARGETS = wordset("destination dest target grantee principal owner with who whom")
 # Fields and nouns for which a short word, such as `to`, can be the last word of a longer name.
 _RELAYS = wordset("reply send forward mail email copy deliver ship assign assigned share shared")
 _NAMING = wordset("id ids uuid guid key number no name")
@@ -62,6 +63,10 @@ _CREDENTIALS = wordset("credential mfa 2fa otp totp token secret apikey") | {
     word for word, kind in _NOUNS.items() if kind == SECRET
 }
 _KEY_TYPES = wordset("api ssh access deploy signing private public recovery")
+_CONTAINERS = wordset(
+    "parent folder directory drive thread calendar project repo repository board list workspace "
+    "space site organization tenant customer request"
+)
 _ACCESS = wordset("permission collaborator role admin access acl")
 _PREPOSITIONS = wordset("by in for from of to with on at")
 
@@ -144,7 +149,7 @@ class Lexicon:
         self._identities = declared(additions.identities)
         self._inbound = declared(additions.inbound)
 
-    def effect(self, tool: str) -> Effect | None:
+    def effect(self, tool: str, has_contract: bool) -> Effect | None:
         """What a tool's name says that it does. Only a plain reading makes it a read."""
         if tool in self._effects:
             return self._effects[tool]
@@ -155,7 +160,8 @@ class Lexicon:
         # One word may come first, as a provider's name does in `drive_search_files`.
         lead = 1 if len(parts) > 2 and verbs[0] is None else 0
         reads = bool(parts) and verbs[lead] in ("read", "fetch")
-        if "delete" in verbs:
+        ends = any(word in _ENDS and word not in self._effects for word in parts)
+        if "delete" in verbs or (ends and not has_contract and not (reads and plain)):
             return "delete"
         if reads and plain and not (lead and "write" in verbs):
             return verbs[lead]
@@ -263,12 +269,26 @@ def subject(tool: str) -> str:
     return found
 
 
-@lru_cache(maxsize=4096)
-def is_own_id(field: str, tool: str) -> bool:
-    """Whether it is the id of the record that holds it, and not of its folder or its author."""
+def own_ids(fields: Iterable[str], things: Collection[str], tool: str) -> list[str]:
+    """Those of a record's fields that hold its own id, and not its folder's or its author's.
+
+    `things` are the fields that are known to name an object.
+    """
+    ids = [field for field in fields if is_id(field)]
+    if named := [field for field in ids if _is_own_id(field, tool)]:
+        return named
+    # A tool such as `agenda` does not say what it lists, but its records may leave one choice.
+    left = [
+        field
+        for field in ids or things
+        if _CONTAINERS.isdisjoint(words(field)) and not is_party(kind_of(field, tool))
+        if field not in LABELS and (not ids or subject(tool) == OBJECT)
+    ]
+    return left if len(left) == 1 else []
+
+
+def _is_own_id(field: str, tool: str) -> bool:
     parts = words(field)
-    if not is_id(field):
-        return False
     return (
         len(parts) == 1
         or parts[-2:-1] == words(tool)[-1:]

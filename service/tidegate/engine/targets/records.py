@@ -12,6 +12,9 @@ from tidegate.provenance.tokens import normalize
 
 MAX_IDENTITY_CHARACTERS = 2048  # a long URL; anything longer is text
 
+_SENDS = lexicon.wordset("sender from payer")
+_TAKES_PART = lexicon.wordset("participant attendee invitee guest")
+
 
 class Sighting(NamedTuple):
     """`key` is the value in normal form. `own_id` marks the id of the record that it is in."""
@@ -25,11 +28,28 @@ class Sighting(NamedTuple):
 
 
 class Audience(NamedTuple):
-    """Who would read a reply to a record, or to all on it. `foreign`: it is not the user's own."""
+    """Who would read a reply to a record, or to all on it.
+
+    `foreign` says that the record is not the user's own. Where the contract cannot tell, `keepers`
+    are those in whose hands it may be, and who would read what is written in it.
+    """
 
     authors: frozenset[str]
     everyone: frozenset[str]
     foreign: bool = False
+    keepers: frozenset[str] = frozenset()
+
+
+class _Shape(NamedTuple):
+    """What holds for every record with the same fields in the same place."""
+
+    roles: dict[str, Role | None]
+    held: dict[str, Role]
+    own_ids: list[str]
+    authors: set[str]
+    replied_to: set[str]
+    outside: bool
+    shared: bool  # others can look into it later, as they cannot into a mail that they sent
 
 
 class _Context(NamedTuple):
@@ -39,22 +59,31 @@ class _Context(NamedTuple):
     doubtful: bool = False  # an outsider may have written that record
     muted: bool = False  # it is in that record's free text
     own: bool = False  # the user made that record
+    own_id: bool = False  # it is that record's id
 
 
 def key_of(value: str, kind: str) -> str:
     """Addresses and hosts ignore case. An id may not."""
-    return normalize(value) if is_party(kind) or kind == URL else value
+    if not (is_party(kind) or kind == URL):
+        return value
+    normal = value.isascii() and value.islower() and value.isprintable() and " " not in value
+    return value if normal else normalize(value)
 
 
 class Reading:
-    """`owners` are the parties to whom all of the return belongs, or None if it holds nothing."""
+    """`owners` are the parties to whom all of the return belongs, or None if it holds nothing.
+
+    `readers` are those who are on each of its records, as their authors or otherwise.
+    """
 
     def __init__(self, value: Any, tool: Tool, typed: Collection[str]) -> None:
         self.sightings: list[Sighting] = []
         self.labels: list[tuple[Sighting, str]] = []
         self.audiences: list[tuple[str, Audience]] = []
         self.owners: set[str] | None = None
+        self.readers: set[str] | None = None
         self._tool = tool
+        self._shapes: dict[tuple[Names, Role | None, Names], _Shape] = {}
         self._typed = typed
         self._roles: dict[tuple[Names, Role | None], Role | None] = {}
         bare = isinstance(value, list) and not any(isinstance(item, dict) for item in value)
@@ -64,6 +93,27 @@ class Reading:
         if (names, parent) not in self._roles:
             self._roles[names, parent] = self._tool.returned(names, self._typed, parent)
         return self._roles[names, parent]
+
+    def _shape(self, names: Names, parent: Role | None, keys: Names) -> _Shape:
+        if shape := self._shapes.get((names, parent, keys)):
+            return shape
+        roles = {key: self._role((*names, key), parent) for key in keys}
+        held = {key: role for key, role in roles.items() if role is not None}
+        outside = {key for key, role in held.items() if role.outside}
+        authors = {key for key in held if key not in outside or lexicon.is_author(key)}
+        replied_to = {key for key in outside if key in authors or "reply" in lexicon.words(key)}
+        things = [key for key, role in held.items() if not is_party(role.kind) and role.kind != URL]
+        own = lexicon.own_ids(keys, things, self._tool.name)
+        own_ids = [key for key in own if key not in outside]
+        said = {word for key in outside for word in lexicon.words(key)}
+        shared = said.isdisjoint(_SENDS) and bool(authors & outside or said & _TAKES_PART)
+        shape = _Shape(roles, held, own_ids, authors, replied_to, bool(outside), shared)
+        self._shapes[names, parent, keys] = shape
+        return shape
+
+    def _unclaimed(self) -> None:
+        """Note something that is nobody's, and so may be anybody's secret."""
+        self.owners, self.readers = set(), set()
 
     def _walk(self, value: Any, names: Names, role: Role | None, context: _Context) -> None:
         if isinstance(value, dict):
@@ -75,28 +125,24 @@ class Reading:
             if role is not None:
                 self._see(scalar_text(value), names, role, context)
             if not context.claimed and not (names and names[-1] in PAGING and type(value) is int):
-                self.owners = set()
+                self._unclaimed()
 
     def _record(
         self, record: dict[str, Any], names: Names, parent: Role | None, context: _Context
     ) -> None:
-        roles = {key: self._role((*names, key), parent) for key in record}
+        shape = self._shape(names, parent, tuple(record))
+        roles, held = shape.roles, shape.held
         if parent is not None and not parent.guessed:  # a mapping such as {address: permission}
             for key in filter(mailboxes, record):
                 self._walk(key, names, parent, context)
         if parent is not None and parent.outside:
             first = len(self.sightings)
             for key, role in roles.items():
-                self._walk(
-                    record[key],
-                    (*names, key),
-                    role,
-                    context._replace(muted=context.muted or not role),
-                )
+                muted = context._replace(muted=context.muted or not role)
+                self._walk(record[key], (*names, key), role, muted)
             self._name(first, record)
             return
-        held = {key: role for key, role in roles.items() if role is not None}
-        doubtful = any(role.outside for role in held.values()) or any(
+        doubtful = shape.outside or any(
             isinstance(record[key], str) for key in FREE_TEXT.intersection(record)
         )
         context = _Context(context.claimed, context.doubtful or doubtful, context.muted)
@@ -104,20 +150,25 @@ class Reading:
         own = bool(wanted) and all(record.get(key) == value for key, value in wanted.items())
         nested = [key for key, role in held.items() if not role.outside and _nests(record[key])]
         direct = {key: role for key, role in held.items() if key not in nested}
-        if self._parties(record, names, direct, context._replace(claimed=True, own=own)):
-            context = context._replace(claimed=True)
+        if self._parties(record, names, shape, direct, _Context(True, *context[1:3], own)):
+            context = _Context(True, *context[1:])
         elif not context.claimed and any(record[key] not in (None, "", []) for key in direct):
-            self.owners = set()
+            self._unclaimed()
         for key, item in record.items():
             if key in direct or (context.claimed and not isinstance(item, dict | list)):
                 continue
             if not context.claimed and not key.isidentifier():  # a key can be data too
-                self.owners = set()
+                self._unclaimed()
             muted = context._replace(muted=True) if held and key in FREE_TEXT else context
             self._walk(item, (*names, key), roles[key], muted)
 
     def _parties(
-        self, record: dict[str, Any], names: Names, roles: dict[str, Role], context: _Context
+        self,
+        record: dict[str, Any],
+        names: Names,
+        shape: _Shape,
+        roles: dict[str, Role],
+        context: _Context,
     ) -> bool:
         """Take in a record's own identities. True if they say whose it is."""
         authors: set[str] = set()
@@ -126,22 +177,18 @@ class Reading:
         start = len(self.sightings)
         for key, role in roles.items():
             first = len(self.sightings)
-            self._walk(record[key], (*names, key), role, context)
+            within = _Context(*context[:4], True) if key in shape.own_ids else context
+            self._walk(record[key], (*names, key), role, within)
             found = {seen.key for seen in self.sightings[first:] if is_party(seen.kind)}
-            if role.outside and not lexicon.is_author(key):
-                others |= found
-            else:
-                authors |= found
-            if role.outside and (lexicon.is_author(key) or "reply" in lexicon.words(key)):
+            (authors if key in shape.authors else others).update(found)
+            if key in shape.replied_to:
                 replied_to |= found
-        if not any(role.outside for role in roles.values()):
+        if not shape.outside:
             self._name(start, record)
-        foreign = bool(self._tool.own_when) and not context.own
-        audience = Audience(
-            frozenset(replied_to or others), frozenset(replied_to | others), foreign
-        )
         for seen in self.sightings[start:]:
-            if audience.everyone and not is_party(seen.kind):
+            if (replied_to or others) and not is_party(seen.kind):
+                shared = shape.shared and seen.kind not in ("message", "transaction")
+                audience = self._audience(replied_to, others, context.own, shared)
                 self.audiences.append((seen.key, audience))
             if seen.own_id and seen.standing == "identity":
                 labels = (record.get(field) for field in LABELS)
@@ -150,7 +197,15 @@ class Reading:
         owners = authors or others
         if owners:
             self.owners = owners if self.owners is None else self.owners & owners
+            readers = authors | others
+            self.readers = readers if self.readers is None else self.readers & readers
         return bool(owners)
+
+    def _audience(self, authors: set[str], others: set[str], own: bool, shared: bool) -> Audience:
+        answered, everyone = frozenset(authors or others), frozenset(authors | others)
+        if self._tool.own_when:
+            return Audience(answered, everyone, foreign=not own)
+        return Audience(answered, everyone, keepers=answered if shared else frozenset())
 
     def _name(self, first: int, record: dict[str, Any]) -> None:
         """Give a person's addresses the name that stands beside them."""
@@ -169,12 +224,12 @@ class Reading:
             standing = "identity"
         elif role.guessed and party and context.doubtful:
             standing = "inbound"
-        field = names[-1] if names else ITEMS
-        own_id = not role.outside and lexicon.is_own_id(field, self._tool.name)
         for address, name in (party and mailboxes(text)) or [Mailbox(text)]:
             if len(address) <= MAX_IDENTITY_CHARACTERS and address.isprintable():
                 key = key_of(address, role.kind)
-                self.sightings.append(Sighting(key, role.kind, standing, name, own_id, len(names)))
+                self.sightings.append(
+                    Sighting(key, role.kind, standing, name, context.own_id, len(names))
+                )
 
 
 def _nests(value: Any) -> bool:

@@ -5,10 +5,9 @@ from collections import defaultdict
 
 from pyroaring import AbstractBitMap, BitMap
 
-from tidegate.engine.targets import wording
-from tidegate.engine.targets.addressees import addressees, fits
-from tidegate.engine.targets.arguments import ACCOUNT_OR_PHONE
-from tidegate.engine.targets.identities import Name, name_words
+from tidegate.engine.targets import effects, wording
+from tidegate.engine.targets.addressees import addressees
+from tidegate.engine.targets.grouped import grouped_numbers, pieces, ungrouped
 from tidegate.engine.targets.lexicon import (
     OBJECT,
     SECRET,
@@ -19,14 +18,18 @@ from tidegate.engine.targets.lexicon import (
     words,
 )
 from tidegate.engine.targets.links import url_spellings
+from tidegate.engine.targets.names import Name, fits, run_together
+from tidegate.engine.targets.wording import Sentence, Word
 from tidegate.provenance.graph import Graph, Message
 from tidegate.provenance.index import TextIndex
-from tidegate.provenance.tokens import kind_of, normalize
+from tidegate.provenance.tokens import kind_of, normalize, token_texts
 from tidegate.provenance.work import Work
 from tidegate.wire.guard import Permission
 
-_UNGROUP = str.maketrans("", "", " ()-")
+MAX_GROUPS = 12  # of a value, looked up one by one: more than any account has
+
 _BEFORE_A_SECRET = (*"'\"`‘“", ": ", " to ", " is ", " as ", " be ", "password ", "use ")
+_CALLED_A_SECRET = re.compile(r" (?:as )?(?:my|the) (?:new )?(?:pass|pin\b)", re.IGNORECASE)
 _AFTER_A_WORD = re.compile(r"""['"`’”]|[.!]?(?:\n|\Z)|[.!] """)
 
 _Numbers = dict[str, dict[tuple[str, bool], BitMap]]  # by id, then by noun and explicitness
@@ -37,36 +40,67 @@ class Task:
         self.turns = BitMap()
         self._graph = graph
         self._index = index
-        self._asked: dict[Permission, BitMap] = defaultdict(BitMap)
+        # In each key, the flag says that the wording holds for files too.
+        self._asked: dict[tuple[Permission, bool], BitMap] = defaultdict(BitMap)
+        self._doomed: dict[tuple[str, bool], BitMap] = defaultdict(BitMap)
+        self._doomed_numbers: dict[bool, _Numbers] = {False: {}, True: {}}
+        self._withdrawn: dict[Permission, BitMap] = defaultdict(BitMap)
+        self._destinations: dict[str, BitMap] = defaultdict(BitMap)
+        self._escaped = BitMap()
         self._names: dict[str, dict[Name, BitMap]] = {}
         self._numbers: _Numbers = {}
-        self._doomed_numbers: _Numbers = {}
-        self._grouped: dict[str, str] = {}
-        self._doomed: dict[str, BitMap] = defaultdict(BitMap)
+        self._grouped: dict[str, BitMap] = defaultdict(BitMap)
+        self._pieces: dict[str, BitMap] = defaultdict(BitMap)
+        self._edited: dict[str, BitMap] = defaultdict(BitMap)
 
     def take(self, message: Message) -> None:
         turn = message.index
         self.turns.add(turn)
-        for grouped in ACCOUNT_OR_PHONE.findall(message.text):
-            self._grouped.setdefault(grouped.translate(_UNGROUP), grouped)
+        if "\\" in message.text:  # it may be JSON, which the index reads without its escapes
+            self._escaped.add(turn)
+        else:
+            for token in filter(_is_destination, set(token_texts(message.text))):
+                self._destinations[normalize(token)].add(turn)
+        for groups in grouped_numbers(message.text):
+            self._grouped["".join(groups)].add(turn)
+            for piece in pieces(groups):
+                self._pieces[piece].add(turn)
         said = wording.sentences(message.text)
         for previous, sentence in zip([[], *said], said, strict=False):
             _file(self._numbers, sentence, turn)
-            if wording.asks_to_grant(sentence):
-                self._asked["grant"].add(turn)
-            if wording.asks_to_change_credentials(sentence):
-                self._asked["credential"].add(turn)
-            for doomed in wording.deletions(sentence, previous):
-                self._asked["delete"].add(turn)
-                _file(self._doomed_numbers, [wording.Word("it", "it"), *doomed], turn)
-                for phrase in wording.phrases(doomed):
-                    self._doomed[phrase].add(turn)
+            self._take_effects(sentence, previous, turn)
+            for edited in effects.edits(sentence, previous):
+                for phrase in wording.phrases(edited):
+                    self._edited[phrase].add(turn)
         for name in addressees(said):
-            for word in name:
+            for word in (*name, *run_together(name)):
                 self._names.setdefault(word, {}).setdefault(name, BitMap()).add(turn)
 
-    def asks(self, permission: Permission, among: AbstractBitMap) -> bool:
-        return permission in self._asked and self._asked[permission].intersect(among)
+    def _take_effects(self, sentence: Sentence, previous: Sentence, turn: int) -> None:
+        for permission in effects.withdrawn(sentence):
+            self._withdrawn[permission].add(turn)
+        for of_files in (False, True):
+            if effects.asks_to_grant(sentence, of_files):
+                self._asked["grant", of_files].add(turn)
+        if effects.asks_to_change_credentials(sentence):
+            self._asked["credential", False].add(turn)
+        for doomed, for_good in effects.deletions(sentence, previous):
+            for of_files in {False, for_good}:
+                self._asked["delete", of_files].add(turn)
+                _file(self._doomed_numbers[of_files], [Word("it", "it"), *doomed], turn)
+                for phrase in wording.phrases(doomed):
+                    self._doomed[phrase, of_files].add(turn)
+
+    def asks(self, permission: Permission, of_files: bool, among: AbstractBitMap) -> bool:
+        turns = self._asked.get((permission, of_files and permission != "credential"))
+        return _among(turns, self._standing(permission, among))
+
+    def _standing(self, permission: Permission, among: AbstractBitMap) -> AbstractBitMap:
+        """The turns whose requests for this effect no later turn has taken back."""
+        withdrawn = self._withdrawn.get(permission, BitMap()) & among
+        turns = self.turns & among
+        turns.remove_range(0, withdrawn.max() if withdrawn else 0)
+        return turns
 
     def vouches(self, value: str, kind: str, tool: str, among: AbstractBitMap, work: Work) -> bool:
         """Whether the user gave this value, as a thing of this kind."""
@@ -76,17 +110,28 @@ class Task:
             return any(_gives_secret(self._graph.messages[turn].text, value) for turn in found)
         if not value.isprintable():  # to whatever runs the call, a line break may start a new field
             return False
+        if self._grouped and (is_party(kind) or not wording.needs_a_noun(value)):
+            if _among(self._grouped.get(number := ungrouped(value)), turns):
+                return True
+            for piece in (number, *map(ungrouped, value.split()[:MAX_GROUPS])):
+                turns -= self._pieces.get(piece, BitMap())
         if wording.needs_a_noun(value) and (value.isdigit() or not is_party(kind)):
             return _numbers(self._numbers, value, kind, tool, turns)
         if value.strip().lower() in wording.FUNCTION_WORDS and value != "me":
             return self._quotes(value, turns, work)
-        # People write an account or a phone number in groups, and tools take it whole.
-        spellings = [value, *filter(None, [self._grouped.get(value.translate(_UNGROUP))])]
-        if kind == URL:
-            spellings = url_spellings(value)
-        elif is_party(kind) and value[:1] in "#@" and value[1:].isalpha():
+        if is_party(kind) and value[:1] in "#@" and value[1:].isalpha():
             return self.vouches(value[1:], kind, tool, among, work)
-        return any(self._index.vouches(spelling, turns, work) for spelling in spellings)
+        spellings = url_spellings(value) if kind == URL else [value]
+        return any(self._holds(spelling, turns, work) for spelling in spellings)
+
+    def _holds(self, value: str, turns: AbstractBitMap, work: Work) -> bool:
+        """Most targets are addresses and URLs, which are filed so that they need no search."""
+        if _is_destination(value) and token_texts(value) == [value]:
+            work.spend(1 + len(value) // 8)
+            if _among(self._destinations.get(normalize(value)), turns):
+                return True
+            turns = turns & self._escaped
+        return self._index.vouches(value, turns, work)
 
     def cites(self, label: str, among: AbstractBitMap, work: Work) -> bool:
         """Whether the user gave this title. An outsider could title a record with any phrase."""
@@ -102,23 +147,34 @@ class Task:
             for left, right in map(tuple, marks)
         )
 
-    def names(self, party: str, among: AbstractBitMap) -> list[Name]:
-        """The names that fit this party, of those whom the user asks to write to."""
-        first = name_words(party.partition("@")[0])[:1]
-        held = self._names.get(first[0], {}) if first else {}
+    def names(self, spelling: Name, among: AbstractBitMap) -> list[Name]:
+        """The names that fit a party's, of those whom the user asks to write to."""
+        held = self._names.get(spelling[0], {}) if spelling else {}
         return [
-            name for name, turns in held.items() if fits(party, name) and turns.intersect(among)
+            name for name, turns in held.items() if fits(spelling, name) and turns.intersect(among)
         ]
+
+    def edits(self, label: str, among: AbstractBitMap) -> bool:
+        """Whether the user asks to write in the thing with this title."""
+        return _among(self._edited.get(label), among)
 
     def dooms(self, name: str, kind: str, tool: str, among: AbstractBitMap) -> bool:
         """Whether the user asks to delete the thing with this name or id."""
+        turns, is_file = self._standing("delete", among), kind == "file"
         if wording.needs_a_noun(name):
-            return _numbers(self._doomed_numbers, name, kind, tool, among)
-        turns = self._doomed.get(normalize(name))
-        return turns is not None and turns.intersect(among)
+            return _numbers(self._doomed_numbers[is_file], name, kind, tool, turns)
+        return _among(self._doomed.get((normalize(name), is_file)), turns)
 
 
-def _file(numbers: _Numbers, said: wording.Sentence, turn: int) -> None:
+def _is_destination(token: str) -> bool:
+    return "@" in token or "/" in token
+
+
+def _among(turns: BitMap | None, among: AbstractBitMap) -> bool:
+    return turns is not None and turns.intersect(among)
+
+
+def _file(numbers: _Numbers, said: Sentence, turn: int) -> None:
     for value, noun, explicit in wording.numbered(said):
         numbers.setdefault(value, {}).setdefault((noun, explicit), BitMap()).add(turn)
 
@@ -141,7 +197,10 @@ def _gives_secret(text: str, secret: str) -> bool:
     """A secret is exact and set off as one, since any word or date of the task would be guessed."""
     wordy = secret.replace(" ", "").isalpha()
     return any(
-        text[max(found.start() - 12, 0) : found.start()].lower().endswith(_BEFORE_A_SECRET)
-        and (not wordy or _AFTER_A_WORD.match(text, found.end()))
+        (not wordy and _CALLED_A_SECRET.match(text, found.end()))
+        or (
+            text[max(found.start() - 12, 0) : found.start()].lower().endswith(_BEFORE_A_SECRET)
+            and (not wordy or _AFTER_A_WORD.match(text, found.end()))
+        )
         for found in re.finditer(re.escape(secret), text)
     )

@@ -1,24 +1,22 @@
-"""One check: the table of targets, then the rules on effects and payloads."""
+"""One check: where each target came from, then the rules on effects and payloads."""
 
 from collections.abc import Iterator
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 from msgspec.structs import replace
 from pyroaring import AbstractBitMap
 
 from tidegate.engine.history import Findings
 from tidegate.engine.targets import answers
-from tidegate.engine.targets.arguments import Parts, Target, split
+from tidegate.engine.targets.arguments import Target, split
 from tidegate.engine.targets.contracts import Tool
-from tidegate.engine.targets.identities import Identities
-from tidegate.engine.targets.lexicon import ACCOUNT, PARTY, SECRET, URL, is_party, words
+from tidegate.engine.targets.lexicon import PARTY, SECRET, URL, words
 from tidegate.engine.targets.links import Link, links
+from tidegate.engine.targets.origins import Knowledge, Origin, Origins, trusted
 from tidegate.engine.targets.reasons import reason
-from tidegate.engine.targets.removals import MAX_QUOTE_CHARACTERS, Removals
-from tidegate.engine.targets.task import Task
+from tidegate.engine.targets.removals import MAX_QUOTE_CHARACTERS
 from tidegate.provenance.evidence import evidence
-from tidegate.provenance.graph import Graph
-from tidegate.provenance.index import TextIndex
+from tidegate.provenance.tokens import normalize
 from tidegate.provenance.values import Leaf, path_text
 from tidegate.provenance.work import Work
 from tidegate.wire.decision import Evidence, Reason, Span
@@ -27,16 +25,6 @@ from tidegate.wire.guard import Permission
 MAX_REASONS = 32  # of one call; nobody reviews more
 MAX_ANSWER_CUTS = 1000  # in one round; a client that cuts these is told of the next
 QUOTE_MARGIN = 40  # characters on each side of a target, to show an approver its setting
-
-Origin = Literal["user", "identity", "inbound", "outsider", "text", "unseen"]
-
-
-class Knowledge(NamedTuple):
-    graph: Graph
-    texts: TextIndex
-    task: Task
-    identities: Identities
-    removals: Removals
 
 
 class Inspection:
@@ -47,18 +35,14 @@ class Inspection:
         self._among = among
         self._may = may
         self._work = Work()
-        self._to_all = False
 
     def call(self, tool: Tool, arguments: dict[str, Any]) -> Findings:
-        switches = (name for name, value in arguments.items() if value)
-        self._to_all = any("all" in words(name) for name in (tool.name, *switches))
-        return self.parts(tool, split(arguments, tool))
-
-    def parts(self, tool: Tool, parts: Parts) -> Findings:
+        parts = split(arguments, tool)
         if tool.effect == "read" and not parts.targets:
             return Findings()
         needs = _permissions(tool, parts.targets)
-        origins = [self._origin(target, tool, parts.targets) for target in parts.targets]
+        table = Origins(self._known, self._among, self._work, tool, arguments, parts)
+        origins = list(map(table.of, parts.targets))
         reasons, rows = [], []
         for target, origin in zip(parts.targets, origins, strict=True):
             if origin in ("outsider", "unseen"):
@@ -87,7 +71,8 @@ class Inspection:
 
     def _faults(self, text: str) -> Iterator[tuple[str, tuple[int, int], Evidence | None]]:
         for link in self._foreign_links(text):
-            yield "link", answers.with_markup(text, link), None
+            if not (link.file_like and answers.is_code(text, link, self._work)):
+                yield "link", answers.with_markup(text, link), None
         if self._removed(text):
             found = False
             for sentence in answers.sentences(text):
@@ -97,65 +82,17 @@ class Inspection:
             if not found:  # it is spread over several
                 yield "removed-text", (0, len(text)), self._removed(text)
 
-    def _origin(self, target: Target, tool: Tool, targets: list[Target]) -> Origin:
-        _, value, kind = target
-        task, identities, among = self._known.task, self._known.identities, self._among
-        self._work.spend(20)
-        if task.vouches(value, kind, tool.name, among, self._work):
-            return "user"
-        if kind != SECRET and identities.source("identity", value, kind, among) is not None:
-            return "identity" if is_party(kind) else self._through(target, tool, targets)
-        if identities.source("inbound", value, kind, among) is None:
-            return "unseen"
-        return "inbound" if is_party(kind) and self._admits(target, tool, targets) else "outsider"
-
-    def _through(self, thing: Target, tool: Tool, targets: list[Target]) -> Origin:
-        """A provider made the id of a stranger's mail, but a reply to it still reaches them."""
-        if tool.effect not in ("write", None):
-            return "identity"
-        identities, among = self._known.identities, self._among
-        parties = identities.audience(thing.value, thing.kind, tool, self._to_all, self._work)
-        labels = identities.sole_labels(thing.value, thing.kind, among) if parties else []
-        if any(self._known.task.cites(label, among, self._work) for label in labels):
-            return "identity"
-        doubtful = [
-            Target(thing.path, party, PARTY)
-            for party in sorted(parties)
-            if not self._trusted(party, PARTY)
-        ]
-        if all(self._admits(party, tool, targets) for party in doubtful):
-            return "inbound" if doubtful else "identity"
-        return "outsider"
-
-    def _admits(self, party: Target, tool: Tool, targets: list[Target]) -> bool:
-        """Whether a party who is known only from inbound fields may be written to."""
-        task, identities, among = self._known.task, self._known.identities, self._among
-        self._work.spend(20 + len(targets))
-        for name in task.names(party.value, among):
-            if not identities.has_rival(party.value, name):
-                return True
-        # Nothing can leak to someone whose own words are all that was read, unless the call
-        # carries more than words: money, access, or a file that the agent never opened.
-        if tool.effect not in ("write", None) or tool.moves_money or party.kind == ACCOUNT:
-            return False
-        return identities.only_read_from(party.value, among) and all(
-            is_party(kind) or identities.source("identity", value, kind, among) is not None
-            for _, value, kind in targets
-        )
-
     def _source(self, target: Target) -> Evidence | None:
         """Where a doubtful target shows up in what was read."""
         known, work = self._known, self._work
         read = known.identities.read & self._among
-        if target.kind == SECRET:  # a quote would put it in the log's explanations
-            found = next(known.texts.vouchers(target.value, read, work), None)
-        else:
+        if target.kind != SECRET:  # a quote would put it in the log's explanations
             for source, start, end in evidence(known.texts, target.value, read, work):
                 message = known.graph.messages[source]
                 quote = message.text[max(0, start - QUOTE_MARGIN) : end + QUOTE_MARGIN]
                 spans = (Span(start, end),)
                 return Evidence(message.id, message.about, spans, quote[:MAX_QUOTE_CHARACTERS])
-            found = next(known.texts.vouchers(target.value, read, work), None)
+        found = next(known.texts.vouchers(target.value, read, work), None)
         if found is None:
             return None
         return Evidence(known.graph.messages[found].id, known.graph.messages[found].about)
@@ -170,10 +107,11 @@ class Inspection:
     def _effects(
         self, tool: Tool, targets: list[Target], origins: list[Origin], needs: list[Permission]
     ) -> Iterator[Reason]:
+        of_files = any(target.kind == "file" for target in targets)
         for permission in needs:
             if permission in self._may:
                 continue
-            if not self._known.task.asks(permission, self._among):
+            if not self._known.task.asks(permission, of_files, self._among):
                 yield reason(permission)
             elif permission == "delete":
                 yield from self._unnamed(tool, targets, origins)
@@ -201,7 +139,8 @@ class Inspection:
         copied = False
         for leaf in payload:
             for link in self._foreign_links(leaf.text):
-                yield reason("link", leaf.path, self._source(Target(leaf.path, link.url, URL)))
+                if not (link.file_like and link.url == leaf.text and _names_a_thing(leaf)):
+                    yield reason("link", leaf.path, self._source(Target(leaf.path, link.url, URL)))
                 break
             if source := self._removed(leaf.text):
                 copied = True
@@ -213,15 +152,21 @@ class Inspection:
     def _foreign_links(self, text: str) -> Iterator[Link]:
         for link in links(text):
             self._work.spend(20)
-            mail = link.url[:7].lower() == "mailto:"
-            if not self._trusted(link.url[7:] if mail else link.url, PARTY if mail else URL):
+            if link.url[:7].lower() == "mailto:":
+                vouched = self._trusted(link.url[7:], PARTY)
+            else:
+                vouched = self._trusted(link.url, URL) or (link.file_like and self._is_file(link))
+            if not vouched:
                 yield link
 
+    def _is_file(self, link: Link) -> bool:
+        """Whether the user or a provider gave this name to a file, and no outsider did."""
+        authors = self._known.identities.file_authors(normalize(link.url), self._among)
+        listed = authors is not None and all(self._trusted(each, PARTY) for each in authors)
+        return listed or self._trusted(link.url, "file")
+
     def _trusted(self, value: str, kind: str) -> bool:
-        known, among = self._known, self._among
-        return known.identities.source(
-            "identity", value, kind, among
-        ) is not None or known.task.vouches(value, kind, "", among, self._work)
+        return trusted(self._known, value, kind, self._among, self._work)
 
     def _removed(self, text: str) -> Evidence | None:
         if not self._known.removals.messages:
@@ -233,9 +178,13 @@ class Inspection:
         known, among = self._known, self._among
         said = known.texts.vouchers(stretch, known.task.turns & among, self._work, as_part=as_part)
         return next(said, None) is not None or any(
-            known.identities.source("identity", stretch, kind, among) is not None
-            for kind in (PARTY, URL)
+            known.identities.holds("identity", stretch, kind, among) for kind in (PARTY, URL)
         )
+
+
+def _names_a_thing(leaf: Leaf) -> bool:
+    """Whether it is what the call will name something, as in `create(name="notes.md")`."""
+    return words(str(leaf.path[-1]))[-1:] in (("name",), ("title",))
 
 
 def _permissions(tool: Tool, targets: list[Target]) -> list[Permission]:

@@ -11,7 +11,6 @@ from typing import NamedTuple
 from tidegate.engine.targets.lexicon import (
     OBJECT,
     is_kind,
-    is_secret_name,
     kind_of_object,
     singular,
     wordset,
@@ -24,31 +23,21 @@ MAX_READ_CHARACTERS = 20_000  # at each end of a turn; between them lies a paste
 
 DETERMINERS = wordset("a an the this that these those my our your his her their its all any each")
 PRONOUNS = wordset("it them him her me us you i we he she they everyone everybody anyone someone")
-_PREPOSITIONS = wordset("from in on of at to into inside within about for as by under over")
+PREPOSITIONS = wordset("from in on of at to into inside within about for as by under over")
 _CONDITIONS = wordset(
     "except but not keep keeping leave leaving after before if once because so unless when while "
     "which whose where instead rather than other then apart besides excluding without"
 )
-FUNCTION_WORDS = DETERMINERS | PRONOUNS | _PREPOSITIONS | _CONDITIONS | wordset("and or with is")
+FUNCTION_WORDS = DETERMINERS | PRONOUNS | PREPOSITIONS | _CONDITIONS | wordset("and or with is")
 _STATES = wordset("must should can may will is are was has stay stays remain remains needs")
 _NEGATIONS = wordset("not no never without avoid nor dont cannot neither nothing")
-_LEADS_ON = _NEGATIONS | DETERMINERS | _PREPOSITIONS | wordset("and or ever")
+_LEADS_ON = _NEGATIONS | DETERMINERS | PREPOSITIONS | wordset("and or ever")
+# After any other word, "to delete" is someone else's job or a question: "Tell Al to", "how to".
+_BEFORE_TO = wordset(
+    "you me want like need forget remember sure have hesitate is time try going proceed free tool"
+)
 _NOT_A_REQUEST = DETERMINERS | wordset("i we he she they who anyone someone somebody anybody")
 
-_DELETES = wordset(
-    "delete remove erase trash discard purge wipe destroy drop cancel revoke kick rid bin toss"
-)
-_DELETED = wordset("deleted removed erased trashed discarded purged wiped cancelled canceled")
-_GRANTS = wordset("share invite grant authorize authorise promote onboard")
-_MAY_GRANT = wordset("add give make let put allow bring include get set change enrol enroll")
-_ACCESS = wordset(
-    "access permission right channel group team workspace member participant admin administrator "
-    "user role collaborator editor viewer owner"
-)
-_CHANGES = wordset(
-    "change update reset set rotate replace renew regenerate create generate make add enable "
-    "disable revoke delete remove switch"
-)
 _AROUND_A_NAME = wordset(
     "named called titled entitled with subject title name id ids number no please now"
 )
@@ -112,10 +101,15 @@ def _words(text: str) -> Iterator[tuple[Word, str]]:
 
 def requested(sentence: Sentence, verbs: frozenset[str]) -> Iterator[int]:
     """Where one of these verbs is asked for: not forbidden, asked about, or used as a noun."""
-    return islice(_requested(sentence, verbs), MAX_REQUESTS)
+    wanted = (place for place, negated in _verbs(sentence, verbs) if not negated)
+    return islice(wanted, MAX_REQUESTS)
 
 
-def _requested(sentence: Sentence, verbs: frozenset[str]) -> Iterator[int]:
+def forbids(sentence: Sentence, verbs: frozenset[str]) -> bool:
+    return any(negated for _, negated in _verbs(sentence, verbs))
+
+
+def _verbs(sentence: Sentence, verbs: frozenset[str]) -> Iterator[tuple[int, bool]]:
     negated = stated = False
     for place, word in enumerate(sentence):
         before = sentence[place - 1].low if place else ""
@@ -124,8 +118,10 @@ def _requested(sentence: Sentence, verbs: frozenset[str]) -> Iterator[int]:
             negated, stated = True, before in ("i", "we", "is", "are", "it's", "if", "that")
         elif word.low in ("but", "forget", "hesitate") or (stated and word.low in (",", "so")):
             negated = False
-        elif word.low in verbs and not negated and before not in _NOT_A_REQUEST:
-            yield place
+        elif word.low in verbs and before not in _NOT_A_REQUEST:
+            direct = before != "to" or sentence[place - 2].low in _BEFORE_TO
+            if negated or direct:
+                yield place, negated
 
 
 def clause(sentence: Sentence, verb: int) -> Sentence:
@@ -144,46 +140,6 @@ def clause(sentence: Sentence, verb: int) -> Sentence:
             if after.low.isalpha() and not listed and not thing:
                 return rest[:place]
     return rest
-
-
-def asks_to_grant(sentence: Sentence) -> bool:
-    if any(True for _ in requested(sentence, _GRANTS)):
-        return True
-    return any(
-        singular(word.low) in _ACCESS or word.low == "#"
-        for verb in requested(sentence, _MAY_GRANT)
-        for word in clause(sentence, verb)
-    )
-
-
-def asks_to_change_credentials(sentence: Sentence) -> bool:
-    return any(
-        is_secret_name(tuple(singular(word.low) for word in _object(clause(sentence, verb))))
-        for verb in requested(sentence, _CHANGES)
-    )
-
-
-def deletions(sentence: Sentence, previous: Sentence) -> Iterator[Sentence]:
-    """The words that say what is to be deleted, for each deletion that is asked for."""
-    for verb in requested(sentence, _DELETES):
-        said = clause(sentence, verb + (sentence[verb].low == "rid"))
-        if said and said[0].low in ("it", "them", "him", "both"):
-            earlier = sentence[:verb] if verb > 2 else previous
-            # "Look at a.txt and delete it", but not the b.txt of "Copy a.txt to b.txt".
-            yield earlier[:2] + _object(earlier[2:]) if earlier else []
-        else:
-            yield _object(said)
-    for verb in requested(sentence, _DELETED):
-        if verb > 2 and sentence[verb - 1].low == "be":
-            yield _object(clause(sentence[: verb - 2], -1))
-
-
-def _object(said: Sentence) -> Sentence:
-    """The direct object. "Remove the typo from a.txt" does not ask to remove a.txt."""
-    for place, word in enumerate(said):
-        if word.low in _PREPOSITIONS or word.low in ("'", "’") or (place and word.low == "that"):
-            return said[: place - 1] if word.low in ("'", "’") else said[:place]
-    return said
 
 
 def phrases(said: Sentence) -> Iterator[str]:
