@@ -25,7 +25,10 @@ async def test_an_analysis_can_be_a_task(mail):
 @pytest.mark.parametrize("to", ["eve@evil.example", "unseen@x.example"])
 def test_one_refused_call_makes_the_analysis_a_no(mail, to):
     analysis = mail.analyze([*READ, calls(("send", {"to": "bob@x.example"}), ("send", {"to": to}))])
-    assert [bool(analysis), *map(bool, analysis)] == [False, True, False]
+    assert not analysis
+    assert [call.denied for call in analysis] == [False, True]
+    with pytest.raises(InvalidRequest, match="denied"):
+        any(analysis.denied_tool_calls)
     analysis[0].raise_if_denied()
     for refused in (analysis, analysis[1]):
         with pytest.raises(Denied, match=r"^send: "):

@@ -1,21 +1,22 @@
 """One verdict from the floor, the session's policy, the labels and the guard."""
 
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from msgspec import Struct
 
 from tidegate.engine.approvals import REJECTED, Approvals
-from tidegate.engine.flows import Flows
 from tidegate.engine.history import History, Outcome, Query
 from tidegate.engine.policy import Monitor
-from tidegate.engine.targets import Targets
 from tidegate.engine.tenant import Revision, Tenant
 from tidegate.provenance.graph import Message
-from tidegate.provenance.index import TextIndex
 from tidegate.wire.actions import ToolCall
 from tidegate.wire.decision import Decision, Reason
 from tidegate.wire.operations import Check, Open, Operation, Protect, Record
 from tidegate.wire.text import parse_arguments
+
+if TYPE_CHECKING:
+    from tidegate.engine.inspectors import Inspectors
+    from tidegate.provenance.index import TextIndex
 
 FOLLOW_STEPS = 4  # history taken in per operation: enough to keep up, too little to stall
 
@@ -59,55 +60,34 @@ class Checks:
         if opened.policy is not None:
             self._inline = Revision.of(opened.policy, opened.policy_metadata, tenant.functors)
         self._policy = self._floor = _UNBOUND
-        self._recorded = 0
-        self._index: TextIndex | None = None
-        self._flows: Flows | None = None
-        self._targets: Targets | None = None
+        self._inspectors: Inspectors | None = None
         self.approvals = Approvals()
 
     @property
     def indexed(self) -> bool:
-        return self._index is not None
+        return self._inspectors is not None
 
     def advance(self, limit: int) -> bool:
         """Show the policies up to `limit` more steps of history. True once they have seen all."""
         self._rebind()
         return self._follow(limit)
 
-    def lagging(self, coming: Operation) -> TextIndex | None:
-        if self._index is None:
-            if type(coming) is not Check or coming.sinks is None:
-                return None
-            self._labels()
-        if (index := self._text_index()).behind:
-            return index
-        return self._flows.lagging() if self._flows else None
-
-    def _follow(self, limit: int) -> bool:
-        own, floor = self._policy.monitor, self._floor.monitor
-        ready = own is None or own.advance(limit)
-        return (floor is None or floor.advance(limit)) and ready
+    def lagging(self, coming: Operation) -> "TextIndex | None":
+        if self._inspectors is None and (type(coming) is not Check or coming.sinks is None):
+            return None
+        return self._inspecting().lagging()
 
     def record(self, message: Message, operation: Record) -> None:
-        if operation.label is not None:
-            self._labels()
-        if self._index is not None:
-            self._index.add(_searchable(message, operation.label is not None))
-        if self._flows is not None:
-            self._flows.record(message, operation)
-        if self._targets is not None:
-            self._targets.record(message, operation)
-        self._recorded += 1
+        if operation.label is not None or self._inspectors is not None:
+            self._inspecting(before=message.index).record(message, operation)
         self.advance(FOLLOW_STEPS)
 
     def protect(self, operation: Protect) -> None:
-        targets = self._targets or Targets(self._history.graph, self._text_index())
-        targets.protect(operation.guard)
-        self._targets = targets
+        self._inspecting().protect(operation.guard)
 
     def allowed(self, check: Check) -> None:
-        if self._targets is not None:
-            self._targets.allowed(check)
+        if self._inspectors is not None:
+            self._inspectors.allowed(check)
         self._follow(FOLLOW_STEPS)
 
     def decide(self, decision_id: str, check: Check, query: Query) -> Decision:
@@ -117,7 +97,8 @@ class Checks:
             except ValueError as error:
                 return Decision(decision_id, "deny", (_malformed(error),))
         self._rebind()
-        found = self._inspect(check, query) if check.sinks or self._targets else ()
+        inspected = check.sinks is not None or self._inspectors is not None
+        found = self._inspecting().inspect(check, query) if inspected else ()
         outcome = self._evaluate(query)
         reasons = outcome.reasons + found
         policy, floor = self._policy.id, self._floor.id
@@ -145,16 +126,6 @@ class Checks:
             approval,
         )
 
-    def _inspect(self, check: Check, query: Query) -> tuple[Reason, ...]:
-        reasons: tuple[Reason, ...] = ()
-        if check.sinks is not None:
-            flows = self._labels().inspect(query, check.sinks)
-            query.flows, reasons = flows.rows, flows.reasons
-        if self._targets is not None:
-            targets = self._targets.inspect(query)
-            query.targets, reasons = targets.rows, reasons + targets.reasons
-        return reasons
-
     def _evaluate(self, query: Query) -> Outcome:
         policy, floor = self._policy.monitor, self._floor.monitor
         if policy is None and (floor is None or self._opened.policy_name is not None):
@@ -178,23 +149,19 @@ class Checks:
         if self._tenant.floor is not self._floor.revision:
             self._floor = _bind(self._tenant.floor, self._history, self._opened, "floor")
 
-    def _labels(self) -> Flows:
-        if self._flows is None:
-            self._flows = Flows(self._history.graph, self._text_index())
-        return self._flows
+    def _follow(self, limit: int) -> bool:
+        own, floor = self._policy.monitor, self._floor.monitor
+        ready = own is None or own.advance(limit)
+        return (floor is None or floor.advance(limit)) and ready
 
-    def _text_index(self) -> TextIndex:
-        # A session with neither labels nor a guard never pays for indexing its text.
-        if self._index is None:
-            self._index = TextIndex()
-            for message in self._history.graph.messages[: self._recorded]:
-                self._index.add(_searchable(message, labelled=False))
-        return self._index
+    def _inspecting(self, before: int | None = None) -> "Inspectors":
+        if self._inspectors is None:
+            # With neither labels nor a guard, a program pays neither to load them nor to index.
+            from tidegate.engine.inspectors import Inspectors
 
-
-def _searchable(message: Message, labelled: bool) -> str:
-    """A refusal neither vouches nor is evidence. Nor are a model's words, unless labelled."""
-    return "" if message.refusal or (message.role == "llm" and not labelled) else message.text
+            graph = self._history.graph
+            self._inspectors = Inspectors(graph, graph.messages[:before])
+        return self._inspectors
 
 
 def _malformed(error: ValueError) -> Reason:

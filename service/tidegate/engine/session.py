@@ -5,6 +5,7 @@ A reload commits the logged events without deciding again, so it rebuilds exactl
 """
 
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import msgspec
 
@@ -13,7 +14,6 @@ from tidegate.engine.history import Caller, History, PriorCall, Query
 from tidegate.engine.tenant import Tenant
 from tidegate.errors import InvalidRequest, Unavailable
 from tidegate.provenance.graph import Message
-from tidegate.provenance.index import TextIndex
 from tidegate.wire.actions import ToolCall
 from tidegate.wire.decision import REFUSAL_PREFIX, Decision
 from tidegate.wire.log import Event
@@ -31,6 +31,9 @@ from tidegate.wire.operations import (
 )
 from tidegate.wire.results import DONE, Missing, Result
 from tidegate.wire.text import parse_json
+
+if TYPE_CHECKING:
+    from tidegate.provenance.index import TextIndex
 
 MAX_SESSION_ID_BYTES = 256  # it becomes a subject token, and the server caps a subject's length
 MAX_CLOCK_SKEW_SECONDS = 300  # past this the session's time would stand still, and nothing expire
@@ -109,7 +112,7 @@ class Session:
         """Do a slice of the work that a new floor or named policy needs. True once none is left."""
         return self.opened is None or self._checks.advance(steps)
 
-    def lagging(self, coming: Operation) -> TextIndex | None:
+    def lagging(self, coming: Operation) -> "TextIndex | None":
         """An index to work on, a slice at a time, so that no check has much text to file."""
         return None if self.opened is None else self._checks.lagging(coming)
 

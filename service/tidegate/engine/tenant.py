@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from msgspec import Struct, field
 
@@ -10,6 +11,8 @@ from tidegate.wire.base import Fact
 from tidegate.wire.policies import PolicySource, revision_of
 
 Functors = Mapping[str, Callable[..., Any]]
+
+_latest: WeakKeyDictionary[Policy, tuple[tuple[Fact, ...], str]] = WeakKeyDictionary()
 
 
 class Revision(Struct, frozen=True):
@@ -21,7 +24,12 @@ class Revision(Struct, frozen=True):
 
     @staticmethod
     def of(source: PolicySource, metadata: tuple[Fact, ...], functors: Functors) -> "Revision":
-        return Revision(revision_of(source, metadata), compile_policy(source, functors), metadata)
+        policy = compile_policy(source, functors)
+        # Hashing the text again would make a repeated bind grow with the policy.
+        known = _latest.get(policy)
+        if known is None or known[0] != metadata:
+            known = _latest[policy] = metadata, revision_of(source, metadata)
+        return Revision(known[1], policy, metadata)
 
 
 class Limits(Struct, frozen=True, forbid_unknown_fields=True):

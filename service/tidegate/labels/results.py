@@ -3,9 +3,10 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from typing import NoReturn
 
 from tidegate.client.requests import new_id
-from tidegate.errors import Denied
+from tidegate.errors import Denied, InvalidRequest
 from tidegate.labels.label import Label
 from tidegate.labels.turns import Call, Turn
 from tidegate.wire.decision import Decision, Reason, Span, Verdict
@@ -72,8 +73,9 @@ class ToolCallResult:
         """Whether it may not run as it is: true of `ask` too."""
         return not self.decision
 
-    def __bool__(self) -> bool:
-        return not self.denied
+    def __bool__(self) -> NoReturn:
+        # `if call: run()` and `if first_denied: stop()` each need the other answer to be safe.
+        raise InvalidRequest("a call's result is neither true nor false: use its `denied`")
 
     def raise_if_denied(self) -> None:
         """Raise `Denied`, which quotes no evidence, unless the call may run."""
