@@ -72,7 +72,7 @@ class Thread:
             # In a session under way, an error that no hook saw is of a call that never started.
             ran = message.kind == "result" and (importing or not message.error)
             if trusted and ran and message.call in unchecked:
-                await self._count(message)
+                await self._count(entry)
             elif message.kind == "result" and not ran and self._is_invented(message.call):
                 message = replace(message, kind="relayed")
             await self.conversation.write(entry, message)
@@ -110,10 +110,7 @@ class Thread:
 
     async def said(self, text: str) -> None:
         """Record the run's input, where it is known to be new."""
-        message = self._standing(
-            Message("user", text),
-            trusted=not self._nested,
-        )
+        message = self._standing(Message("user", text), trusted=not self._nested)
         await self.conversation.add(message, text)
 
     async def answer(self, text: str) -> str:
@@ -198,10 +195,11 @@ class Thread:
             return False
         return self._rules.enforce and labels.result_label(call.name, call.args) is None
 
-    async def _count(self, result: Message) -> None:
-        """Check a call that ran before Tidegate was there, so that budgets count it."""
-        if not result.text.startswith(REFUSAL_PREFIX):
-            await self.conversation.session.check_tool_call(result.call.name, result.call.args)
+    async def _count(self, result: Entry) -> None:
+        """Check a call that ran before Tidegate was there, so that budgets count it, once."""
+        if not result.message.text.startswith(REFUSAL_PREFIX):
+            call, id = result.message.call, f"past-{result.digest}-{result.repeat}"
+            await self.conversation.session.check_tool_call(call.name, call.args, id=id)
 
     async def _observe(
         self, message: Message, value: object, seen_as: Message, *, final: bool = False

@@ -17,6 +17,7 @@ from tidegate.integrations.adk import TidegatePlugin as Gate
 __all__ = ["Chat", "Gate"]
 
 HOSTED = "google_search"
+USAGE = {"prompt_token_count": 1, "candidates_token_count": 1}  # ADK warns if there is none
 
 
 class Scripted(BaseLlm):
@@ -29,7 +30,7 @@ class Scripted(BaseLlm):
         step = next(self.steps, "Done.")
         for piece in (step[:9], step[9:]) if stream and isinstance(step, str) else ():
             yield LlmResponse(content=reply(piece), partial=True)
-        yield LlmResponse(content=reply(step), usage_metadata={"total_token_count": 1})
+        yield LlmResponse(content=reply(step), usage_metadata=USAGE)
 
 
 def reply(step):
