@@ -77,6 +77,11 @@ def test_a_secret_in_a_dataclass_is_checked_and_a_secret_default_is_not_logged(o
     assert ToolBoundary(guard, {"ping": lambda: "ok"}).call("ping").execution.arguments == "{}"
 
 
+def test_an_argument_that_cannot_be_read_is_refused(office):
+    with pytest.raises(InvalidRequest, match="cannot be checked"):
+        office(f"Write to {BOB}").mails(BOB, object())
+
+
 def test_a_structs_tag_and_unset_fields_reach_the_tool_as_they_were(office):
     class Note(msgspec.Struct, tag="note"):
         body: str

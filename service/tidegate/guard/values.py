@@ -1,13 +1,13 @@
 """Typed values as JSON data, read from their fields."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import msgspec
 
 from tidegate.errors import InvalidRequest
-from tidegate.wire.text import MAX_JSON_DEPTH
+from tidegate.wire.text import BINARY, MAX_JSON_DEPTH
 
 
 def plain_arguments(value: Any, depth: int = MAX_JSON_DEPTH + 1) -> Any:
@@ -23,7 +23,7 @@ def plain_arguments(value: Any, depth: int = MAX_JSON_DEPTH + 1) -> Any:
     if hasattr(value, "get_secret_value"):
         return plain_arguments(value.get_secret_value(), depth - 1)
     fields = _model_fields(value) if hasattr(value, "model_fields_set") else fields_of(value)
-    return leaf(value) if fields is None else plain_arguments(fields, depth)
+    return leaf(value, _spelled) if fields is None else plain_arguments(fields, depth)
 
 
 def fields_of(value: Any) -> dict[str, Any] | None:
@@ -38,14 +38,21 @@ def fields_of(value: Any) -> dict[str, Any] | None:
     return fields | {name: item for name, item in items if item is not msgspec.UNSET}
 
 
-def leaf(value: Any) -> Any:
+def leaf(value: Any, otherwise: Callable[[Any], str] = str) -> Any:
     if isinstance(value, str):
         return str.__str__(value)
     if isinstance(value, float):
         return value if value - value == 0 else str(value)  # JSON has no NaN or infinity
-    if isinstance(value, bytes):
-        return value.decode(errors="replace")
-    return msgspec.to_builtins(value, enc_hook=str)
+    if isinstance(value, BINARY):
+        return str(value, errors="replace")
+    return msgspec.to_builtins(value, enc_hook=otherwise)
+
+
+def _spelled(value: Any) -> str:
+    """A URL or a path is its text. An object with no text of its own could hold anything."""
+    if type(value).__str__ is object.__str__:
+        raise InvalidRequest(f"an argument of the type {type(value).__name__} cannot be checked")
+    return str(value)
 
 
 def _model_fields(model: Any) -> Any:
