@@ -50,7 +50,7 @@ def leaf(value: Any, otherwise: Callable[[Any], str] = str) -> Any:
 
 def _spelled(value: Any) -> str:
     """A URL or a path is its text. An object with no text of its own could hold anything."""
-    if type(value).__str__ is object.__str__:
+    if not any("__str__" in vars(kind) for kind in type(value).__mro__[:-1]):
         raise InvalidRequest(f"an argument of the type {type(value).__name__} cannot be checked")
     return str(value)
 
