@@ -17,7 +17,7 @@ def program_of(page):
     return "\n".join(code for kind, info, code in blocks if kind == "python" and not info)
 
 
-@pytest.mark.parametrize("page", filter(program_of, PAGES), ids=lambda page: page.name)
+@pytest.mark.parametrize("page", list(filter(program_of, PAGES)), ids=lambda page: page.name)
 def test_a_pages_examples_run(page, tmp_path):
     for _, info, code in BLOCK.findall(page.read_text()):
         if title := re.search(r'title="(.+)"', info):

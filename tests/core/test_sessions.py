@@ -5,6 +5,7 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
+import pydantic
 import pytest
 
 import tidegate
@@ -259,6 +260,16 @@ async def test_nothing_but_an_allow_is_truthy(session):
 async def test_bytes_are_judged_as_the_text_that_they_hold(session):
     assert not await session.check_message(b"the password")
     assert not await session.check_message({"body": [b"the password"]})
+
+
+async def test_rules_see_the_fields_that_a_models_serializer_hides(client):
+    class Login(pydantic.BaseModel):
+        token: pydantic.SecretStr
+        host: str = pydantic.Field(exclude=True)
+
+    policy = """IsAuthorized(i) :- Arg(i, "login.token", "t"), Arg(i, "login.host", "h")."""
+    async with client.session(policy) as session:
+        assert await session.check_tool_call("connect", {"login": Login(token="t", host="h")})
 
 
 async def test_a_tool_result_never_speaks_as_the_user_or_the_model(client):

@@ -5,11 +5,12 @@ import itertools
 import os
 import re
 import secrets
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Protocol, TypedDict, TypeVar
 
 import msgspec
 
+from tidegate.client.values import plain_arguments
 from tidegate.errors import InvalidRequest
 from tidegate.wire.actions import Action, Role, ToolCall
 from tidegate.wire.base import ID_PATTERN, Fact
@@ -77,12 +78,11 @@ def new_id() -> str:
 def tool_call(name: str, args: Arguments) -> ToolCall:
     if type(name) is not str:
         raise InvalidRequest(f"a tool's name is a str, not {type(name).__name__}")
-    return ToolCall(
-        name if name.isascii() else scrub(name), "{}" if args is None else as_text(args)
-    )
+    text = "{}" if args is None else as_text(args, plain_arguments)
+    return ToolCall(name if name.isascii() else scrub(name), text)
 
 
-def as_text(value: object) -> str:
+def as_text(value: object, flatten: Callable[[Any], Any] | None = None) -> str:
     """Text as it is, and anything else as JSON."""
     if type(value) is not dict:
         if isinstance(value, str):
@@ -90,7 +90,7 @@ def as_text(value: object) -> str:
         if isinstance(value, BINARY):
             return str(value, errors="replace")
     try:
-        return to_json(value)
+        return to_json(value, flatten)
     except (TypeError, ValueError, RecursionError) as error:
         raise InvalidRequest(f"this value cannot be written as JSON: {error}") from None
 

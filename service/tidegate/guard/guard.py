@@ -20,7 +20,6 @@ from tidegate.errors import InvalidRequest
 from tidegate.guard.contracts import Lexicon, ToolSpec, load_contracts
 from tidegate.guard.judge import Judge
 from tidegate.guard.returns import observe
-from tidegate.guard.values import plain_arguments
 from tidegate.wire.actions import ToolCall
 from tidegate.wire.decision import Decision, split_decision_id
 from tidegate.wire.guard import GUARD, REFUSE, GuardSettings, Permission
@@ -207,8 +206,7 @@ class Guard:
         text, inputs = as_text(text), inputs if inputs is None else tuple(inputs)
         for _ in range(MAX_ANSWER_ROUNDS):
             decision = await self.session.check_message(text, inputs, role="llm")
-            # A policy that is only about tools authorizes no message, and that is no objection.
-            reasons = [r for r in decision.reasons if r.rule or r.origin not in ("policy", "floor")]
+            reasons = decision.objections
             if not reasons and not decision.transform_ids:
                 return text
             spans = [span for reason in reasons if (span := span_of(reason))]
@@ -246,7 +244,7 @@ class Guard:
 
     def canonical(self, name: str, args: object) -> tuple[ToolCall, str]:
         """The call as the tool will get it, and why it cannot be made, if it cannot."""
-        call = requests.tool_call(name, plain_arguments(args))
+        call = requests.tool_call(name, args)
         if self.tools is None:
             return call, ""
         if name not in self.tools:

@@ -15,7 +15,7 @@ from google.genai import types
 from pydantic import PydanticUserError, TypeAdapter, ValidationError
 
 from tidegate.integrations.messages import Kind, Message
-from tidegate.integrations.values import MAX_CACHED_TOOLS, plain, text_of
+from tidegate.integrations.values import MAX_CACHED_TOOLS, arguments_text, plain, text_of
 from tidegate.labels.transcript import content_text
 from tidegate.labels.turns import Call
 
@@ -31,7 +31,7 @@ CONTROL = (
 
 def call_of(tool: BaseTool, args: dict[str, Any], context: ToolContext) -> Call:
     given = _convert(tool.func, args) if isinstance(tool, FunctionTool) else args
-    return Call(tool.name, text_of(given), context.function_call_id or "")
+    return Call(tool.name, arguments_text(given), context.function_call_id or "")
 
 
 def _convert(function: Callable[..., Any], args: dict[str, Any]) -> dict[str, Any]:

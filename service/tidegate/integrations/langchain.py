@@ -38,7 +38,7 @@ from tidegate.integrations.langchain_items import (
 )
 from tidegate.integrations.rules import Options
 from tidegate.integrations.thread import Thread
-from tidegate.integrations.values import text_of
+from tidegate.integrations.values import arguments_text, text_of
 from tidegate.labels.transcript import content_text
 from tidegate.labels.turns import Call
 from tidegate.wire.text import parse_arguments
@@ -151,7 +151,7 @@ class TidegateMiddleware(AgentMiddleware[_State, Any, Any]):
         # A bare tool node has no other hook, so it takes the history for the run's input.
         await thread.read(history_of(request.state), translate, opening=not in_agent)
         made = request.tool_call
-        call = Call(made["name"], text_of(arguments_of(request)), made.get("id") or "")
+        call = Call(made["name"], arguments_text(arguments_of(request)), made.get("id") or "")
         feedback = await thread.check(call)
         if feedback is None:
             return thread, call, None

@@ -35,7 +35,11 @@ from pydantic import BaseModel
 from tidegate.integrations.gatekeeper import Gatekeeper
 from tidegate.integrations.openai_items import is_failure, output_text, tool_name, translate
 from tidegate.integrations.thread import Thread
-from tidegate.integrations.values import MAX_CACHED_TOOLS, text_of, validated_arguments
+from tidegate.integrations.values import (
+    MAX_CACHED_TOOLS,
+    arguments_text,
+    validated_arguments,
+)
 from tidegate.labels.transcript import content_text
 from tidegate.labels.turns import Call
 from tidegate.wire.text import parse_arguments
@@ -191,7 +195,9 @@ def _arguments(tools: list[FunctionTool], text: str) -> str:
         given: Mapping[str, Any] = parse_arguments(text)
     except ValueError:
         return text  # for the engine to refuse, with the cause
-    return text if function is None else text_of(validated_arguments(_model(function), given))
+    return (
+        text if function is None else arguments_text(validated_arguments(_model(function), given))
+    )
 
 
 @lru_cache(MAX_CACHED_TOOLS)

@@ -63,9 +63,7 @@ class Protections:
             return None
         sinks = self._labels.answer_sinks()
         decision = await self._session.check_message(answer, role="llm", requires=sinks)
-        # A policy that is only about tools authorizes no message, and that is no objection.
-        objects = any(r.rule or r.origin not in ("policy", "floor") for r in decision.reasons)
-        return decision if objects else None
+        return decision if decision.objections else None
 
     def sanitized(self, data: Any) -> Any:
         """JSON data as the model may read it. Nothing is recorded."""

@@ -23,12 +23,13 @@ from pydantic_ai.output import OutputContext
 from pydantic_ai.settings import ModelSettings
 from pydantic_ai.toolsets import AbstractToolset, ToolsetTool, WrapperToolset
 
+from tidegate.client.values import plain_arguments
 from tidegate.integrations.gatekeeper import Gatekeeper
 from tidegate.integrations.history import same
 from tidegate.integrations.messages import Kind, Message
 from tidegate.integrations.rules import Options
 from tidegate.integrations.thread import Thread
-from tidegate.integrations.values import plain, text_of
+from tidegate.integrations.values import arguments_text, plain, text_of
 from tidegate.labels.turns import Call
 
 RECEIPT = "Final result processed."  # what the framework answers to an output tool
@@ -96,7 +97,7 @@ class TidegateCapability(AbstractCapability[Any]):
         """An output function acts on the model's arguments as any tool does."""
         if output_context.has_function and not ctx.partial_output:
             made = output_context.tool_call
-            arguments = plain(output)
+            arguments = plain_arguments(output)
             call = Call(
                 output_context.function_name or (made.tool_name if made else "final_result"),
                 text_of(arguments if isinstance(arguments, dict) else {"output": arguments}),
@@ -178,7 +179,7 @@ class _CheckedToolset(WrapperToolset[Any]):
         self, name: str, tool_args: dict[str, Any], ctx: RunContext[Any], tool: ToolsetTool[Any]
     ) -> Any:
         thread = await _caught_up(self.gatekeeper, ctx)
-        call = Call(name, text_of(tool_args), ctx.tool_call_id or "")
+        call = Call(name, arguments_text(tool_args), ctx.tool_call_id or "")
         feedback = await thread.check(call)
         if feedback is not None:
             raise ToolFailed(feedback)

@@ -4,24 +4,20 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
-from pydantic import BaseModel, Secret, SecretStr, ValidationError
+from pydantic import BaseModel, ValidationError
 from pydantic_core import to_jsonable_python
 
+from tidegate.client.values import plain_arguments
 from tidegate.wire.text import parse_json, scrub
 
 MAX_CACHED_TOOLS = 1_024  # more than an application has, unless it makes them for each request
 
 
 def plain(value: Any) -> Any:
-    """A value as JSON data. A model gives its fields, since a serializer may hide or mask some."""
+    """A value as JSON data, as a model would read it: secrets stay masked."""
     match value:
         case None | bool() | int() | float() | str():
             return value
-        case BaseModel():
-            fields = dict(value)
-            return plain(fields["root"] if value.__pydantic_root_model__ else fields)
-        case Secret() | SecretStr():
-            return plain(value.get_secret_value())
         case Mapping():
             return {str(plain(key)): plain(item) for key, item in value.items()}
         case list() | tuple() | set() | frozenset():
@@ -38,6 +34,11 @@ def text_of(value: Any) -> str:
     return scrub(
         json.dumps(plain(value), ensure_ascii=False, sort_keys=True, separators=(",", ":"))
     )
+
+
+def arguments_text(arguments: Any) -> str:
+    """Validated arguments as JSON text, with all that the tool gets."""
+    return text_of(plain_arguments(arguments))
 
 
 def parsed(text: str) -> Any:

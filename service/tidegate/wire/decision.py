@@ -72,6 +72,11 @@ class Decision(Tolerant, frozen=True, tag_field="type", tag="decision"):
         return list(dict.fromkeys(r.suggestion for r in self.reasons if r.suggestion))
 
     @property
+    def objections(self) -> list[Reason]:
+        """The reasons, less the mere silence of a policy that authorizes nothing of the kind."""
+        return [r for r in self.reasons if r.rule or r.origin not in ("policy", "floor")]
+
+    @property
     def feedback(self) -> str:
         """What to hand the model in place of the result of a call that did not run."""
         lines = [f"{REFUSAL_PREFIX}{split_decision_id(self.id)[1]})."]

@@ -3,7 +3,7 @@
 import json
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import msgspec
@@ -44,8 +44,11 @@ def is_visible(text: str) -> bool:
     return text.isprintable() and (text.isascii() or not _BLANK.search(text))
 
 
-def to_json(value: object) -> str:
-    """JSON text for a value. `NaN` stays `NaN`, for the engine to refuse, and bytes become text."""
+def to_json(value: object, flatten: Callable[[Any], Any] | None = None) -> str:
+    """JSON text for a value. `NaN` stays `NaN`, for the engine to refuse, and bytes become text.
+
+    `flatten` is given any value that is not plain JSON data already.
+    """
     try:
         # msgspec is much the faster, but it writes NaN as null and hides bytes in base64.
         data = _encode(value)
@@ -53,7 +56,7 @@ def to_json(value: object) -> str:
             return data.decode()
     except (TypeError, ValueError):
         pass
-    return scrub(_dump(value))
+    return scrub(_dump(flatten(value) if flatten else value))
 
 
 def parse_json(text: str) -> Any:

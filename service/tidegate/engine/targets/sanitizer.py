@@ -95,7 +95,9 @@ _plain = _Plain({code: chr(code) for code in range(128)} | _QUOTES)
 
 
 def _shadow(text: str) -> bytes:
-    return (text if text.isascii() else text.translate(_plain)).encode().lower()
+    shadow = (text if text.isascii() else text.translate(_plain)).encode().lower()
+    # A model reads the escapes in a `repr` or in nested JSON as the breaks that they stand for.
+    return shadow.replace(b"\\n", b" \n").replace(b"\\t", b"  ").replace(b"\\r", b"  ")
 
 
 class _Cues:
