@@ -228,8 +228,7 @@ async def _after_tool(thread: Thread, call: Call, request: ToolCallRequest, outc
     match outcome:
         case ToolMessage() if outcome.tool_call_id == call.id:
             text, failed = content_text(outcome.content), outcome.status == "error"
-            # An exception comes as its `repr`, whose escapes would hide lines from the sanitizer.
-            value = text.replace(r"\n", "\n") if failed else returned(request.tool, text)
+            value = text if failed else returned(request.tool, text)
             final = request.tool is not None and request.tool.return_direct
             clean = await thread.result(call, value, text, error=failed, final=final)
         case HumanMessage() | SystemMessage():  # the tool's output, in whatever role it is sent
