@@ -44,3 +44,22 @@ def test_a_budget_and_an_approval_share_an_amount_and_count_real_calls():
             tidegate.check_tool_call("pay", {"sum": n}).verdict for n in (100, 101, 100, 51, 50)
         ]
     assert verdicts == ["allow", "ask", "allow", "deny", "allow"]
+
+
+BUDGETS = '#include "tidegate/allow_all.dl"\n#include "tidegate/budgets.dl"\n'
+
+
+@pytest.mark.parametrize("name", ["CallLimits", "call_limit", "calllimit", "CalLimit "])
+def test_a_misspelt_setting_denies_every_call_and_is_named(name):
+    with tidegate.session(BUDGETS, policy_metadata=[(name, "pay", "0")]):
+        tidegate.record("Pay them", role="user")
+        [reason] = tidegate.check_tool_call("pay", {}).denial_reasons
+    assert "did you mean `CallLimit`" in reason
+
+
+def test_metadata_for_other_readers_is_not_taken_for_a_misspelling():
+    own = 'Unauthorized(i) :- Actions(i, $CallTool(t, _)), PolicyMetadata("CallLimited", t, _).'
+    rows = [("CallLimited", "pay", ""), ("Region", "eu", "")]
+    with tidegate.session(BUDGETS + own, policy_metadata=rows):
+        assert tidegate.check_tool_call("search", {})
+        assert not tidegate.check_tool_call("pay", {})

@@ -12,8 +12,9 @@ from tidegate.datalog.compiler import settle
 from tidegate.datalog.runtime import Settings
 from tidegate.engine.history import History, Outcome
 from tidegate.engine.policy.build import Built, build
-from tidegate.engine.policy.monitor import Compiled, Monitor
+from tidegate.engine.policy.monitor import Compiled, Misconfigured, Monitor
 from tidegate.engine.policy.reasons import Hints, Origin
+from tidegate.engine.policy.settings import misspelt_setting
 from tidegate.engine.policy.state import State
 from tidegate.errors import PolicyError
 from tidegate.wire.base import Fact
@@ -46,6 +47,8 @@ class Policy:
         settings = self._settings.get(key)
         if settings is None:
             run = State(History(), metadata, settings := Settings())
+            if mistake := misspelt_setting(self.program, metadata):
+                return Misconfigured(self._compiled, run, origin, self._watch, mistake)
             facts = len(metadata) + len(self.program.rules)
             run.steps = MAX_SETTINGS_STEPS + STEPS_PER_SETTING * facts
             settle(run, built.settings, built.origins)

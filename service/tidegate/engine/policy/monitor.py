@@ -191,6 +191,27 @@ class Monitor:
         return held
 
 
+class Misconfigured(Monitor):
+    """Denies every action. A policy may be bound in the middle of a record, so it cannot raise."""
+
+    def __init__(
+        self,
+        compiled: Compiled,
+        run: State,
+        origin: Origin,
+        probe: Callable[[History, Any], Monitor],
+        mistake: str,
+    ) -> None:
+        super().__init__(compiled, run, origin, probe)
+        self._reason = Reason("block", mistake, origin, "Have the policy's metadata mended")
+
+    def evaluate(self, query: Query) -> Outcome:
+        return Outcome("", (self._reason,))
+
+    def coverage(self, query: Query) -> set[str]:
+        return set()
+
+
 def _joined(transforms: tuple[str, ...], rows: Rows) -> tuple[str, ...]:
     names = {*transforms, *(name for (name,) in rows)}
     if len(names) > MAX_TRANSFORMS or any(len(name) > reasons.MAX_REASON_CHARS for name in names):
