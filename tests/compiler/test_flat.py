@@ -45,6 +45,22 @@ VARIANTS = {
         """,
         (("act", {}, False),),
     ),
+    "a negated helper that repeats CurrentDepends": Shape(
+        ALLOW
+        + """
+        .decl Safe(id: symbol)
+        Safe(id) :- CurrentDepends(id), ToolResult(id, _, args),
+            @json_get_str(args, "key") != "first".
+        Unauthorized(i) :- Actions(i, _), CurrentDepends(id), ToolResult(id, _, _), !Safe(id).
+        """,
+        (("act", {}, False),),
+    ),
+    "latest, by a count of zero": Shape(
+        LOOKUPS
+        + """IsAuthorized(i) :- Asked(i, key, status), Lookup(a, key, status),
+            0 = count : { Lookup(b, key, _), ReachableFrom(a, b) }.""",
+        REACHED,
+    ),
     "another attribute than the call's": Shape(
         LOOKUPS + "IsAuthorized(i) :- Asked(i, key, status), Lookup(_, key, s), s != status.",
         (("act", OPEN, True), ("act", {"key": "new"}, False)),

@@ -7,6 +7,7 @@ from typing import Any
 from tidegate.datalog.closures import as_link
 from tidegate.datalog.diagnostics import Problem
 from tidegate.datalog.ir import (
+    ABSENT,
     APPLY,
     CALL,
     EACH,
@@ -102,7 +103,7 @@ def expand(clause: Clause, effort: Effort) -> list[Clause]:
     for choice in product(*choices):
         goals = [goal for part, _ in choice for goal in part]
         if new := simplify(clause.head, goals, clause.span, [equal for _, equal in choice]):
-            found.append(_with_settings_in_folds(new, effort))
+            found.append(_with_settings_in_folds(_with_plain_negations(new, effort), effort))
     return found
 
 
@@ -151,6 +152,56 @@ def _worth_inlining(relation: Relation) -> bool:
     return len(relation.clauses) == 1 or (
         bool(relation.reads & LOG) and any(clause.head for clause in relation.clauses)
     )
+
+
+def _with_plain_negations(clause: Clause, effort: Effort) -> Clause:
+    """Put each negation over a log in the form that the planner can make flat."""
+    goals = list(clause.goals)
+    for place, goal in enumerate(goals):
+        if goal.kind in (ABSENT, FOLD) and goal.reads & LOG and not goal.op.cycle:
+            effort.spend(sum(len(body.goals) for body in goal.op.clauses), clause.span)
+            if goal.op.fold == "count" and goal.args[-1] == Const(0):
+                goals[place] = _none_counted(goal)
+            if goals[place].kind is ABSENT:
+                goals[place] = _without_known_subsets(goals[place], clause)
+    return Clause(clause.head, tuple(goals), clause.size, clause.span)
+
+
+def _none_counted(goal: Goal) -> Goal:
+    """A count of zero is a negation, which can stop at the first row."""
+    old = goal.op
+    bodies = (simplify(body.head[: old.inputs], body.goals, body.span) for body in old.clauses)
+    new = Relation(old.name, old.span, [*filter(None, bodies)], inputs=old.inputs)
+    if not new.clauses:
+        return goal
+    describe(new)
+    return Goal(ABSENT, new, goal.args[:-1], goal.span)
+
+
+def _without_known_subsets(goal: Goal, clause: Clause) -> Goal:
+    """`In(m), !Bad(m)` is about `m` alone, even if the rules for `Bad` say `In(m)` again."""
+    old, bodies = goal.op, []
+    known = {
+        (within.op, way, term)
+        for within in clause.goals
+        if within.kind is WITHIN
+        for term, way in names_of(clause.goals, within.args[0]).items()
+    }
+    for body in old.clauses:
+        if (entry := _sole_entry(body)) is None:
+            return goal
+        names = [(way, goal.args[column]) for column, way in _columns(body, entry).items()]
+        subsets = [g for g in body.goals if g.kind is WITHIN]
+        for subset in subsets:
+            if subset.args != entry.args or all((subset.op, *n) not in known for n in names):
+                return goal
+        goals = tuple(g for g in body.goals if g not in subsets)
+        bodies.append(Clause(body.head, goals, body.size, body.span))
+    if old.anchors or not bodies:
+        return goal
+    new = Relation(old.name, old.span, bodies, inputs=old.inputs)
+    describe(new)
+    return Goal(ABSENT, new, goal.args, goal.span) if new.anchors else goal
 
 
 def _with_settings_in_folds(clause: Clause, effort: Effort) -> Clause:
