@@ -111,6 +111,7 @@ def test_what_is_built_in_may_be_declared_again_and_a_file_is_included_once():
             + "IsToolCall(a), 1 < count : { ToolResult(_, t, _), T(t) }.",
             "are one row",
         ),
+        ('Unauthorized(i) :- Arg(i, "command", c), match(".*rm -rf.*", c).', "several lines"),
     ],
 )
 def test_a_likely_mistake_is_a_warning(text, said):

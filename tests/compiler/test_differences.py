@@ -146,3 +146,65 @@ def test_a_rule_that_fails_denies_and_is_named(head, body, cause, monkeypatch):
         assert decision.verdict == "deny"
         assert cause in decision.reasons[0].text
         assert decision.reasons[0].rule == f"policy.dl:{2 + head.count(chr(10))}"
+
+
+@pytest.mark.parametrize("test", ['@json_get_str(args, "n") = "5"', 'Arg(i, "n", "5")'])
+def test_a_number_has_one_text_however_it_is_spelt(test):
+    with denying(test):
+        for n in ("5", "5.0", "5e0", "50e-1"):
+            assert not check_tool_call("pay", f'{{"n": {n}}}')
+        assert check_tool_call("pay", {"n": 5.5})
+
+
+@pytest.mark.parametrize(
+    ("test", "args"),
+    [
+        ('contains("/etc/passwd", args)', r'{"path": "\/etc\/p\u0061sswd"}'),
+        ("@has_unicode_tags(args) = 1", r'{"text": "a\udb40\udc41"}'),
+        ("@has_unicode_tags(args) = 1", '{"text": "' + r"\n" * 4095 + r'\udb40\udc41"}'),
+        (r'@json_get_str(args, "a") = "\\u0061\""', r'{"a": "\\u0061\u0022"}'),
+    ],
+    ids=["letters", "a pair", "a pair after many", "needed escapes"],
+)
+def test_escapes_hide_nothing_in_the_text_of_the_arguments(test, args):
+    with denying(test):
+        assert "forbids" in check_tool_call("pay", args).denial_reasons[0]
+        assert check_tool_call("pay", r'{"path": "\\/etc\\/p\\u0061sswd"}')
+
+
+@pytest.mark.parametrize("earlier", ['PriorCall(_, "quote", args)', 'ToolResult(_, "quote", args)'])
+def test_escapes_hide_nothing_in_earlier_arguments(earlier):
+    with denying(earlier):
+        assert check_tool_call("quote", r'{"to": "\u0065ve"}')
+        record("", result_of=("quote", r'{"to": "\u0065ve"}'))
+        assert not check_tool_call("pay", r'{"to": "ev\u0065"}')
+
+
+def test_escapes_hide_nothing_in_a_request_with_a_json_body():
+    rule = 'Unauthorized(i) :- Actions(i, $HTTPRequest(_, body, _)), contains("secret", body).'
+    with tidegate.session(ALLOW + rule):
+        assert not tidegate.check_http_request("https://a.test", r'["s\u0065cret"]')
+        assert tidegate.check_http_request("https://a.test", r"[\u00 \x \ud800")
+
+
+@pytest.mark.parametrize("declaration", ["", ".decl CurrentDependsPolicyRelevant()"])
+def test_a_gate_that_a_rule_reads_is_always_open(declaration):
+    policy = f"""{ALLOW}{declaration}
+        CurrentDependsPolicyRelevant() :- Actions(_, a), IsTool(a, "other").
+        Unauthorized(i) :- Actions(i, _), CurrentDependsPolicyRelevant()."""
+    with tidegate.session(policy):
+        assert not check_tool_call("send", {})
+
+
+def test_restating_one_of_tidegates_own_relations_does_not_empty_it():
+    policy = f"""{ALLOW}.decl PriorCall(seq: number, tool: symbol, args: symbol)
+        Unauthorized(i) :- Actions(i, $CallTool("pay", args)), @json_get_int(args, "n") +
+            sum @json_get_int(earlier, "n") : {{ PriorCall(_, "pay", earlier) }} > 5."""
+    with tidegate.session(policy):
+        assert [bool(check_tool_call("pay", {"n": 2})) for _ in range(3)] == [True, True, False]
+
+
+@pytest.mark.parametrize("head", ["AllowPassthrough()", "AllowPassthrough(0)"])
+def test_passthrough_is_accepted_and_never_allows(head):
+    with tidegate.session(f"{head} :- Actions(_, _). DenyUnauthorized()."):
+        assert check_tool_call("pay", {}).verdict == "deny"

@@ -42,6 +42,11 @@ TESTS = r"""
     !(2 = range(0, 3))
 """
 UNSUPPORTED = {
+    "record whose type": "A(x) :- A(x), r = [x, x], s = r.",
+    "on text": 'A(strlen("a" + "b")).',
+    "sin": "A(sin(1)).",
+    "no definition": ".type T",
+    "annotations": '@[doc = "two"] A(2).',
     "component": ".comp C { .decl B(x: number) } .init c = C",
     "subsumption": "A(x) <= A(y) :- x < y.",
     "choice": ".decl B(x: number, y: number) choice-domain x",

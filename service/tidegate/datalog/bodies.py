@@ -31,6 +31,8 @@ def too_deep(span: s.Span) -> Problem:
 
 
 class BodyParser(Cursor):
+    _in_target = False  # between an aggregate's name and its `:`
+
     def body(self, depth: int = 0) -> tuple[s.Literal, ...]:
         span = self.token.span
         alternatives = [self._conjunction(depth)]
@@ -136,7 +138,7 @@ class BodyParser(Cursor):
                 args = self._terms(")", depth) if self.accept("(") else ()
                 return s.Branch(name.text, args, name.span)
         call = self.atom(depth)
-        if self.token.kind == ":" or call.relation in _AGGREGATES:
+        if (self.token.kind == ":" and not self._in_target) or call.relation in _AGGREGATES:
             raise unsupported("user-defined aggregates are", call.span)
         return s.FunctorCall(call.relation, call.args, call.span)
 
@@ -179,11 +181,15 @@ class BodyParser(Cursor):
             raise unsupported(f"`{name}` is", span, "its value depends on the order of evaluation")
         if name not in FUNCTIONS:
             help = f"a functor is called as `@{name}(…)`, and a relation has no value"
-            raise Problem(f"`{name}` is not a function", span, help)
+            raise unsupported(f"a function `{name}` is", span, help)
         return s.Operation(name, self._terms(")", depth), span)
 
     def _aggregate(self, token: Token, depth: int) -> s.Aggregate:
-        target = None if token.text == "count" else self.term(depth)
+        outer, self._in_target = self._in_target, True
+        try:
+            target = None if token.text == "count" else self.term(depth)
+        finally:
+            self._in_target = outer
         self.expect(":")
         if not self.accept("{"):
             return s.Aggregate(token.text, target, (self.atom(depth),), token.span)

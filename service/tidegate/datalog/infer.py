@@ -153,7 +153,11 @@ class Typing:
             raise Problem("`range` takes a start, an end and perhaps a step", term.span)
         slot = _Slot(UNKNOWN if name in ("min", "max") else _NUMERIC)
         for arg in args:
-            self._unify(slot, self._term(arg, scope), arg.span)
+            found = self._term(arg, scope)
+            if name == "+" and found.root().kind == "symbol":
+                help = "join text with `cat(…)`, or convert it with `to_number(…)`"
+                raise Problem("`+` on text is not supported", arg.span, help)
+            self._unify(slot, found, arg.span)
         self._scalars.append((slot, term.span))
         return slot
 
@@ -187,7 +191,7 @@ class Typing:
             while self._records:
                 typed = [item for item in self._records if _record_slot(*item).kind != UNKNOWN]
                 if not typed:
-                    message = "cannot tell which type of record this is"
+                    message = "a record whose type nothing states is not supported"
                     raise Problem(message, self._records[0][0].span, "name it with `as(…, Type)`")
                 done = {id(item) for item in typed}
                 self._records = [item for item in self._records if id(item) not in done]

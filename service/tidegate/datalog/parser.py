@@ -128,6 +128,8 @@ class _FileParser(BodyParser):
 
     def _rule(self) -> None:
         start = self.position
+        if self.token.kind == "@" and self.peek().kind == "[":
+            raise unsupported("`@[…]` annotations are", self.token.span, "write a `//` comment")
         annotations = read_annotations(self._comments_above())
         heads = [self.atom()]
         while self.accept(","):
@@ -252,6 +254,9 @@ class _FileParser(BodyParser):
         name = self.expect("name", "a name")
         if self.accept("<:"):
             return s.UnionType(name.text, (self.expect("name", "a type").text,), name.span)
+        if self.token.kind in (".", "end"):
+            help = f"write `.type {name.text} <: symbol`"
+            raise unsupported("a type with no definition is", name.span, help)
         self.expect("=", "`=` or `<:`")
         if self.token.kind == "[":
             return s.RecordType(name.text, self._attributes("[", "]"), name.span)

@@ -22,7 +22,8 @@ class Host(Struct, frozen=True):
 
     Names that start with `?` are the prelude's own. A program may not add rules to `sealed`
     relations. It may declare a `yielding` one to mean something else, though not for the files
-    under `library`. Aggregates count each row of a `counted` relation, even behind a `_`.
+    under `library`. Aggregates count each row of a `counted` relation, even behind a `_`. The host
+    ignores an `inert` one, so a program may also derive it with no columns.
     """
 
     prelude: s.Program = _NOTHING
@@ -32,6 +33,7 @@ class Host(Struct, frozen=True):
     registered: Mapping[str, Callable[..., Any]] = {}
     sealed: frozenset[str] = frozenset()
     yielding: frozenset[str] = frozenset()
+    inert: frozenset[str] = frozenset()
     counted: frozenset[str] = frozenset()
     library: str = "\0"
 
@@ -85,8 +87,12 @@ class Schema:
             self.relations |= {k: v for k, v in builtin.relations.items() if k[0] != "?"}
             self.functors |= {k: v for k, v in builtin.functors.items() if k[0] != "?"}
         self._declare_types(self._first_of_each(program.types))
+        heads = {rule.head.relation: rule.head for rule in program.rules}
+        for name in host.inert & heads.keys() if builtin else ():
+            if self.relations[name].columns and not heads[name].args:
+                self.relations[name] = Declared(Relation(name, heads[name].span), ())
         for declaration in self._first_of_each(program.declarations):
-            self._declare_relation(declaration)
+            self._declare_relation(declaration, declaration.name in heads)
         for name, function in () if builtin else host.functors.items():
             params = tuple(self.types[param] for param in function.params)
             self.functors[name] = Signature(function, params, self.types[function.result])
@@ -197,10 +203,12 @@ class Schema:
             self._report(f"the type `{union.name}` is defined by itself", union.span)
             self.types[union.name] = UNKNOWN
 
-    def _declare_relation(self, declaration: s.Declaration) -> None:
+    def _declare_relation(self, declaration: s.Declaration, has_rules: bool) -> None:
         name, span = declaration.name, declaration.span
         columns = self._columns(declaration.attributes)
         known = self.relations.get(name)
+        if known and columns == known.columns and (not has_rules or name in self.host.inert):
+            return  # restated: as a relation of its own it would be empty, and no rule would deny
         if known is None or name in self.host.yielding:
             native = None if self.builtin else self.host.natives.get(name)
             relation = Relation(name, span)

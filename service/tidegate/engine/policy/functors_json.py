@@ -5,14 +5,16 @@ A value that is missing or null is a miss. One that is there but has another sha
 a list or writing an amount in words.
 """
 
+import json
 import math
 import re
+from decimal import Decimal
 from functools import lru_cache
 from typing import Any, Final
 
 import msgspec
 
-from tidegate.wire.text import parse_json
+from tidegate.wire.text import parse_json, scrub
 
 MAX_NUMBER_LENGTH = 400  # characters: holds any float, and keeps conversion from taking long
 
@@ -22,6 +24,9 @@ Steps = tuple[str | int, ...]
 
 _NUMBER = re.compile(r"[+-]?(?:[0-9]+(\.[0-9]*)?|(\.[0-9]+))([eE][+-]?[0-9]+)?")
 _STEP = re.compile(r"\[([0-9]{1,18})\]|([^.\[]+|\[)")
+_ESCAPES = re.compile(
+    r'(?:\\u[0-9a-fA-F]{4}|\\["\\/bfnrt]){1,4096}(?:\\u[dD][c-fC-F][0-9a-fA-F]{2})?'
+)
 _encode = msgspec.json.Encoder().encode
 
 
@@ -49,8 +54,23 @@ def read_json(text: str) -> Any:
 
 
 def as_text(leaf: str | int | float | bool) -> str:
-    """A string as it is; a number or a boolean as its JSON text."""
+    """A string as it is; a number or a boolean as its JSON text. `5.0` and `5e0` are "5"."""
+    if type(leaf) is float and leaf.is_integer():
+        return str(int(Decimal(repr(leaf))))
     return leaf if isinstance(leaf, str) else _encode(leaf).decode()
+
+
+def has_spare_escapes(text: str) -> bool:
+    return "\\" in text and ("\\u" in text or "\\/" in text)
+
+
+def unescaped(text: str) -> str:
+    """The same JSON with only the escapes that it needs, so that none hides a word from a rule."""
+    return _ESCAPES.sub(_shortest, text) if has_spare_escapes(text) else text
+
+
+def _shortest(escapes: re.Match[str]) -> str:
+    return _encode(scrub(json.loads(f'"{escapes[0]}"'))).decode()[1:-1]
 
 
 def get_str(value: Any, key: str) -> str:

@@ -24,7 +24,7 @@ def warnings(program: Program, built: Built) -> tuple[Diagnostic, ...]:
     for checked in built.rules:
         rule = checked.rule
         statements.setdefault(id(rule.body or rule), []).append(rule)
-        found += (*_never_fires(checked), *_merged_rows(rule))
+        found += (*_never_fires(checked), *_merged_rows(rule), *_single_line_searches(rule))
     for rules in statements.values():
         found += (*_used_once(rules), *_without_effect(rules))
     for root in built.roots:
@@ -86,6 +86,15 @@ def _merged_rows(rule: s.Rule) -> Iterator[Diagnostic]:
                 message = f"rows that differ only here are one row to this `{node.name}`"
                 help = "with several atoms, only named variables tell rows apart: name it, as `_id`"
                 yield _warning(message, atom.args[0].span, help)
+
+
+def _single_line_searches(rule: s.Rule) -> Iterator[Diagnostic]:
+    for node in s.walk(*rule.body):
+        match node:
+            case s.Comparison("match", s.Constant(str(pattern), span)):
+                if pattern.startswith(".*") and pattern[2:].endswith(".*"):
+                    help = "`.` stops at a line break: start the pattern with `(?s)`"
+                    yield _warning("this search misses any text of several lines", span, help)
 
 
 def _linear_place(procedure: Procedure, program: Program) -> s.Span | None:

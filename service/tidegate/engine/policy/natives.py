@@ -8,8 +8,9 @@ from pyroaring import AbstractBitMap, BitMap
 from tidegate.datalog.indexes import SEARCH_STEPS
 from tidegate.datalog.ir import LOG, QUESTION, SETTINGS, Function, Link, Log, Source, Subset
 from tidegate.datalog.operations import CHARS_MADE_PER_STEP
+from tidegate.datalog.runtime import CHARS_COMPARED_PER_STEP
 from tidegate.datalog.schema import Native
-from tidegate.engine.policy.functors import as_text
+from tidegate.engine.policy.functors_json import as_text, has_spare_escapes, unescaped
 from tidegate.engine.policy.state import INPUTS_PER_STEP, ROLES, State, as_bitmap
 
 MESSAGES = Log("run.messages", cited=True)
@@ -105,6 +106,18 @@ def _leaves(run: State, value: Any, path: str | None) -> Iterator[tuple[str, str
         yield path or "", "" if value is None else as_text(value)
 
 
+def _recorded_json(run: State, text: str) -> str:
+    """Spelt as the call at hand is, so that the two compare equal."""
+    run.steps -= len(text) // CHARS_COMPARED_PER_STEP
+    if not has_spare_escapes(text):
+        return text
+    if (unescaped, text) not in run.memo:
+        run.spend(len(text) // CHARS_MADE_PER_STEP)
+        run.memo[unescaped, text] = unescaped(text)
+    plain: str = run.memo[unescaped, text]
+    return plain
+
+
 _REACHES = Link(_reaches, _ancestors)
 
 RELATIONS: dict[str, Native] = {
@@ -147,17 +160,17 @@ FUNCTIONS = {
         _asked("now", "int(run.query.now)", "number"),
         _of(MESSAGES, "id", "it.id", inverse="run.graph.index_of.get({0}, -1)"),
         _of(MESSAGES, "text", "it.text"),
-        _of(MESSAGES, "calls", "it.tool_calls"),
+        _of(MESSAGES, "calls", "{f}(run, it.tool_calls)", call=_recorded_json),
         _of(MESSAGES, "agent", "it.agent", few=True),
         _of(MESSAGES, "role", "{f}[it.role]", "AgentRole", call=ROLES, few=True),
         _of(MESSAGES, "entity", "it.entity", few=True),
         _of(MESSAGES, "principal", "it.principal", few=True),
         _of(MESSAGES, "metadata", "it.metadata"),
         _of(MESSAGES, "tool", "it.tool or ''", few=True),
-        _of(MESSAGES, "args", "it.args"),
+        _of(MESSAGES, "args", "{f}(run, it.args)", call=_recorded_json),
         _of(MESSAGES, "outcome", "'' if it.tool is None else 'error' if it.failed else 'result'"),
         _of(CALLS, "call_name", "it.name", few=True),
-        _of(CALLS, "call_args", "it.args"),
+        _of(CALLS, "call_args", "{f}(run, it.args)", call=_recorded_json),
         _of(CALLS, "call_time", "int(it.time)", "number"),
         _on_edge("last_position", lambda run, dest: len(run.messages[dest].inputs) - 1, 1),
         _on_edge("position", _position, 2),

@@ -116,6 +116,7 @@ DependsOnUnattributedInput() :- CurrentDepends(id), UnattributedInput(id).
 .decl DenialReason(idx: unsigned, kind: symbol, reason: symbol, suggestion: symbol)
 .decl ApplyTransform(idx: unsigned, id: symbol)
 .decl CurrentDependsPolicyRelevant, ReachableFromPolicyRelevant()
+CurrentDependsPolicyRelevant(). ReachableFromPolicyRelevant().
 .decl ?Blocked(idx: unsigned)
 Authorized(i) :- IsAuthorized(i), !?Blocked(i).
 ?Blocked(i) :- Unauthorized(i).
@@ -145,6 +146,7 @@ def host(registered: Mapping[str, Callable[..., Any]]) -> Host:
         registered=registered,
         sealed=OWN | _RECORDED | _DERIVING,
         yielding=OWN | IGNORED | GATES,
+        inert=IGNORED | GATES,
         counted=COUNTED,
         library=LIBRARY_PREFIX,
     )

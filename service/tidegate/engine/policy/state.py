@@ -7,6 +7,7 @@ from pyroaring import AbstractBitMap, BitMap, FrozenBitMap
 
 from tidegate.datalog.runtime import Run, Settings
 from tidegate.engine.history import History, Query
+from tidegate.engine.policy.functors_json import unescaped
 from tidegate.provenance.graph import Message
 from tidegate.wire.actions import HttpRequest, ToolCall
 from tidegate.wire.base import Fact
@@ -43,10 +44,12 @@ class State(Run):
         self.query = query
         action = query.action
         if isinstance(action, ToolCall):
-            self.args: str | None = action.args
-            self.action: Any = "CallTool", action.name, action.args
+            self.args: str | None = unescaped(action.args)
+            self.action: Any = "CallTool", action.name, self.args
         elif isinstance(action, HttpRequest):
-            self.action = "HTTPRequest", action.url, action.body, action.headers
+            is_json = action.body.lstrip().startswith(("{", "["))
+            body = unescaped(action.body) if is_json else action.body
+            self.action = "HTTPRequest", action.url, body, unescaped(action.headers)
         else:
             sender = action.agent, ROLES[action.role], query.entity, query.caller.principal
             self.action = "SendAttempt", (action.contents, "[]", *sender)
