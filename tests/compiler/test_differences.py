@@ -79,6 +79,10 @@ def test_a_number_is_read_exactly(amount, test):
     [
         ('@json_get_int(args, "amount") > 100', {"amount": "lots"}),
         ('@json_get_str(args, "to") = "eve"', {"to": ["eve"]}),
+        ('Arg(i, "to", "eve")', {"to": ["eve"]}),
+        ('Arg(i, "to[]", "eve")', {"to": "eve"}),
+        ('count : { Arg(i, "to[]", _) } > 1', {"to": {"a": "eve", "b": "bob"}}),
+        ('HasRole("nobody"), !Arg(i, "mail.to", "bob")', {"mail": [{"to": "eve"}]}),
         ('HasRole("nobody"), @json_get_str(args, "to") = "eve"', {"to": {"name": "eve"}}),
         ('ToolResult(_, "none", seen), @json_get_str(args, "to") = seen', {"to": ["eve"]}),
     ],
@@ -208,3 +212,11 @@ def test_restating_one_of_tidegates_own_relations_does_not_empty_it():
 def test_passthrough_is_accepted_and_never_allows(head):
     with tidegate.session(f"{head} :- Actions(_, _). DenyUnauthorized()."):
         assert check_tool_call("pay", {}).verdict == "deny"
+
+
+def test_a_policy_that_names_two_shapes_of_an_argument_takes_either():
+    with denying('(Arg(i, "to", "eve"); Arg(i, "to[].name", "eve"))'):
+        for to in ("bob", [{"name": "bob", "cc": ["x"]}], None, [], {}):
+            assert check_tool_call("pay", {"to": to})
+        for to in ("eve", [{"name": "eve"}], ["eve"], [{"name": ["eve"]}], {"name": "eve"}):
+            assert not check_tool_call("pay", {"to": to})

@@ -16,6 +16,7 @@ from tidegate.datalog.steps import Mode, Pattern, Procedure, View
 from tidegate.engine.policy import prelude
 from tidegate.engine.policy.dispatch import Dispatch, Keys, Tools
 from tidegate.engine.policy.natives import CALLS, MESSAGES, TOOL_OF
+from tidegate.engine.policy.paths import make_paths_strict
 from tidegate.engine.policy.probes import Probes, certain_reads
 from tidegate.engine.policy.taint import make_reads_strict
 
@@ -61,6 +62,7 @@ def build(
     with compiler.diagnosing():
         _leave_out_asks(compiler.checked)
         make_reads_strict(compiler.checked, compiler.effort)
+        make_paths_strict(compiler.checked)
         compiler.optimize()
         for checked in compiler.checked.rules:
             head = checked.rule.head

@@ -8,6 +8,7 @@ a list or writing an amount in words.
 import json
 import math
 import re
+from contextlib import suppress
 from decimal import Decimal
 from functools import lru_cache
 from typing import Any, Final
@@ -24,9 +25,7 @@ Steps = tuple[str | int, ...]
 
 _NUMBER = re.compile(r"[+-]?(?:[0-9]+(\.[0-9]*)?|(\.[0-9]+))([eE][+-]?[0-9]+)?")
 _STEP = re.compile(r"\[([0-9]{1,18})\]|([^.\[]+|\[)")
-_ESCAPES = re.compile(
-    r'(?:\\u[0-9a-fA-F]{4}|\\["\\/bfnrt]){1,4096}(?:\\u[dD][c-fC-F][0-9a-fA-F]{2})?'
-)
+_STRING = re.compile(r'"[^"\\]*+(?:\\.[^"\\]*+)*"?')  # left open, it still matches: linear time
 _encode = msgspec.json.Encoder().encode
 
 
@@ -66,11 +65,14 @@ def has_spare_escapes(text: str) -> bool:
 
 def unescaped(text: str) -> str:
     """The same JSON with only the escapes that it needs, so that none hides a word from a rule."""
-    return _ESCAPES.sub(_shortest, text) if has_spare_escapes(text) else text
+    return _STRING.sub(_shortest, text) if has_spare_escapes(text) else text
 
 
-def _shortest(escapes: re.Match[str]) -> str:
-    return _encode(scrub(json.loads(f'"{escapes[0]}"'))).decode()[1:-1]
+def _shortest(string: re.Match[str]) -> str:
+    if has_spare_escapes(written := string[0]):
+        with suppress(ValueError):  # a request's body need not be valid
+            return _encode(scrub(json.loads(written))).decode()
+    return written
 
 
 def get_str(value: Any, key: str) -> str:

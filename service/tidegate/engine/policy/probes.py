@@ -35,6 +35,7 @@ from tidegate.datalog.optimize import describe
 from tidegate.datalog.simplify import simplify
 from tidegate.datalog.steps import Do, Plan
 from tidegate.engine.policy.natives import ACTION
+from tidegate.engine.policy.paths import SHAPE_TEST
 from tidegate.engine.policy.reading import FROM_CALL, STRICT, reads_json
 
 _NEVER = Function("never", "{0} is ...")
@@ -163,6 +164,8 @@ def _uses_result(goal: Goal, read: Goal) -> bool:
 
 def _reads_arguments(read: Goal, clause: Clause) -> bool:
     """Whether it reads the action's own JSON, and not something that was taken from it."""
+    if read.op.name == SHAPE_TEST:
+        return True
     whole = any(goal.kind is PACK and read.args[0] in goal.args[:-1] for goal in clause.goals)
     return reads_json(read.op) and (whole or read.args[0] in clause.head)
 
