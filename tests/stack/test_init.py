@@ -11,6 +11,8 @@ from tests.stack.plain import ALLOW, verdict
 from tidegate.client.bus import open_bus
 from tidegate.client.profile import find_profile
 from tidegate.stack import keys
+from tidegate.stack.deployment import users_digest
+from tidegate.stack.local import RUN_LOCK
 from tidegate.stack.processes import free_ports, start_server, start_worker
 
 FOR_PAYERS = 'IsAuthorized(i) :- Actions(i, _), HasRole("payer").'
@@ -85,6 +87,36 @@ async def test_a_principal_is_added_promoted_rotated_and_revoked(init, keep, add
     reload(server)
     with pytest.raises(tidegate.InvalidRequest, match="Authorization"):
         await verdict(new)
+
+
+@pytest.mark.parametrize("how", [[], ["--offline"]], ids=["online", "offline"])
+async def test_a_revoked_name_that_is_added_again_inherits_no_session(cli, make_stack, how):
+    stack = make_stack()
+    async with (
+        tidegate.connect(stack.agent) as agent,
+        tidegate.connect(stack.profile("billing")) as billing,
+    ):
+        owned = await billing.session(ALLOW).open()
+        shared = await agent.session(ALLOW, share_with=["billing"]).open()
+        for words in (["revoke", "billing", *how], ["add", "billing"]):
+            reloading = asyncio.create_task(reload_on_change(stack))
+            await cli("init", *words, "--dir", stack.folder)
+            await reloading
+        assert await shared.check_tool_call("pay")
+    async with tidegate.connect(stack.profile("billing")) as namesake:
+        for session in (owned, shared):
+            with pytest.raises(tidegate.InvalidRequest, match="revoked and added again"):
+                await namesake.attach(session.id).check_tool_call("pay")
+        fresh = await namesake.session(ALLOW).open()
+        await cli("init", "roles", "billing", "payer", "--dir", stack.folder)
+        assert await fresh.check_tool_call("pay")
+
+
+async def reload_on_change(stack):
+    """As `tidegate up` does."""
+    while (stack.folder / RUN_LOCK).read_text() == users_digest(stack.folder):
+        await asyncio.sleep(0.02)
+    await asyncio.to_thread(stack.reload)
 
 
 async def test_nkeys_work_over_mutual_tls(init, keep, address, certificate, tmp_path):
@@ -176,6 +208,11 @@ async def test_running_it_again_keeps_credentials_comments_and_earlier_options(
     settings.write_bytes(edited.encode())
     await init()
     assert (agent.read_text(), settings.read_bytes()) == (before, edited.encode())
+
+
+async def test_a_file_is_not_taken_for_a_folder(init, tmp_path):
+    (tmp_path / "d").touch()
+    assert "is a file" in (await init(code=2)).err
 
 
 async def test_a_change_that_cannot_reach_the_service_says_that_it_is_not_in_force(

@@ -24,6 +24,19 @@ def validator(name):
     return jsonschema_rs.validator_for(json.loads((ROOT / "schemas" / name).read_text()))
 
 
+@pytest.mark.skipif(not shutil.which("node"), reason="needs node")
+def test_every_pattern_in_the_schemas_means_the_same_in_javascript():
+    text = "".join(path.read_text() for path in (ROOT / "schemas").glob("*.json"))
+    patterns = set(re.findall(r'"pattern": (".*")', text))
+    script = f"""
+        const samples = ["a-1_B", "a\\n", "", "a.b"];
+        const tried = [{",".join(patterns)}].map(p => samples.map(s => RegExp(p, "u").test(s)));
+        console.log(JSON.stringify(tried));
+    """
+    told = subprocess.check_output(["node", "-e", script])
+    assert json.loads(told) == [[True, False, False, False]]
+
+
 def shown_output(example):
     return re.search(r"```text\n(.*?)```", (EXAMPLES / example / "README.md").read_text(), re.S)[1]
 

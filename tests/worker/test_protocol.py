@@ -192,10 +192,13 @@ async def test_a_request_whose_reply_subject_is_not_its_senders_is_dropped(stack
     assert (await agent.ask(name, checking("d"), home))["verdict"] == "allow"
 
 
-async def test_a_position_past_the_end_of_the_log_is_an_error(agent, name):
-    assert "lost data" in (await agent.ask(name, checking("c"), position=2))["message"]
-    assert "lost data" in (await agent.ask(f"{name}-gone", opening(), position=2))["message"]
-    assert (await agent.ask(name, checking("c"), position=1))["verdict"] == "allow"
+async def test_a_position_that_the_log_does_not_hold_is_an_error(agent, name):
+    told = (await agent.raw({"session": name, "operation": checking("a")}))["position"]
+    for wrong in (told * 2, told ^ 1, 1):
+        assert "lost data" in (await agent.ask(name, checking("c"), position=wrong))["message"]
+    assert "lost data" in (await agent.ask(f"{name}-gone", opening(), position=told))["message"]
+    for id in "cd":
+        assert (await agent.ask(name, checking(id), position=told))["verdict"] == "allow"
 
 
 async def test_odd_session_ids_work_and_stay_apart(remote):

@@ -4,7 +4,8 @@ import asyncio
 import contextlib
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
-from typing import Any, TypeVar
+from functools import partial
+from typing import TypeVar
 
 import msgspec
 
@@ -41,20 +42,14 @@ class Admin:
     ) -> Published:
         """Publish a policy that sessions choose by `policy_name`. Live ones follow it."""
         source, facts = load_policy(policy), requests.facts(metadata, "metadata")
-        published: Published = await self._change(
-            lambda version: wire.PushPolicy(scrub(name), source, facts, version), Published
-        )
-        return published
+        return await self._change(partial(wire.PushPolicy, scrub(name), source, facts), Published)
 
     async def set_floor(
         self, policy: PolicyLike, metadata: Iterable[Sequence[str]] = ()
     ) -> Published:
         """Returns once the floor binds every worker. A bad policy leaves the old one in force."""
         source, facts = load_policy(policy), requests.facts(metadata, "metadata")
-        published: Published = await self._change(
-            lambda version: wire.SetFloor(source, facts, version), Published
-        )
-        return published
+        return await self._change(partial(wire.SetFloor, source, facts), Published)
 
     async def clear_floor(self) -> None:
         await self._change(wire.ClearFloor, Done)
@@ -86,7 +81,8 @@ class Admin:
 
     async def ask(self, decision_id: str) -> Ask | None:
         """One ask, or None if it is not waiting for a review."""
-        return await self._read(wire.GetAsk(scrub(decision_id)), Ask)
+        found = await self._read(wire.GetAsk(scrub(decision_id)), object)
+        return None if found is None else msgspec.convert(found, Ask)
 
     async def watch_asks(self) -> AsyncIterator[Ask]:
         """Each ask that waits now, and then each new one, once. It outlasts an outage."""
@@ -137,8 +133,8 @@ class Admin:
     async def _read(self, request: wire.AdminRequest, kind: type[T]) -> T:
         return await self._retry(lambda wait: self._once(request, kind, wait), READ_SECONDS)
 
-    async def _change(self, request: Callable[[int], wire.AdminRequest], kind: type[Any]) -> Any:
-        async def attempt(wait: float) -> Any:
+    async def _change(self, request: Callable[[int], wire.AdminRequest], kind: type[T]) -> T:
+        async def attempt(wait: float) -> T:
             return await self._once(request((await self.policies()).version), kind, wait)
 
         return await self._retry(attempt, CHANGE_SECONDS)
@@ -163,7 +159,7 @@ class Admin:
         subject = subjects.admin(transport.profile.tenant, transport.profile.principal)
         asking = transport.bus.ask(subject, msgspec.json.encode(request), wait)
         body = await blocking.on_loop(asking, transport.loop)
-        reply = msgspec.json.decode(body, type=wire.AdminReply[kind])  # type: ignore[valid-type]
+        reply = msgspec.json.decode(body, type=wire.AdminReply[object])
         if reply.error is not None:
             raise reply.error.exception()
-        return reply.result  # type: ignore[return-value]
+        return msgspec.convert(reply.result, kind)

@@ -23,6 +23,7 @@ from tidegate.errors import InvalidRequest, Unavailable
 
 RECONNECT_SECONDS = 0.2  # between tries at one server; a restart should go almost unnoticed
 PING_SECONDS = 2  # with three unanswered, a silent server is left within one call's deadline
+LOGIN_TRIES = 20  # at a server that keeps hanging up; each takes one round trip
 HEADER_ROOM = 256  # bytes: the server counts headers toward max_payload, and nats-py does not
 NO_RESPONDERS = b"NATS/1.0 503"
 
@@ -125,7 +126,12 @@ async def open_bus(profile: Profile, inbox_prefix: str, name: str) -> Bus:
     failures: list[Exception] = []
 
     async def on_error(error: Exception) -> None:
-        failures[:] = [error]
+        if not (failures and _is_refusal(failures[0])):
+            failures[:] = [error]
+        # A server that refuses a login hangs up, and the reset can overtake its reason.
+        cut_off = isinstance(failures[0], ConnectionResetError | BrokenPipeError)
+        if cut_off and 0 < bus.options["max_reconnect_attempts"] < LOGIN_TRIES:
+            bus.options["max_reconnect_attempts"] += 1
         bus.trouble = _describe(error)
 
     async def on_reconnect() -> None:
@@ -149,7 +155,7 @@ async def open_bus(profile: Profile, inbox_prefix: str, name: str) -> Bus:
     except (errors.Error, OSError, ValueError) as error:
         cause = failures[0] if failures else error
         hopeless = isinstance(cause, ssl.SSLError | errors.SecureConnWantedError | ValueError)
-        kind = InvalidRequest if hopeless or "authoriz" in str(cause).lower() else Unavailable
+        kind = InvalidRequest if hopeless or _is_refusal(cause) else Unavailable
         raise kind(f"cannot connect to NATS at {profile.address}: {_describe(cause)}") from None
     except asyncio.CancelledError:
         if bus._transport:
@@ -158,6 +164,10 @@ async def open_bus(profile: Profile, inbox_prefix: str, name: str) -> Bus:
     bus.options.update(max_reconnect_attempts=-1, reconnect_time_wait=RECONNECT_SECONDS)
     bus.trouble = ""
     return bus
+
+
+def _is_refusal(error: Exception) -> bool:
+    return "authoriz" in str(error).lower()
 
 
 def _describe(error: Exception) -> str:

@@ -1,7 +1,9 @@
 """The transport that reaches the workers over NATS."""
 
 import asyncio
+import os
 import threading
+import weakref
 
 from tidegate.client import blocking
 from tidegate.client.bus import Bus, open_bus
@@ -14,10 +16,16 @@ from tidegate.wire.operations import Operation
 from tidegate.wire.results import Failure, Result
 
 _running_loop = asyncio._get_running_loop
+_transports: "weakref.WeakSet[RemoteTransport]" = weakref.WeakSet()
+# Never collected: closing a parent's socket would also take it out of the parent's own selector.
+_inherited: list[object] = []
 
 
 class RemoteTransport:
-    """The connection lives on one loop: the one given, or else that of its first user."""
+    """The connection lives on one loop: the one given, or else that of its first user.
+
+    A forked child makes a connection of its own, on its background loop.
+    """
 
     def __init__(
         self, profile: Profile, timeout: float, loop: asyncio.AbstractEventLoop | None = None
@@ -36,6 +44,14 @@ class RemoteTransport:
         self._connecting: asyncio.Task[Dispatcher] | None = None
         self._closed = False
         self._binding = threading.Lock()
+        self._choose_loop = blocking.current_loop
+        _transports.add(self)
+
+    def leave_to_parent(self) -> None:
+        _inherited.append((self.loop, self._dispatcher, self._connecting))
+        self.loop = self._dispatcher = self._connecting = None
+        self._binding = threading.Lock()
+        self._choose_loop = blocking.background_loop
 
     @property
     def bus(self) -> Bus:
@@ -52,9 +68,9 @@ class RemoteTransport:
         if dispatcher is None or _running_loop() is not self.loop or blocking.is_blocking():
             return (await self.send_all(route, [operation]))[0]
         result = await dispatcher.submit(route, operation)
-        if type(result) is Failure:
+        if isinstance(result, Failure):
             raise result.exception()
-        return result  # type: ignore[return-value]
+        return result
 
     def send_blocking(self, route: Route, operation: Operation) -> Result:
         return blocking.run(self.send_all(route, [operation]))[0]
@@ -69,7 +85,7 @@ class RemoteTransport:
 
     def _bind(self) -> asyncio.AbstractEventLoop:
         with self._binding:
-            self.loop = self.loop or blocking.current_loop()
+            self.loop = self.loop or self._choose_loop()
             return self.loop
 
     async def _send_all(self, route: Route, operations: list[Operation]) -> list[Result]:
@@ -120,3 +136,12 @@ class RemoteTransport:
         if dispatcher is not None:
             dispatcher.abandon(Failure("unavailable", "the client was closed"))
             await dispatcher.bus.shut()
+
+
+def _after_fork() -> None:
+    for transport in _transports:
+        transport.leave_to_parent()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)

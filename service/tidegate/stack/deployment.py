@@ -32,6 +32,7 @@ from tidegate.worker.storage import Storage
 
 # Kept apart from the profiles, so that moving one to where it is used does not rotate it.
 SECRETS_FILE = ".secrets.toml"
+REVOKED_FILE = ".revoked.toml"  # an id for each name's latest revocation, even one made offline
 STORAGE = f"{WORKER}+storage"  # no principal can have this name
 CA_FILE = "ca.pem"
 
@@ -53,6 +54,8 @@ def editing(folder: Path, *, existing: bool = False) -> AbstractContextManager[N
     """Hold it from reading the settings to publishing them, or a change can undo another."""
     if existing:
         read_settings(folder)
+    elif folder.is_file():
+        raise InvalidRequest(f"{folder} is a file: --dir names a folder")
     elif not folder.exists():
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         write_private(folder / ".gitignore", "*\n")
@@ -78,6 +81,8 @@ def write_files(folder: Path, settings: Settings, rotate: Collection[str] = ()) 
     if settings.tls_ca:
         write_private(folder / CA_FILE, (folder / settings.tls_ca).read_text("utf-8-sig"))
 
+    if revoked := {name: secrets.token_hex(8) for name in old.keys() - new.keys()}:
+        write_private(folder / REVOKED_FILE, tomli_w.dumps(_read_revoked(folder) | revoked))
     write_private(folder / SECRETS_FILE, tomli_w.dumps(msgspec.to_builtins(new)))
     write_settings(folder, settings)
     retired = {n: s for n, s in old.items() if n not in new or new[n].value != s.value}
@@ -108,13 +113,16 @@ async def publish_roles(folder: Path, settings: Settings) -> None:
             tenant: {} for tenant in await registry.tenant_names(storage)
         }
     finally:
-        await storage.bus.close()
-    await asyncio.gather(
-        *(
-            registry.write_roles(worker, tenant, roles, replicas=settings.replicas)
-            for tenant, roles in (dropped | settings.tenants).items()
+        await storage.bus.shut()
+    revoked = _read_revoked(folder)
+
+    async def publish(tenant: str, roles: dict[str, list[str]]) -> None:
+        ids = {name: id for name in roles if (id := revoked.get(login_name(tenant, name)))}
+        await registry.write_roles(
+            worker, tenant, roles, replicas=settings.replicas, revocations=ids
         )
-    )
+
+    await asyncio.gather(*(publish(*item) for item in (dropped | settings.tenants).items()))
 
 
 def _logins(settings: Settings) -> Iterator[tuple[str, Permissions]]:
@@ -130,6 +138,11 @@ def _logins(settings: Settings) -> Iterator[tuple[str, Permissions]]:
 def _read_secrets(folder: Path) -> dict[str, Secret]:
     path = folder / SECRETS_FILE
     return read_toml(path, dict[str, Secret]) if path.exists() else {}
+
+
+def _read_revoked(folder: Path) -> dict[str, str]:
+    path = folder / REVOKED_FILE
+    return read_toml(path, dict[str, str]) if path.exists() else {}
 
 
 def _issue(

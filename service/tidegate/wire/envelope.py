@@ -16,7 +16,7 @@ class Request(Strict, frozen=True):
     """One operation on one session.
 
     A worker does not start it once it has held it for `budget_ms`. `position` is the highest that
-    a reply has named for this session: a log that has become shorter than that is an error.
+    a reply has named for this session: a log that no longer holds that entry is an error.
     """
 
     session: str
@@ -28,7 +28,7 @@ class Request(Strict, frozen=True):
 class Reply(Tolerant, frozen=True):
     """The answer to the request at `index` of its message.
 
-    `position` counts the entries in the session's log, and `home` is the worker to send to next.
+    `position` names the last entry of the session's log, and `home` is the worker to send to next.
     An array that is refused as a whole gets one reply, and not an array.
     """
 

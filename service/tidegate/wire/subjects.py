@@ -14,6 +14,7 @@ from tidegate.errors import InvalidRequest
 NAME_PATTERN = r"[A-Za-z0-9_-]{1,64}"  # of a tenant or a principal
 QUEUE = "tidegate"
 HEARTBEATS = "tidegate.workers"
+ERASURES = "tidegate.workers.erased"  # carries the log subject of a session that has been erased
 WORKER_INBOX = "_TIDEGATE.worker"
 STORAGE_INBOX = "_TIDEGATE.storage"
 IMPORTED_REPLIES = "_R_"  # the server's own prefix for a request from another account
@@ -94,6 +95,10 @@ def log(tenant: str, session: str) -> str:
     return f"tidegate.log.{tenant}.{token(session)}"
 
 
+def tenant_of(stored_subject: str) -> str:
+    return stored_subject.split(".")[2]
+
+
 def session_of(log_subject: str) -> str:
     return text_of(log_subject.rpartition(".")[2])
 
@@ -122,6 +127,11 @@ def asks(tenant: str, session: str | None = None, check: str | None = None) -> s
     """One pending ask, or with parts left out, all of a session's or a tenant's."""
     parts = ("*" if part is None else token(part) for part in (session, check))
     return f"tidegate.asks.{tenant}.{'.'.join(parts)}"
+
+
+def settling(tenant: str, session: str | None = None, sequence: int | None = None) -> str:
+    """Says that the entry after this sequence of a session's log may settle some of its asks."""
+    return f"{asks(tenant, session, None if sequence is None else str(sequence))}.settling"
 
 
 def agent_permissions(tenant: str, principal: str) -> Permissions:

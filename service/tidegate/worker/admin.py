@@ -78,7 +78,7 @@ class Admin:
             case wire.ReadLog():
                 return await _events(storage, name, _session(request.session), request.cursor, room)
             case wire.DeleteSession():
-                await retention.delete(storage, name, _session(request.session))
+                await retention.delete(storage, self._bus, name, _session(request.session))
                 who = {"tenant": name, "principal": principal}
                 _log.info("deleted a session", extra=who | {"session": request.session})
                 return DONE
@@ -165,12 +165,12 @@ async def _events(
         number = decode(previous, Entry).number
     events: list[Event] = []
     async with aclosing(journal.entries(storage, stream, subject, cursor, number)) as entries:
-        async for sequence, entry in entries:
-            room -= len(msgspec.json.encode(entry))
+        async for stored, entry in entries:
+            room -= len(stored.data)
             if events and room < 0:
                 break
             events += entry.events
-            cursor = sequence
+            cursor = stored.sequence
     if cursor < last.sequence and not events:
         raise Unavailable("JetStream gave none of the session's entries")
     return Page(events, cursor if cursor < last.sequence else 0)

@@ -90,6 +90,8 @@ async def _serve(profile: Profile, settings: WorkerSettings) -> None:
                 f"NATS at {profile.address} asks for no credentials, so anyone could act as any "
                 "principal. Set it up with `tidegate init`, or pass --allow-unauthenticated"
             )
+        await bus.ignore(await bus.listen(bus.new_inbox(), lambda *_: None))
+        await _check_permissions(bus)  # now, or an agent's profile would look like a storage fault
         storage = await Storage.open(profile, "tidegate storage")
         stack.push_async_callback(storage.bus.shut)
         await registry.prepare(storage, settings.replicas)
@@ -98,6 +100,16 @@ async def _serve(profile: Profile, settings: WorkerSettings) -> None:
         await replica.prepare()
         http = await _serve_http(replica, settings.http, stack) if settings.http else ""
         await (await _application(bus, replica, http)).run()
+
+
+async def _check_permissions(bus: Bus) -> None:
+    """Raise if the server has refused any of the subscriptions made so far."""
+    await bus.settle()
+    if bus.trouble:
+        raise InvalidRequest(
+            "these are not a worker's credentials: give --profile the worker.toml from `init` or "
+            f"`up` (NATS says: {bus.trouble})"
+        )
 
 
 async def _application(bus: Bus, replica: Replica, http: str) -> FastStream:
@@ -119,9 +131,7 @@ async def _application(bus: Bus, replica: Replica, http: str) -> FastStream:
     @app.after_startup
     async def announce() -> None:
         await replica.join()
-        await bus.settle()
-        if bus.trouble:
-            raise InvalidRequest(f"these are not a worker's credentials: {bus.trouble}")
+        await _check_permissions(bus)
         await asyncio.sleep(GREETING_SECONDS)
         # What is loaded by now lives for ever, and sessions are long-lived too.
         gc.freeze()

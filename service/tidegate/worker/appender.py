@@ -6,6 +6,7 @@ import msgspec
 from msgspec import Struct
 
 from tidegate.client.bus import Bus
+from tidegate.worker.positions import position_of
 from tidegate.worker.storage import FENCE
 from tidegate.worker.tenants import Slot
 
@@ -57,6 +58,7 @@ class Appender:
             self._count += 1
             slot.ack = f"{self._inbox}.{self._count:x}".encode()
         self._flying[slot.ack] = slot
+        slot.appending = position_of(slot.number + 1, entry)
         header = _FENCE % slot.sequence
         self._frames.append(
             b"HPUB %b %b %d %d\r\n%b%b\r\n"

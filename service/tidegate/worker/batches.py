@@ -1,7 +1,7 @@
 """One message's requests, from its bytes to its reply."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from operator import attrgetter
 
 import msgspec
@@ -16,7 +16,9 @@ from tidegate.wire.text import parse_json
 
 MAX_STRUCTURE_BYTES = 2**20  # room for a list of every message that a session can hold
 
-_STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
+Requests = Sequence[Request | Failure]  # each request, or what is wrong with it
+
+_STRING = re.compile(rb'"[^"]*"?')
 _encode = msgspec.json.Encoder().encode
 _decode = msgspec.json.Decoder(list[Request] | Request).decode
 
@@ -66,8 +68,8 @@ class Job(Struct, eq=False):
         return None
 
 
-def read_requests(body: bytes) -> tuple[list[Request | Failure], bool]:
-    """Each request or what is wrong with it, and whether they came as an array."""
+def read_requests(body: bytes) -> tuple[Requests, bool]:
+    """The requests, and whether they came as an array."""
     _bound_structure(body)
     try:
         # What survives a round trip has no duplicate key, which msgspec would let the last win.
@@ -76,7 +78,7 @@ def read_requests(body: bytes) -> tuple[list[Request | Failure], bool]:
             if isinstance(exact, Request):
                 return [exact], False
             if 0 < len(exact) <= MAX_REQUESTS:
-                return exact, True  # type: ignore[return-value]
+                return exact, True
     except (ValueError, RecursionError):
         pass
     value = read_json(body)
@@ -102,7 +104,8 @@ def read_json(body: bytes) -> object:
 def _bound_structure(body: bytes) -> None:
     """Text is cheap to read. Millions of tiny values would take seconds, and gigabytes."""
     if len(body) > MAX_STRUCTURE_BYTES:
-        structure = _STRING.sub(b"", body, count=MAX_STRUCTURE_BYTES // 2)
+        unescaped = body.replace(b"\\\\", b"").replace(b'\\"', b"")
+        structure = _STRING.sub(b"", unescaped, count=MAX_STRUCTURE_BYTES // 2)
         if len(structure) > MAX_STRUCTURE_BYTES:
             raise InvalidRequest(
                 f"outside its strings, a message holds at most {MAX_STRUCTURE_BYTES:,} bytes"

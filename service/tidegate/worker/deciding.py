@@ -13,6 +13,7 @@ from tidegate.wire.operations import Check, End, Lookup, Open, Poll, Protect, Re
 from tidegate.wire.policies import PolicySource
 from tidegate.wire.results import Failure, Result
 from tidegate.worker.batches import Job
+from tidegate.worker.positions import holds
 from tidegate.worker.settings import WorkerSettings
 from tidegate.worker.tenants import Slot, policy_key
 
@@ -77,18 +78,20 @@ def decide(slot: Slot, until: float, settings: WorkerSettings) -> list[Event]:
             operation, caller = request.operation, tenant.callers.get(batch.principal)
             result: Result | Failure | None = None
             if (
-                caller is None
-                or batch.failed
-                or request.position > slot.number
+                batch.failed
+                or request.position != slot.position
+                or batch.principal in tenant.readmitted
                 or full
                 or tenant.broken
                 or job.refusal
                 or session.opened is None
             ):
                 result = _refusal(slot, job, settings)
-            if result is None:
+            if caller is None:
+                result = Failure("invalid_request", tenant.stranger(batch.principal))
+            elif result is None:
                 try:
-                    result, event = session.apply(operation, caller, time.time())  # type: ignore[arg-type]
+                    result, event = session.apply(operation, caller, time.time())
                 except TidegateError as error:
                     result = Failure.of(error)
                 else:
@@ -132,11 +135,14 @@ def _refusal(slot: Slot, job: Job, settings: WorkerSettings) -> Failure | None:
         return failure
     if tenant.broken and kind is Check:
         return Failure("unavailable", tenant.broken)
-    if job.batch.principal not in tenant.callers:
-        problem = tenant.stranger(job.batch.principal)
-    elif job.request.position > slot.number:
+    if _belongs_to_a_namesake(slot, job):
         problem = (
-            f"the log of session {session.id!r} ends before entry {job.request.position}, which "
+            f"no session {session.id!r} is open to {job.batch.principal!r}: it is older than this "
+            "principal, whose name was revoked and added again"
+        )
+    elif not holds(slot.positions, job.request.position):
+        problem = (
+            f"the log of session {session.id!r} lacks position {job.request.position}, which "
             "was acknowledged: the server has lost data, so this session cannot go on"
         )
     elif tenant.stored_bytes >= settings.tenant_bytes and kind not in (End, Poll, Lookup):
@@ -150,3 +156,13 @@ def _refusal(slot: Slot, job: Job, settings: WorkerSettings) -> Failure | None:
     else:
         return None
     return Failure("invalid_request", problem)
+
+
+def _belongs_to_a_namesake(slot: Slot, job: Job) -> bool:
+    """Whether the session can only mean an earlier holder of the caller's name."""
+    readmission = slot.tenant.readmitted.get(job.batch.principal)
+    if readmission is None or not 0 < slot.first_sequence <= readmission.sequence:
+        return False
+    caller = slot.tenant.callers.get(job.batch.principal)
+    by_role = caller is not None and "approver" in caller.roles
+    return not (by_role and type(job.request.operation) in (Review, Poll))

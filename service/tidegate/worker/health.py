@@ -40,10 +40,12 @@ async def serve_http(address: str, routes: Mapping[str, Route]) -> asyncio.Serve
             )
 
     host, _, port = address.rpartition(":")
+    if not port.isdecimal():
+        raise InvalidRequest(f"`http` should look like 127.0.0.1:9464, not {address!r}")
     try:
         return await asyncio.start_server(answer, host.strip("[]") or "127.0.0.1", int(port))
     except (OSError, ValueError, OverflowError) as error:
-        raise InvalidRequest(f"cannot serve HTTP on {address!r} (host:port): {error}") from None
+        raise InvalidRequest(f"cannot serve HTTP on {address!r}: {error}") from None
 
 
 def probe(problem: Callable[[], str]) -> Route:

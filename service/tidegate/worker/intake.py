@@ -10,7 +10,7 @@ from tidegate.errors import InvalidRequest, TidegateError
 from tidegate.wire import subjects
 from tidegate.wire.envelope import Request
 from tidegate.wire.results import Failure
-from tidegate.worker.batches import Batch, read_requests, refuse
+from tidegate.worker.batches import Batch, Requests, read_requests, refuse
 from tidegate.worker.membership import HEARTBEAT_SECONDS, Membership
 from tidegate.worker.metrics import Metrics
 from tidegate.worker.replies import Replies
@@ -127,7 +127,7 @@ class Intake:
         self,
         tenant: TenantState,
         batch: Batch,
-        requests: list[Request | Failure],
+        requests: Requests,
         body: bytes,
         home: str,
     ) -> None:
@@ -166,7 +166,7 @@ class Intake:
             answer.set_result(None if header.startswith(NO_RESPONDERS) else body)
 
 
-def _read(tenant: TenantState, body: bytes) -> tuple[list[Request | Failure], bool]:
+def _read(tenant: TenantState, body: bytes) -> tuple[Requests, bool]:
     """Reading comes before the tenants' turns, so a tenant gets a third of the time for it."""
     if len(body) < LARGE_BYTES:
         return read_requests(body)

@@ -25,7 +25,7 @@ def erased(session: str) -> InvalidRequest:
 
 async def entries(
     storage: Storage, stream: str, subject: str, after: int, number: int | None
-) -> AsyncGenerator[tuple[int, Entry], None]:
+) -> AsyncGenerator[tuple[Stored, Entry], None]:
     """The entries that follow the sequence `after`, which held entry `number`, with no gap."""
     async with aclosing(storage.read(stream, subject, after + 1)) as pages:
         async for page in pages:
@@ -36,7 +36,7 @@ async def entries(
                 if number is not None and entry.number != number + 1:
                     raise damaged(subject, f"entry {number + 1} is missing")
                 number = entry.number
-                yield stored.sequence, entry
+                yield stored, entry
 
 
 async def erase(storage: Storage, tenant: str, last: Stored) -> bool:

@@ -12,6 +12,7 @@ from tidegate.client.profile import Profile
 from tidegate.errors import InvalidRequest, Unavailable
 from tidegate.wire import subjects
 from tidegate.wire.admin import Published, StoredRevision
+from tidegate.wire.base import Tolerant
 from tidegate.wire.log import FORMAT_VERSION
 from tidegate.worker.storage import ASKS, STATE, Storage, Versioned, decode, log_stream
 
@@ -21,10 +22,18 @@ CONFIRM_SECONDS = 2.0
 STARTING_SECONDS = 15.0  # a cluster that has just started takes a while to elect its leaders
 
 
+class Readmission(Tolerant, frozen=True):
+    """A revoked name is in use again. Sessions that began up to `sequence` are closed to it."""
+
+    revocation: str
+    sequence: int
+
+
 class Configuration(Versioned, frozen=True):
     roles: dict[str, tuple[str, ...]] = field(default_factory=dict)
     floor: Published | None = None
     named: dict[str, Published] = field(default_factory=dict)
+    readmitted: dict[str, Readmission] = field(default_factory=dict)
 
 
 class _Revision(Versioned, frozen=True):
@@ -32,22 +41,39 @@ class _Revision(Versioned, frozen=True):
 
 
 async def write_roles(
-    profile: Profile, tenant: str, roles: Mapping[str, Iterable[str]], *, replicas: int = 1
+    profile: Profile,
+    tenant: str,
+    roles: Mapping[str, Iterable[str]],
+    *,
+    replicas: int = 1,
+    revocations: Mapping[str, str] | None = None,
 ) -> None:
     """Create the tenant if it is new, and replace its principals. `profile` is a worker's.
 
     A principal that is not listed is refused. It returns once that binds every worker.
+    `revocations` has the id of the latest one for each listed name that was ever revoked.
     """
     subjects.checked_name(tenant, "tenant")
     listed = {subjects.checked_name(p, "principal"): tuple(sorted(r)) for p, r in roles.items()}
     storage = await Storage.open(profile, "tidegate roles")
     try:
         await prepare(storage, replicas, tenant)
-        before = await update(storage, tenant, lambda old, _: replace(old, roles=listed))
+        known = (await read(storage, tenant))[0].readmitted
+        log = await storage.call(f"STREAM.INFO.{subjects.log_stream(tenant)}")
+        back = {
+            principal: Readmission(revocation, log["state"]["last_seq"])
+            for principal, revocation in (revocations or {}).items()
+            if principal not in known or known[principal].revocation != revocation
+        }
+        before = await update(
+            storage,
+            tenant,
+            lambda old, _: replace(old, roles=listed, readmitted=old.readmitted | back),
+        )
     finally:
         await storage.bus.shut()
     # A new principal need not wait: a worker reads again before it refuses a stranger.
-    if any(listed.get(principal) != held for principal, held in before.roles.items()):
+    if any(listed.get(name) != held or name in back for name, held in before.roles.items()):
         await asyncio.sleep(CONFIRM_SECONDS)
 
 
@@ -105,4 +131,4 @@ async def read_revision(storage: Storage, tenant: str, revision_id: str) -> Stor
 async def tenant_names(storage: Storage) -> list[str]:
     every = subjects.configuration("*")
     info = await storage.call(f"STREAM.INFO.{STATE.name}", subjects_filter=every)
-    return [subject.split(".")[2] for subject in info["state"].get("subjects", ())]
+    return [subjects.tenant_of(subject) for subject in info["state"].get("subjects", ())]

@@ -7,6 +7,7 @@ from time import monotonic
 from tidegate.wire.log import Entry
 from tidegate.wire.operations import Open
 from tidegate.worker import journal
+from tidegate.worker.positions import position_of
 from tidegate.worker.storage import Storage, Stored, decode
 from tidegate.worker.tenants import Slot
 from tidegate.worker.turns import TURN_SECONDS
@@ -29,14 +30,14 @@ class Reloader:
         if newest.tombstone:
             raise journal.erased(slot.session.id)
         if newest.number == 1:
-            await self._restore(slot, last.sequence, newest)
+            await self._restore(slot, last, newest)
             return
         entries = journal.entries(self._storage, slot.tenant.stream.name, last.subject, 0, 0)
         async with slot.tenant.loads, aclosing(entries):
-            async for sequence, entry in entries:
-                await self._restore(slot, sequence, entry)
+            async for stored, entry in entries:
+                await self._restore(slot, stored, entry)
 
-    async def _restore(self, slot: Slot, sequence: int, entry: Entry) -> None:
+    async def _restore(self, slot: Slot, stored: Stored, entry: Entry) -> None:
         for event in entry.events:
             operation = event.operation
             if type(operation) is Open and operation.policy is not None:
@@ -48,4 +49,4 @@ class Reloader:
             slot.session.restore(event)
             if event.decision is not None and event.decision.verdict == "ask":
                 slot.asked = True
-        slot.sequence, slot.number = sequence, entry.number
+        slot.advance(stored.sequence, position_of(entry.number, stored.data))

@@ -67,6 +67,7 @@ class Replica:
         await self.sessions.appender.start()
         await self.intake.start()
         await self._bus.listen(subjects.worker_status(self.membership.id), self._on_status)
+        await self._bus.listen(subjects.ERASURES, self._on_erased)
 
     async def join(self) -> None:
         await self.membership.join()
@@ -132,10 +133,11 @@ class Replica:
         self._stored = monotonic()
 
     async def sweep(self) -> None:
+        seconds = self._settings.retention_seconds
         for tenant in await registry.tenant_names(self._storage):
             if self.membership.home(tenant, "") == self.membership.id:
                 try:
-                    await retention.sweep(self._storage, tenant, self._settings.retention_seconds)
+                    await retention.sweep(self._storage, self._bus, tenant, seconds)
                 except TidegateError as error:
                     _log.warning("retention: %s", error, extra={"tenant": tenant})
 
@@ -150,6 +152,12 @@ class Replica:
     def _on_status(self, _subject: bytes, reply: bytes, _header: bytes, tenant: bytes) -> None:
         if reply.startswith(f"{subjects.WORKER_INBOX}.".encode()):
             self._bus.send(frame(reply, b"", msgspec.json.encode(self._status(tenant.decode()))))
+
+    def _on_erased(self, _subject: bytes, _reply: bytes, _header: bytes, body: bytes) -> None:
+        log = body.decode()
+        tenant = self.sessions.tenants.get(subjects.tenant_of(log))
+        if tenant is not None and (slot := tenant.slots.get(subjects.session_of(log))):
+            slot.used = float("-inf")  # it may be busy, so the next `tidy` evicts it
 
     async def _pool_status(self, tenant: str) -> list[WorkerStatus]:
         async def ask(worker: str) -> WorkerStatus | None:

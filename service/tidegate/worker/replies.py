@@ -36,13 +36,13 @@ class Replies:
             slot.home = self._membership.home(slot.tenant.name, slot.session.id)
         if type(result) is Decision:
             self._metrics.outcomes[result.verdict] += 1
-            position = slot.number
+            position = slot.position
         elif type(result) is Failure:
             self._metrics.outcomes[result.code] += 1
             position = 0  # or a stranger would learn that the session exists
         else:
             self._metrics.outcomes["done"] += 1
-            position = slot.number
+            position = slot.position
         batch = job.batch
         batch.replies.append(Reply(result, position, slot.home, job.index))
         batch.left -= 1
@@ -52,6 +52,12 @@ class Replies:
             self._unfinished.add(batch)
             if self._timer is None:
                 self._timer = asyncio.get_running_loop().call_later(LINGER_SECONDS, self._send_some)
+
+    def reject(self, batch: Batch, index: int, failure: Failure) -> None:
+        """Answer a request that reaches no session. The caller finishes the batch."""
+        self._metrics.outcomes[failure.code] += 1
+        batch.replies.append(Reply(failure, index=index))
+        batch.left -= 1
 
     def finish(self, tenant: TenantState, batch: Batch) -> None:
         send_replies(self._bus, batch)

@@ -10,11 +10,12 @@ from itertools import takewhile
 
 import msgspec
 
+from tidegate.client.bus import Bus, frame
 from tidegate.errors import InvalidRequest
 from tidegate.wire import subjects
 from tidegate.wire.log import FORMAT_VERSION
 from tidegate.worker import journal
-from tidegate.worker.storage import ASKS, STATE, Storage, Versioned, decode
+from tidegate.worker.storage import ASKS, STATE, Storage, Stored, Versioned, decode
 
 
 class Progress(Versioned, frozen=True):
@@ -31,15 +32,14 @@ async def progress(storage: Storage, tenant: str) -> tuple[Progress, int]:
     return decode(stored, Progress), stored.sequence
 
 
-async def delete(storage: Storage, tenant: str, session: str) -> None:
+async def delete(storage: Storage, bus: Bus, tenant: str, session: str) -> None:
     last = await storage.last(subjects.log_stream(tenant), subjects.log(tenant, session))
     if last is None:
         raise InvalidRequest(f"there is no session {session!r}")
-    await _advance(storage, tenant, 0, await journal.erase(storage, tenant, last))
-    await storage.purge(ASKS.name, subjects.asks(tenant, session))
+    await _advance(storage, tenant, 0, await _erase(storage, bus, tenant, last))
 
 
-async def sweep(storage: Storage, tenant: str, retention_seconds: float) -> None:
+async def sweep(storage: Storage, bus: Bus, tenant: str, retention_seconds: float) -> None:
     stream, cutoff = subjects.log_stream(tenant), time.time() - retention_seconds
     swept = (await progress(storage, tenant))[0].swept
     while True:
@@ -55,10 +55,18 @@ async def sweep(storage: Storage, tenant: str, retention_seconds: float) -> None
                 last = await storage.last(stream, subject)
                 if last is not None and last.sequence == sequence:
                     with contextlib.suppress(journal.InUse):
-                        erased += await journal.erase(storage, tenant, last)
+                        erased += await _erase(storage, bus, tenant, last)
             swept = old[-1].sequence
         finally:
             await _advance(storage, tenant, swept, erased)
+
+
+async def _erase(storage: Storage, bus: Bus, tenant: str, last: Stored) -> bool:
+    """Remove every copy of a session's text: its log, its asks, and what workers hold in memory."""
+    first_time = await journal.erase(storage, tenant, last)
+    bus.send(frame(subjects.ERASURES.encode(), b"", last.subject.encode()))
+    await storage.purge(ASKS.name, subjects.asks(tenant, subjects.session_of(last.subject)))
+    return first_time
 
 
 async def _advance(storage: Storage, tenant: str, swept: int, erased: int) -> None:

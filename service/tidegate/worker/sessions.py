@@ -19,13 +19,13 @@ from tidegate.engine.session import Session
 from tidegate.errors import TidegateError, Unavailable
 from tidegate.provenance.index import TextIndex
 from tidegate.wire import subjects
-from tidegate.wire.envelope import Reply, Request
+from tidegate.wire.envelope import Request
 from tidegate.wire.log import FORMAT_VERSION, Entry
 from tidegate.wire.operations import Open
 from tidegate.wire.results import Failure
 from tidegate.worker import asks, deciding
 from tidegate.worker.appender import Appender
-from tidegate.worker.batches import Batch, Job
+from tidegate.worker.batches import Batch, Job, Requests
 from tidegate.worker.metrics import Metrics
 from tidegate.worker.reloading import Reloader
 from tidegate.worker.replies import Replies
@@ -57,6 +57,7 @@ class Sessions:
         self.appender = Appender(storage.bus, self._stored, self._not_stored)
         self._bus = bus
         self._storage = storage
+        self._link = storage.bus.stats
         self._settings = settings
         self._replies = replies
         self._metrics = metrics
@@ -65,30 +66,41 @@ class Sessions:
         self._reloader = Reloader(storage)
         self._turns = Turns(self.tenants, tasks, self._work, self._fail, self.appender.flush)
 
-    def submit(self, tenant: TenantState, batch: Batch, requests: list[Request | Failure]) -> None:
+    def submit(self, tenant: TenantState, batch: Batch, requests: Requests) -> None:
         self._replies.count(tenant, batch.count, batch.size)
         weight, slots = batch.size // batch.count, tenant.slots
         for index, request in enumerate(requests):
-            if isinstance(request, Request):
-                slot = slots.get(request.session) or _new_slot(tenant, request.session)
-                if type(slot) is Slot:
-                    slot.used = batch.received
-                    slot.queue.append(Job(batch, index, request, weight))
-                    if not slot.busy:
-                        self._turns.add(slot)
-                    continue
-                request = slot  # type: ignore[assignment]
-            batch.replies.append(Reply(request, index=index))  # type: ignore[arg-type]
-            batch.left -= 1
-            self._metrics.outcomes["invalid_request"] += 1
+            if not isinstance(request, Request):
+                self._replies.reject(batch, index, request)
+                continue
+            try:
+                slot = slots.get(request.session) or self._new_slot(tenant, request.session)
+            except TidegateError as error:
+                self._replies.reject(batch, index, Failure.of(error))
+                continue
+            slot.used = batch.received
+            slot.queue.append(Job(batch, index, request, weight))
+            if not slot.busy:
+                self._turns.add(slot)
         if batch.left:
             self._turns.start()
         else:
             self._replies.finish(tenant, batch)
 
+    def _new_slot(self, tenant: TenantState, session_id: str) -> Slot:
+        session = Session(tenant.engine, session_id)
+        subject = subjects.log(tenant.name, session_id).encode()
+        slot = tenant.slots[session_id] = Slot(tenant, subject, session, [], [])
+        slot.reconnects = self._link["reconnects"]
+        return slot
+
     def _work(self, slot: Slot, until: float) -> None:
         first = slot.queue[0]
         if (until - first.batch.received) * 1000 > first.request.budget_ms and self._shed(slot):
+            return
+        if slot.reconnects != self._link["reconnects"]:
+            # A server that lost data uses its sequences again, and so would pass a stale fence.
+            self._aside(slot, self._confirm(slot))
             return
         try:
             ready = slot.policy_epoch == slot.tenant.policy_epoch or deciding.catch_up(slot, until)
@@ -96,7 +108,7 @@ class Sessions:
                 self._turns.add(slot)
                 return
             events = deciding.decide(slot, until, self._settings)
-            entry = _encode(Entry(FORMAT_VERSION, slot.number + 1, events))  # type: ignore[arg-type]
+            entry = _encode(Entry(FORMAT_VERSION, slot.number + 1, tuple(events)))
         except deciding.NeedsCompiling:
             self._aside(slot, self._compile(slot))
             return
@@ -112,7 +124,10 @@ class Sessions:
             self._aside(slot, self._confirm(slot))
         elif len(entry) <= self._storage.bus.room - ENTRY_MARGIN_BYTES:
             slot.tenant.stored_bytes += len(entry)
-            self.appender.append(slot, entry)
+            if slot.reindex and asks.settled_by(events):
+                self._aside(slot, self._append_settling(slot, entry))
+            else:
+                self.appender.append(slot, entry)
         else:
             if len(slot.held) == 1:
                 slot.held[0][0].refusal = Failure.of(too_large(len(entry), self._storage.bus))
@@ -120,14 +135,21 @@ class Sessions:
                 job.weight = deciding.APPEND_BYTES + 1
             self._start_over(slot, "an append was too large")
 
+    async def _append_settling(self, slot: Slot, entry: bytes) -> None:
+        await asks.expect_settling(self._storage, slot.session, slot.sequence)
+        if slot.reconnects != self._link["reconnects"]:
+            raise Unavailable("the connection to NATS was lost")
+        self.appender.append(slot, entry)
+        self.appender.flush()
+
     def _stored(self, slot: Slot, sequence: int) -> None:
         self._metrics.appends += 1
         if not slot.number:
             slot.tenant.stored_sessions += 1
-        slot.sequence = sequence
-        slot.number += 1
+        previous = slot.sequence
+        slot.advance(sequence, slot.appending)
         if slot.reindex:
-            self._aside(slot, self._reindex(slot))
+            self._aside(slot, self._reindex(slot, previous))
         else:
             self._release(slot)
 
@@ -189,8 +211,10 @@ class Sessions:
             await self._confirm(slot)
 
     async def _confirm(self, slot: Slot) -> None:
+        reconnects = self._link["reconnects"]
         last = await self._storage.last(slot.tenant.stream.name, slot.subject.decode())
-        if (last.sequence if last else 0) != slot.sequence:
+        slot.reconnects = reconnects
+        if not slot.ends_at(last):
             slot.put_back()
             slot.clear()
             self._metrics.reloads += 1
@@ -203,9 +227,9 @@ class Sessions:
         else:
             self._next(slot)
 
-    async def _reindex(self, slot: Slot) -> None:
+    async def _reindex(self, slot: Slot, previous: int = 0) -> None:
         if slot.reindex:
-            await asks.update(self._storage, self._bus, slot.session, slot.held)
+            await asks.update(self._storage, self._bus, slot, previous)
             slot.reindex = False
         self._release(slot)
 
@@ -233,27 +257,18 @@ class Sessions:
             except Unavailable as error:
                 self._start_over(slot, str(error))
             except Exception as error:
-                known = isinstance(error, TidegateError)
-                failure = Failure.of(error) if known else _internal(slot, error)  # type: ignore[arg-type]
                 slot.put_back()
                 slot.clear()
-                self._fail(slot, failure)
+                self._fail(slot, _failure(slot, error))
 
         self._tasks.spawn(guarded()).add_done_callback(lambda _: step.close())
 
 
-def _new_slot(tenant: TenantState, session_id: str) -> Slot | Failure:
-    try:
-        session = Session(tenant.engine, session_id)
-    except TidegateError as error:
-        return Failure.of(error)
-    subject = subjects.log(tenant.name, session_id).encode()
-    slot = tenant.slots[session_id] = Slot(tenant, subject, session, [], [])
-    return slot
+def _failure(slot: Slot, error: Exception) -> Failure:
+    return Failure.of(error) if isinstance(error, TidegateError) else _internal(slot, error)
 
 
 def _internal(slot: Slot, error: Exception) -> Failure:
-
     details = {"tenant": slot.tenant.name, "session": slot.session.id}
     _log.error("the engine failed", exc_info=error, extra=details)
     return Failure("unavailable", f"the engine failed ({type(error).__name__}): see its log")

@@ -2,11 +2,11 @@
 
 import asyncio
 import logging
+from array import array
 from collections import deque
 from time import monotonic
-from typing import Any
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from tidegate.client.loading import load_policy
 from tidegate.engine.history import Caller
@@ -19,8 +19,9 @@ from tidegate.wire.policies import PolicySource
 from tidegate.wire.results import Failure, Result
 from tidegate.worker import registry, retention
 from tidegate.worker.batches import Job
+from tidegate.worker.positions import position_of
 from tidegate.worker.settings import WorkerSettings
-from tidegate.worker.storage import Storage, log_stream
+from tidegate.worker.storage import Storage, Stored, log_stream
 
 MAX_LOADS = 16  # at once for one tenant: enough to hide the round trips, and each holds a page
 USAGE_SECONDS = 5.0
@@ -42,6 +43,11 @@ class Slot(Struct, eq=False):
     held: list[tuple[Job, Result | Failure]]
     sequence: int = 0
     number: int = 0
+    position: int = 0
+    positions: "array[int]" = field(default_factory=lambda: array("Q"))  # of every entry
+    appending: int = 0  # the position of the entry in flight
+    first_sequence: int = 0
+    reconnects: int = 0  # the storage connection's count, when this was last compared with the log
     busy: bool = False
     ack: bytes = b""  # where its appends are acknowledged
     used: float = 0.0
@@ -54,7 +60,24 @@ class Slot(Struct, eq=False):
 
     def clear(self) -> None:
         self.session = Session(self.tenant.engine, self.session.id)
-        self.sequence = self.number = self.policy_epoch = 0
+        self.sequence = self.first_sequence = self.number = self.position = self.policy_epoch = 0
+        del self.positions[:]
+
+    def advance(self, sequence: int, position: int) -> None:
+        """The session now stands for one more entry of its log."""
+        if not self.number:
+            self.first_sequence = sequence
+        self.number += 1
+        self.sequence, self.position = sequence, position
+        self.positions.append(position)
+
+    def ends_at(self, last: Stored | None) -> bool:
+        if last is None:
+            return not self.number
+        return (self.sequence, self.position) == (
+            last.sequence,
+            position_of(self.number, last.data),
+        )
 
     def put_back(self) -> None:
         """Forget the results that nothing has vouched for. Their requests are decided again."""
@@ -72,6 +95,7 @@ class TenantState:
         self.stream = log_stream(name)
         self.engine = Tenant(name, functors=functors, limits=settings.limits)
         self.callers: dict[str, Caller] = {}
+        self.readmitted: dict[str, registry.Readmission] = {}
         self.policy_epoch = 1  # changes with the floor and the named policies
         self.confirmed = float("-inf")  # when the last good read of the configuration began
         self.broken = ""  # why no check can be decided, if none can
@@ -87,7 +111,7 @@ class TenantState:
         self.scheduled = False  # whether it has a turn coming
         self._storage = storage
         self._settings = settings
-        self._sequence = 0
+        self._configuration: registry.Configuration | None = None
         self._measured = float("-inf")
         self._allowance = 1.0  # seconds of its rate that it may use at once
         self.confirming = asyncio.Lock()
@@ -161,7 +185,7 @@ class TenantState:
         configuration, sequence = await registry.read(self._storage, self.name)
         if sequence and monotonic() - self._measured >= USAGE_SECONDS:
             await self.measure()
-        if sequence == self._sequence:
+        if configuration == self._configuration:  # a restored server uses its sequences again
             return
         floor = await self._revision(configuration.floor) if configuration.floor else None
         named = {name: await self._revision(item) for name, item in configuration.named.items()}
@@ -172,8 +196,9 @@ class TenantState:
         # The engine denies every call of a session whose named policy is missing.
         self.engine.named = {name: revision for name, revision in named.items() if revision}
         self.callers = {p: Caller(self.name, p, roles) for p, roles in configuration.roles.items()}
+        self.readmitted = configuration.readmitted
         self.policy_epoch += 1
-        self._sequence = sequence
+        self._configuration = configuration
 
     async def _revision(self, published: Published) -> Revision | None:
         # Sessions compare revisions by identity, so an unchanged one must stay the same object.
@@ -189,5 +214,5 @@ class TenantState:
             return None
 
 
-def policy_key(source: PolicySource) -> Any:
+def policy_key(source: PolicySource) -> tuple[object, ...]:
     return source.text, source.name, *source.includes.items()
