@@ -169,7 +169,7 @@ async def test_sessions_outlive_a_server_restart_but_not_the_loss_of_its_disk(ma
 
 
 FAULTS = """
-import os, signal
+import os, signal, time
 from tidegate.engine.session import Session
 
 none, apply, froze = {}, Session.apply, set()
@@ -181,6 +181,7 @@ def faulty(self, op, caller, now):
     if op.id.startswith("freeze-") and op.id not in froze:
         froze.add(op.id)
         os.kill(int(op.id.removeprefix("freeze-")), signal.SIGSTOP)
+        time.sleep(0.5)  # on a busy machine, the signal takes a while to stop every thread
     return answer
 
 Session.apply = faulty

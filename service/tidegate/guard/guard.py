@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable, Coroutine, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from hashlib import sha256
-from typing import Any, Concatenate, ParamSpec, Self, TypedDict, TypeVar, Unpack
+from typing import Any, Concatenate, ParamSpec, Self, TypedDict, TypeVar, Unpack, cast
 
 from msgspec.structs import replace
 
@@ -244,7 +244,7 @@ class Guard:
 
     def canonical(self, name: str, args: object) -> tuple[ToolCall, str]:
         """The call as the tool will get it, and why it cannot be made, if it cannot."""
-        call = requests.tool_call(name, args)
+        call = requests.tool_call(name, cast(requests.Arguments, args))
         if self.tools is None:
             return call, ""
         if name not in self.tools:
