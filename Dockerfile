@@ -1,6 +1,7 @@
 FROM python:3.13-slim AS build
 COPY . /source
-RUN python -m venv /opt/tidegate && /opt/tidegate/bin/pip install --no-cache-dir /source
+RUN python -m venv /opt/tidegate && /opt/tidegate/bin/pip install --no-cache-dir \
+    --constraint /source/constraints.txt /source
 
 FROM python:3.13-slim
 COPY --from=build /opt/tidegate /opt/tidegate

@@ -53,7 +53,7 @@ async def soak(stack: Stack, seconds: float) -> list[Row]:
     return rows
 
 
-def run(quick: bool, minutes: float = 10) -> list[Row]:
+def run(quick: bool, minutes: float = 20) -> list[Row]:
     seconds = 30 if quick else minutes * 60
     settings = WorkerSettings(idle_seconds=seconds / 12, retention_seconds=seconds / 4)
     with running(2, settings=settings) as stack:
@@ -62,7 +62,7 @@ def run(quick: bool, minutes: float = 10) -> list[Row]:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(prog="python -m benchmarks.soak", description=__doc__)
-    parser.add_argument("minutes", type=float, nargs="?", default=10)
+    parser.add_argument("minutes", type=float, nargs="?", default=20)
     measured = run(False, parser.parse_args().minutes)
     report(measured)
     sys.exit(any(row.met is False for row in measured))

@@ -183,6 +183,6 @@ async def over_the_network(stack: Stack, quick: bool) -> list[Row]:
 def run(quick: bool) -> list[Row]:
     with tempfile.TemporaryDirectory() as folder:
         souffle = Souffle(Path(folder)) if shutil.which("souffle") else None
-        rows = against_souffle(souffle, 3 if quick else 15) + binding(souffle)
+        rows = against_souffle(souffle, 3 if quick else 41) + binding(souffle)
         with Stack(Path(folder, "stack"), workers=1) as stack:
             return rows + uvloop.run(over_the_network(stack, quick))

@@ -11,6 +11,7 @@ import re
 from contextlib import suppress
 from decimal import Decimal
 from functools import lru_cache
+from json.encoder import encode_basestring
 from typing import Any, Final
 
 import msgspec
@@ -25,7 +26,7 @@ Steps = tuple[str | int, ...]
 
 _NUMBER = re.compile(r"[+-]?(?:[0-9]+(\.[0-9]*)?|(\.[0-9]+))([eE][+-]?[0-9]+)?")
 _STEP = re.compile(r"\[([0-9]{1,18})\]|([^.\[]+|\[)")
-_STRING = re.compile(r'"[^"\\]*+(?:\\.[^"\\]*+)*"?')  # left open, it still matches: linear time
+_STRING = re.compile(r'("[^"\\]*+(?:\\.[^"\\]*+)*"?)')  # left open, it still matches: linear time
 _encode = msgspec.json.Encoder().encode
 
 
@@ -65,13 +66,20 @@ def has_spare_escapes(text: str) -> bool:
 
 def unescaped(text: str) -> str:
     """The same JSON with only the escapes that it needs, so that none hides a word from a rule."""
-    return _STRING.sub(_shortest, text) if has_spare_escapes(text) else text
+    if not has_spare_escapes(text):
+        return text
+    parts = _STRING.split(text)
+    try:
+        strings = msgspec.json.decode(f"[{','.join(parts[1::2])}]", type=list[str])
+        parts[1::2] = map(encode_basestring, strings)
+    except ValueError:  # a lone surrogate, or a request's body, which need not be valid
+        parts[1::2] = map(_shortest, parts[1::2])
+    return "".join(parts)
 
 
-def _shortest(string: re.Match[str]) -> str:
-    if has_spare_escapes(written := string[0]):
-        with suppress(ValueError):  # a request's body need not be valid
-            return _encode(scrub(json.loads(written))).decode()
+def _shortest(written: str) -> str:
+    with suppress(ValueError):
+        return encode_basestring(scrub(json.loads(written)))
     return written
 
 
