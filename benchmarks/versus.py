@@ -51,21 +51,21 @@ def in_process(length: int) -> list[float]:
 
 
 def against_souffle(souffle: Souffle | None, rounds: int) -> list[Row]:
-    rows, medians = [], {}
+    samplers = [functools.partial(in_process, length) for length in LENGTHS]
+    if souffle is not None:
+        samplers += (functools.partial(souffle.sample, length) for length in LENGTHS)
+    took = side_by_side(samplers, rounds)
+    ours, theirs = (dict(zip(LENGTHS, took[at:], strict=False)) for at in (0, len(LENGTHS)))
+    rows = []
     for length, target in zip(LENGTHS, (None, None, 5, 50), strict=True):
         measure = f"In-process check at {length:,} messages"
-        samplers = [functools.partial(in_process, length)]
-        if souffle is not None:
-            souffle.load(length)
-            samplers.append(functools.partial(souffle.sample, workload.checks(length) * 10))
-        ours, *theirs = side_by_side(samplers, rounds)
-        medians[length] = ours.median
         if souffle is None:
-            rows.append(Row("T1", measure, f"{ours}; Soufflé is missing"))
+            rows.append(Row("T1", measure, f"{ours[length]}; Soufflé is missing"))
         else:
-            figures = f"{ours}; Soufflé {theirs[0]}"
-            rows.append(faster("T1", measure, figures, theirs[0].median / ours.median, target))
-    growth = medians[10_000] / medians[100]
+            figures = f"{ours[length]}; Soufflé {theirs[length]}"
+            ratio = theirs[length].median / ours[length].median
+            rows.append(faster("T1", measure, figures, ratio, target))
+    growth = ours[10_000].median / ours[100].median
     measure = "Workload W: check at 10,000 messages against 100"
     return [*rows, Row("T2", measure, f"{growth:.2f}×", "at most 1.5×", growth <= 1.5)]
 

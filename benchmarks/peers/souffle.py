@@ -29,7 +29,7 @@ class Souffle:
         self.compile_seconds = time.perf_counter() - start
         self._run("c++", *flags, "w.o", HERE / "driver.cpp", "-o", "w")
 
-    def load(self, length: int) -> None:
+    def _load(self, length: int) -> None:
         results = enumerate(workload.results(length))
         facts = {
             "Edge": [(f"m{n}", f"m{n - 1}") for n in range(1, length)],
@@ -41,7 +41,9 @@ class Souffle:
             lines = ("\t".join(row) + "\n" for row in rows)
             (self._folder / f"{name}.facts").write_text("".join(lines))
 
-    def sample(self, checks: list[tuple[str, str, bool]]) -> list[float]:
+    def sample(self, length: int) -> list[float]:
+        self._load(length)
+        checks = workload.checks(length) * 10
         asked = "".join(f"{tool} {key}\n" for tool, key, _ in checks)
         answers = [line.split() for line in self._run("./w", ".", stdin=asked).splitlines()]
         workload.compare("Soufflé", checks, [verdict == "1" for verdict, _ in answers])
