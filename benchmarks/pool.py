@@ -15,7 +15,7 @@ import msgspec
 import uvloop
 
 import tidegate
-from benchmarks import workload
+from benchmarks import business, workload
 from benchmarks.timing import Row, duration
 from tidegate.client.admin import Admin
 from tidegate.client.bus import frame
@@ -119,6 +119,29 @@ async def many_sessions(stack: Stack, count: int) -> list[Row]:
     ]
 
 
+async def longest_wait(neighbour: tidegate.Session, work: asyncio.Task) -> float:
+    """The slowest of a session's checks while `work` is going on."""
+    slowest = 0.0
+    while not work.done():
+        began = time.perf_counter()
+        await check(neighbour, 1)
+        slowest = max(slowest, time.perf_counter() - began)
+        await asyncio.sleep(0.002)
+    await work
+    return slowest
+
+
+async def large_bind(stack: Stack) -> list[Row]:
+    text = business.enlarged(business.POLICY.read_text("utf-8"), 100_000)
+    async with tidegate.connect(stack.agent) as client:
+        neighbour = await opened(client)
+        start = time.perf_counter()
+        slowest = await longest_wait(neighbour, asyncio.create_task(client.session(text).open()))
+    took = time.perf_counter() - start
+    figure = f"{duration(took)}; another session waited at most {duration(slowest)}"
+    return [Row("T5", f"First bind of {len(text) // 1000} KB on a worker", figure)]
+
+
 async def failover(stack: Stack, length: int, target: float | None) -> list[Row]:
     """Kill a session's home with a check in flight, while another session is being checked."""
     async with (
@@ -136,13 +159,7 @@ async def failover(stack: Stack, length: int, target: float | None) -> list[Row]
         answered = asyncio.create_task(check(long, 1, asked))
         await asyncio.sleep(0.005)
         home.kill()
-        slowest = 0.0
-        while not answered.done():
-            began = time.perf_counter()
-            await check(neighbour, 1)
-            slowest = max(slowest, time.perf_counter() - began)
-            await asyncio.sleep(0.002)
-        await answered
+        slowest = await longest_wait(neighbour, answered)
         took = time.perf_counter() - start
         await check(long, len(asked), asked)
     figure = f"{duration(took)}; another session waited at most {duration(slowest)}"
@@ -200,6 +217,8 @@ async def overload(stack: Stack, seconds: float) -> list[Row]:
 def run(quick: bool) -> list[Row]:
     with running(1) as one, running(4) as four:
         rows = uvloop.run(scaling([one, four], 1 if quick else 7))
+    with running(1) as stack:
+        rows += uvloop.run(large_bind(stack))
     with running(1) as stack:
         rows += uvloop.run(many_sessions(stack, 1_000 if quick else 10_000))
     for length, target in ((1_000, 1), (5_000 if quick else 50_000, None)):
