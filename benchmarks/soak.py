@@ -21,7 +21,9 @@ ALLOWED_GROWTH = 1.15  # from the middle third of the run to the last
 
 
 async def soak(stack: Stack, seconds: float) -> list[Row]:
-    pids = {f"worker {n + 1}": w.pid for n, w in enumerate(stack.workers)} | {"client": os.getpid()}
+    pids = {f"worker {n + 1}": w.pid for n, w in enumerate(stack.workers)} | {
+        "the client": os.getpid()
+    }
     sizes: dict[str, list[int]] = {name: [] for name in pids}
     until = time.monotonic() + seconds
 
@@ -46,7 +48,7 @@ async def soak(stack: Stack, seconds: float) -> list[Row]:
     rows, third = [], SAMPLES // 3
     for name, seen in sizes.items():
         middle, last = max(seen[third:-third]), max(seen[-third:])
-        measure = f"Memory of the {name} over {count:,} sessions in {seconds / 60:g} minutes"
+        measure = f"Memory of {name} over {count:,} sessions in {seconds / 60:g} minutes"
         figure = f"{megabytes(middle)}, then {megabytes(last)}"
         met = last <= middle * ALLOWED_GROWTH
         rows.append(Row("Soak", measure, figure, f"at most {ALLOWED_GROWTH}×", met))
