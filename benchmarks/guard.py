@@ -1,10 +1,10 @@
-"""The guard: a check against the size of the history (T7), and observing a large return."""
+"""The guard: a check against the size of the history (T7), a large return, and the boundary."""
 
 import random
 import time
 
-from benchmarks.timing import Row, duration, sample, side_by_side
-from tidegate import Guard, ToolSpec
+from benchmarks.timing import Row, Timing, duration, sample, side_by_side
+from tidegate import Guard, ToolBoundary, ToolSpec
 
 TOOLS = [
     ToolSpec("read_inbox", effect="read", identity_fields=("id",), inbound_fields=("sender", "to")),
@@ -83,10 +83,27 @@ def observing(count: int) -> float:
         return (time.process_time() - start) / count
 
 
+def through_the_boundary(count: int) -> Row:
+    """A whole read of a Python function: validate, check, execute and observe."""
+    inbox = mails(count, 0)
+    with Guard(TASK, TOOLS) as guard:
+        boundary = ToolBoundary(guard, {"read_inbox": lambda: inbox})
+
+        def read() -> None:
+            assert "alice@corp.example" in boundary.call("read_inbox", {}).model_text
+
+        took = Timing.of(sample(read, 20))
+    return Row("Boundary", f"Boundary: a read that returns {count:,} mails", duration(took.median))
+
+
 def run(quick: bool) -> list[Row]:
     rows = checks(10**6 if quick else 10**7)
     count = 2_000 if quick else 10_000
     few, many = min(observing(count // 10) for _ in range(3)), observing(count)
     measure = f"Guard observing each record, in a return of {count:,} against {count // 10:,}"
     figure = f"{duration(many)} / {duration(few)} = {many / few:.2f}×"
-    return [*rows, Row("T7", measure, figure, "linear: ≤ 1.5×", many / few <= 1.5)]
+    return [
+        *rows,
+        Row("T7", measure, figure, "linear: ≤ 1.5×", many / few <= 1.5),
+        *map(through_the_boundary, (2, 1_000)),
+    ]
