@@ -283,6 +283,21 @@ async def test_a_tool_result_never_speaks_as_the_user_or_the_model(client):
         assert not await session.check_tool_call("send", {}, [page])
 
 
+async def test_a_used_iterator_of_inputs_does_not_mean_no_inputs(session):
+    inputs = iter([await session.record("page", result_of=FETCH)])
+    assert not await session.check_tool_call("send", {}, inputs)
+    with pytest.raises(InvalidRequest, match="iterator"):
+        await session.check_tool_call("send", {}, inputs)
+
+
+async def test_a_turn_with_other_calls_does_not_stand_in_for_a_failed_one(session):
+    with pytest.raises(InvalidRequest):
+        await session.record("", role="llm", inputs=["nope"], tool_calls=[FETCH])
+    await session.record("", role="llm", tool_calls=[("read", {})])
+    with pytest.raises(InvalidRequest, match="earlier record failed"):
+        await session.check_tool_call("read")
+
+
 async def test_no_other_handle_or_message_gets_past_a_failed_record(client, session):
     with pytest.raises(InvalidRequest):
         await session.record("page", result_of="fetch")

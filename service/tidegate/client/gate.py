@@ -86,5 +86,6 @@ def _same_message(first: Record, second: Record) -> bool:
         first.contents == second.contents
         and first.result_of == second.result_of
         and first.role in ("", second.role)
+        and first.tool_calls in ((), second.tool_calls)
         and first.label in (None, second.label)
     )

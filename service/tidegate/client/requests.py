@@ -5,7 +5,7 @@ import itertools
 import os
 import re
 import secrets
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Protocol, TypedDict, TypeVar
 
 import msgspec
@@ -187,6 +187,8 @@ def pair(call: Call) -> ToolCall:
 def ids(inputs: Iterable[str]) -> tuple[str, ...]:
     try:
         found = tuple(inputs)
+        if not found and isinstance(inputs, Iterator):  # a used one would drop every source
+            raise InvalidRequest("the iterator of inputs is empty: pass [] to mean none")
         if "".join(found).isascii() and type(inputs) not in (str, bytes):
             return found
     except TypeError:

@@ -203,7 +203,7 @@ class Guard:
     ) -> str:
         """The answer without unvouched links and removed text, or `WITHHELD`."""
         await self.open_async()
-        text, inputs = as_text(text), inputs if inputs is None else tuple(inputs)
+        text, inputs = as_text(text), inputs if inputs is None else requests.ids(inputs)
         for _ in range(MAX_ANSWER_ROUNDS):
             decision = await self.session.check_message(text, inputs, role="llm")
             reasons = decision.objections
