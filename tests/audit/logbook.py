@@ -14,7 +14,7 @@ from tidegate.engine.session import SessionState
 from tidegate.engine.tenant import Revision, Tenant
 from tidegate.wire.decision import Evidence, Reason, Span
 from tidegate.wire.log import Event
-from tidegate.wire.operations import Open, Review
+from tidegate.wire.operations import Open, Review, Settle
 
 ALLOW = "IsAuthorized(i) :- Actions(i, _).\n"
 AGENT = Caller("acme", "agent")
@@ -59,6 +59,9 @@ class Logbook:
 
     def review(self, decision, grant=True, **options):
         self.apply(Review(next(self._ids), check_id(decision), grant, **options), APPROVER)
+
+    def settle(self, decision, ran=False, caller=AGENT):
+        self.apply(Settle(next(self._ids), check_id(decision), ran), caller)
 
     def publish(self, policy, metadata=()):
         """A revision for `tenant.floor` or `tenant.named`."""

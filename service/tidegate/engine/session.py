@@ -16,7 +16,7 @@ from tidegate.errors import InvalidRequest, Unavailable
 from tidegate.provenance.graph import Message
 from tidegate.text.json import parse_json
 from tidegate.wire.actions import SendMessage, ToolCall
-from tidegate.wire.decision import REFUSAL_PREFIX, Decision
+from tidegate.wire.decision import REFUSAL_PREFIX, Decision, Verdict
 from tidegate.wire.log import Event
 from tidegate.wire.operations import (
     APPROVAL_SECONDS,
@@ -29,6 +29,7 @@ from tidegate.wire.operations import (
     Protect,
     Record,
     Review,
+    Settle,
 )
 from tidegate.wire.results import DONE, Done, Missing, Result
 
@@ -60,6 +61,7 @@ class SessionState:
         # They never leave this process.
         self._seen: dict[str, int] = {}
         self._decided: dict[str, Event] = {}
+        self._settled: set[str] = set()  # the ids of checks
         self._newest: tuple[str, ...] = ()  # the last message, until something else has happened
         self._first_since: Event | None = None  # the first decision after it
 
@@ -160,7 +162,7 @@ class SessionState:
         text = len(op.contents.encode()) if type(op) is Record else 0
         if text > limits.message_bytes or size - text > limits.message_bytes:
             raise InvalidRequest(f"{size:,} bytes is over the limit of {limits.message_bytes:,}")
-        if type(op) in (End, Poll, Lookup):
+        if type(op) in (End, Poll, Lookup, Settle):  # a full session can still give back
             return
         if len(self._seen) >= limits.session_operations:
             raise InvalidRequest(
@@ -179,8 +181,10 @@ class SessionState:
                 self._admit_open(op)
             case Review():
                 self._admit_review(op, caller, now)
+            case Settle():
+                self._admit_settle(op, caller)
             case Poll():
-                return self.decider.approvals.status(self._asked(op.check), now)
+                return self.decider.approvals.status(self._answered(op.check, "ask"), now)
             case Lookup():
                 if op.expected is not None:
                     self._admit_resume(op.expected, partial=True)
@@ -227,18 +231,25 @@ class SessionState:
                 raise InvalidRequest(f"`metadata` is not JSON: {error}") from None
 
     def _admit_review(self, op: Review, caller: Caller, now: float) -> None:
-        asked = self._asked(op.check)
+        asked = self._answered(op.check, "ask")
         self.decider.approvals.permit(op, asked, caller.principal, caller.roles)
         if now >= asked.time + APPROVAL_SECONDS:
             raise InvalidRequest("this ask has expired: the agent must make the check again")
 
-    def _asked(self, check_id: str) -> Event:
-        asked = self._decided.get(check_id)
-        if asked is None or asked.decision is None:
+    def _admit_settle(self, op: Settle, caller: Caller) -> None:
+        if self._answered(op.check, "allow").principal != caller.principal:
+            raise InvalidRequest("only the principal that made a check can settle it")
+        if op.check in self._settled:
+            raise InvalidRequest("this call has been settled already")
+
+    def _answered(self, check_id: str, verdict: Verdict) -> Event:
+        """The event of a check, which must have had this verdict."""
+        event = self._decided.get(check_id)
+        if event is None or event.decision is None:
             raise InvalidRequest(f"session {self.id!r} holds no check {check_id!r}")
-        if asked.decision.verdict != "ask":
-            raise InvalidRequest(f"that decision is {asked.decision.verdict!r}, not an ask")
-        return asked
+        if event.decision.verdict != verdict:
+            raise InvalidRequest(f"that decision is {event.decision.verdict!r}, not an {verdict}")
+        return event
 
     def _decide(self, op: Check, caller: Caller, now: float) -> Decision:
         assert self.opened is not None
@@ -269,6 +280,8 @@ class SessionState:
             self._newest = ()
         elif type(op) is Review:
             self.decider.approvals.add(op, self._decided[op.check], event.principal, event.time)
+        elif type(op) is Settle:
+            self._settled.add(op.check)
         elif type(op) is End:
             self.ended = True
         self._seen[op.id] = fingerprint

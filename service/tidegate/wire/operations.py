@@ -57,6 +57,17 @@ class Check(Strict, frozen=True, tag_field="op", tag="check"):
     sinks: Sinks | None = None
 
 
+class Settle(Strict, frozen=True, tag_field="op", tag="settle"):
+    """Say whether the action that the operation `check` allowed `ran`. If not, it stops counting.
+
+    Only the principal that made the check can settle it, once.
+    """
+
+    id: Id
+    check: Id
+    ran: bool
+
+
 class Protect(Strict, frozen=True, tag_field="op", tag="protect"):
     """Put the guard on every later check of the session."""
 
@@ -105,4 +116,4 @@ class End(Strict, frozen=True, tag_field="op", tag="end"):
     id: Id
 
 
-Operation = Open | Record | Check | Protect | Review | Poll | Lookup | End
+Operation = Open | Record | Check | Settle | Protect | Review | Poll | Lookup | End
