@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import time
 from collections.abc import Awaitable, Callable
 from contextlib import aclosing
 from dataclasses import dataclass
@@ -106,7 +105,8 @@ class AdminService:
             )
             await registry.write_revision(self.storage, tenant.name, stored)
             name = request.name if isinstance(request, wire.PushPolicy) else source.name
-            published = Published(name, stored.id, principal, time.time(), request.metadata)
+            now = self.storage.clock.now()
+            published = Published(name, stored.id, principal, now, request.metadata)
 
         def change(old: Configuration, version: int) -> Configuration:
             if request.version not in (None, version):

@@ -4,7 +4,6 @@ import asyncio
 import logging
 import os
 import socket
-import time
 from importlib.metadata import version
 from time import monotonic
 
@@ -54,7 +53,8 @@ class Replica:
         self._bus = bus
         self._storage = storage
         self._settings = settings
-        self._identity = (socket.gethostname(), os.getpid(), version("tidegate"), time.time())
+        started = storage.clock.now()
+        self._identity = (socket.gethostname(), os.getpid(), version("tidegate"), started)
         self._storage_answered = self._tidied = monotonic()
 
     async def prepare(self) -> None:
@@ -124,7 +124,7 @@ class Replica:
         self._tidied = now
 
     async def probe_storage(self) -> None:
-        await self._storage.last(subjects.STATE_STREAM, subjects.configuration("-"))
+        await self._storage.read_clock()
         self._storage_answered = monotonic()
 
     async def sweep(self) -> None:

@@ -1,6 +1,5 @@
 """Applies a session's waiting requests in memory. Nothing here is stored or answered yet."""
 
-import time
 from time import monotonic
 
 from msgspec.structs import replace
@@ -15,6 +14,7 @@ from tidegate.wire.results import Failure, Result
 from tidegate.worker.sessions.batches import Job
 from tidegate.worker.sessions.tenants import CachedSession, policy_key
 from tidegate.worker.settings import WorkerSettings
+from tidegate.worker.storage.clock import ServerClock
 
 APPEND_BYTES = 256 * 1024  # operations share an append up to this; a larger one goes alone
 CATCH_UP_STEPS = 64  # of history between looks at the clock
@@ -54,7 +54,9 @@ def index_text(cached: CachedSession, until: float) -> bool:
     return True
 
 
-def decide(cached: CachedSession, until: float, settings: WorkerSettings) -> list[Event]:
+def decide(
+    cached: CachedSession, until: float, settings: WorkerSettings, clock: ServerClock
+) -> list[Event]:
     """Move one append's worth of requests from the queue to `decided`, and return their events.
 
     If this raises, the request to blame is the first in the queue.
@@ -91,7 +93,7 @@ def decide(cached: CachedSession, until: float, settings: WorkerSettings) -> lis
                 result = Failure("invalid_request", tenant.not_listed(batch.principal))
             elif result is None:
                 try:
-                    result, event = session.apply(operation, caller, time.time())
+                    result, event = session.apply(operation, caller, clock.now())
                 except TidegateError as error:
                     result = Failure.of(error)
                 else:

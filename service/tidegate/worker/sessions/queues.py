@@ -112,7 +112,7 @@ class SessionQueues:
             if not (deciding.catch_up(cached, until) and deciding.index_text(cached, until)):
                 self._scheduler.add(cached)
                 return
-            events = deciding.decide(cached, until, self.settings)
+            events = deciding.decide(cached, until, self.settings, self.storage.clock)
             entry = _encode(Entry(FORMAT_VERSION, cached.number + 1, tuple(events)))
         except deciding.NeedsCompiling:
             self._in_task(cached, self._compile(cached))

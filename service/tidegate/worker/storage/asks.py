@@ -5,7 +5,6 @@ new, its caller retries and that lists it. If the entry settled asks (a review o
 was stored beforehand, and whoever reads the index next sees the note and unlists them.
 """
 
-import time
 from collections.abc import Iterable
 from contextlib import aclosing
 
@@ -69,7 +68,7 @@ async def update(
                 await _unlist(storage, tenant, session.id, operation)
                 settled = True
             case Check() as check, Decision(verdict="ask") as decision:
-                asked = session.waiting(check.id, time.time())
+                asked = session.waiting(check.id, storage.clock.now())
                 if asked is None:  # this is a repeat, and things have moved on
                     continue
                 expires = asked.time + APPROVAL_SECONDS
@@ -139,7 +138,7 @@ def _excerpts(graph: Graph, decision: Decision) -> tuple[Excerpt, ...]:
 async def find(storage: Storage, tenant: str, decision_id: str) -> Ask | None:
     await _finish_settling(storage, tenant)
     stored = await storage.last(ASKS_STREAM, subjects.asks(tenant, *split_decision_id(decision_id)))
-    return _pending(stored) if stored else None
+    return _pending(storage, stored) if stored else None
 
 
 async def page(storage: Storage, tenant: str, cursor: int, room: int) -> Page[Ask]:
@@ -151,12 +150,12 @@ async def page(storage: Storage, tenant: str, cursor: int, room: int) -> Page[As
         room -= len(stored.data)
         if items and (room < 0 or len(items) == PAGE_ASKS):
             return Page(items, stored.sequence)
-        if ask := _pending(stored):
+        if ask := _pending(storage, stored):
             items.append(ask)
         cursor = stored.sequence + 1
     return Page(items)
 
 
-def _pending(stored: Stored) -> Ask | None:
+def _pending(storage: Storage, stored: Stored) -> Ask | None:
     ask = decode(stored, _ListedAsk).ask
-    return ask if time.time() < ask.expires else None
+    return ask if storage.clock.now() < ask.expires else None

@@ -4,6 +4,8 @@ import re
 import secrets
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
+from datetime import datetime
+from time import monotonic
 from typing import Any, TypeVar
 
 import msgspec
@@ -18,6 +20,7 @@ from tidegate.wire import subjects
 from tidegate.wire.base import Tolerant
 from tidegate.wire.log import FORMAT_VERSION
 from tidegate.wire.operations import APPROVAL_SECONDS
+from tidegate.worker.storage.clock import ServerClock
 from tidegate.worker.storage.consumer import PageReader, Stored
 
 T = TypeVar("T")
@@ -77,6 +80,30 @@ class Storage:
     def __init__(self, bus: Bus) -> None:
         self.bus = bus
         self.js = bus.jetstream(timeout=API_SECONDS)
+        self.clock = ServerClock()
+
+    async def read_clock(self) -> None:
+        """Set `clock` by the leader of the state stream, so that all workers follow one node.
+
+        It stores nothing, and so works when the store is full.
+        """
+        stream, asked = subjects.STATE_STREAM, monotonic()
+        if self.version >= (2, 10):
+            reading = (await self._call(self._api(f"STREAM.INFO.{stream}")))["ts"]
+        else:  # which puts the present time only on what it creates
+            name = secrets.token_hex(8)
+            config = {"name": name, "deliver_policy": "new", "mem_storage": True}
+            asking = self._api(
+                f"CONSUMER.CREATE.{stream}.{name}", stream_name=stream, config=config
+            )
+            reading = (await self._call(asking))["created"]
+            self._drop_consumer(stream, name)
+        self.clock.correct(datetime.fromisoformat(reading).timestamp(), asked, monotonic())
+
+    @property
+    def version(self) -> tuple[int, ...]:
+        """Of the server that this is connected to."""
+        return tuple(map(int, re.findall(r"\d+", self.bus.server["version"])[:3]))
 
     async def ensure(self, wanted: StreamSettings, replicas: int, *, create: bool) -> StreamInfo:
         """Check that a stream has these settings, and raise it to `replicas` copies."""
@@ -166,9 +193,12 @@ class Storage:
             while page := await reader.next_page():
                 yield page
         finally:
-            # With nats-py's `delete_consumer`, a check would wait for an answer that it cannot use.
-            self.bus.post(f"$JS.API.CONSUMER.DELETE.{stream}.{name}".encode(), b"", b"_")
+            self._drop_consumer(stream, name)
             await self.bus.stop_listening(subscription)
+
+    def _drop_consumer(self, stream: str, name: str) -> None:
+        # With nats-py's `delete_consumer`, a check would wait for an answer that it cannot use.
+        self.bus.post(f"$JS.API.CONSUMER.DELETE.{stream}.{name}".encode(), b"", b"_")
 
     async def _api(self, name: str, **request: object) -> dict[str, Any]:
         """A request made without nats-py's JetStream client. It raises that client's errors."""
@@ -204,8 +234,7 @@ class Storage:
 
     def _check_server(self, replicas: int) -> None:
         version = self.bus.server["version"]
-        old = tuple(map(int, re.findall(r"\d+", version)[:3])) < OLDEST_CLUSTER
-        if old and (replicas > 1 or self.bus.server.get("cluster")):
+        if self.version < OLDEST_CLUSTER and (replicas > 1 or self.bus.server.get("cluster")):
             raise InvalidRequest(
                 f"nats-server {version} is safe only as a single node: a cluster or replicated "
                 f"streams need {'.'.join(map(str, OLDEST_CLUSTER))} or later"

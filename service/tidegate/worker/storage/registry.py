@@ -85,7 +85,7 @@ async def write_roles(
 
 
 async def prepare(storage: Storage, replicas: int, tenant: str | None = None) -> None:
-    """Create the streams that are missing, and check the rest."""
+    """Create the streams that are missing, check the rest, and set the clock."""
     deadline = time.monotonic() + (STARTING_SECONDS if storage.bus.server.get("cluster") else 0)
     if not storage.bus.server.get("jetstream") and not storage.bus.server.get("cluster"):
         raise InvalidRequest("this NATS server runs without JetStream, which holds the log")
@@ -96,6 +96,7 @@ async def prepare(storage: Storage, replicas: int, tenant: str | None = None) ->
             if tenant is not None:
                 copies = max(replicas, state.config.num_replicas or 1)
                 await storage.ensure(log_settings(tenant), copies, create=True)
+            await storage.read_clock()
             return
         except Unavailable:
             if time.monotonic() >= deadline:

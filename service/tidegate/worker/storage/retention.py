@@ -4,7 +4,6 @@ The stream's own limits cannot do it, since they would take the head of a sessio
 """
 
 import contextlib
-import time
 from contextlib import aclosing
 from itertools import takewhile
 
@@ -39,7 +38,7 @@ async def delete(storage: Storage, bus: Bus, tenant: str, session: str) -> None:
 
 async def sweep(storage: Storage, bus: Bus, tenant: str, retention_seconds: float) -> None:
     """Erase the tenant's sessions whose last entry is older than `retention_seconds`."""
-    stream, cutoff = subjects.log_stream(tenant), time.time() - retention_seconds
+    stream, cutoff = subjects.log_stream(tenant), storage.clock.now() - retention_seconds
     swept = (await progress(storage, tenant)).swept
     while True:
         # A reader for each page: on 2.9, a purge moves every reader that its subject matches.
