@@ -85,8 +85,8 @@ async def test_a_damaged_log_is_an_error(planted, entries, cause):
 
 
 async def test_a_log_in_a_later_format_is_not_guessed_at(planted, storage):
-    session = await planted([SAMPLE[0], b'{"version":2,"number":"two"}'])
-    with pytest.raises(tidegate.Unavailable, match="format 2"):
+    session = await planted([SAMPLE[0], b'{"version":3,"number":"two"}'])
+    with pytest.raises(tidegate.Unavailable, match="format 3"):
         await verdict(session)
     # Or every later listing of this shared tenant would be refused too.
     await storage.purge(subjects.log_stream("other"), subjects.log("other", session.id))

@@ -48,11 +48,17 @@ class Outgoing(Strict, frozen=True):
 
 
 class Prior(Strict, frozen=True):
-    """A call that the session was allowed earlier, at `time` (by default, the case's `now`)."""
+    """A call that was allowed earlier, at `time` (by default, the case's `now`).
+
+    One made `elsewhere`, in another session, counts only toward shared budgets. `entity` is by
+    default the case's.
+    """
 
     tool: str
     args: JsonOrText = field(default_factory=dict)
     time: float | None = None
+    entity: str | None = None
+    elsewhere: bool = False
 
 
 class CaseMessage(Strict, frozen=True):

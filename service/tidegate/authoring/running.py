@@ -7,8 +7,17 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from tidegate.authoring import cases
-from tidegate.authoring.cases import Case, CaseFile, CaseMessage, Scenario, json_text
+from tidegate.authoring.cases import (
+    Case,
+    CaseCall,
+    CaseFile,
+    CaseMessage,
+    Prior,
+    Scenario,
+    json_text,
+)
 from tidegate.client.loading import LIBRARY_PREFIX, load_policy
+from tidegate.engine.budgets import owned, owner_of
 from tidegate.engine.history import FLOW_VIOLATION, TARGET_ORIGIN, Caller, Findings, History, Query
 from tidegate.engine.policy import Functors, compile_policy
 from tidegate.engine.protection import Protection
@@ -138,9 +147,26 @@ def _replay(source: PolicySource, scenario: Scenario, functors: Functors) -> Ses
         if time > scenario.now:
             raise InvalidRequest("a prior call's `time` is later than `now`")
         check = Check(f"(call {n})", ToolCall(call.tool, json_text(call.args)))
-        session.restore(Event(check, caller.principal, caller.roles, time, Decision("", "allow")))
+        _charge(session, source, scenario, call, time)
+        if not call.elsewhere:
+            allow = Decision("", "allow")
+            session.restore(Event(check, caller.principal, caller.roles, time, allow))
     session.decider.protections += (_Given(*each) for each in _findings(scenario).items())
     return session
+
+
+def _charge(
+    session: SessionState, source: PolicySource, scenario: Scenario, call: Prior, time: float
+) -> None:
+    """Count a prior call toward the shared budgets that the policy charges it to."""
+    policy, ledgers = compile_policy(source, session.tenant.functors), session.tenant.ledgers
+    entity = scenario.entity if call.entity is None else call.entity
+    then = Scenario(call=CaseCall(call.tool, call.args), entity=entity, now=time)
+    if policy.charges and ledgers and (query := _query(session.history, then)):
+        query.caller, query.findings = _caller(scenario), _findings(scenario)
+        answer = policy.bind(session.history, scenario.metadata, "policy").evaluate(query)
+        for charge in owned(answer.charges, owner_of(None, scenario.principal)):
+            ledgers.of[charge.ledger].add("", charge.amount, time)
 
 
 def _record(message: CaseMessage, unnamed: str) -> Record:
@@ -169,7 +195,7 @@ def _check(session: SessionState, scenario: Scenario) -> Decision:
     return decision
 
 
-def _query(history: History, case: Case) -> Query | None:
+def _query(history: History, case: Scenario) -> Query | None:
     """What the policy will be asked, or None if the check is refused before it gets that far."""
     action = case.action()
     try:

@@ -10,6 +10,7 @@ from pyroaring import AbstractBitMap
 from tidegate.provenance.graph import Graph
 from tidegate.wire.actions import Action
 from tidegate.wire.base import Fact
+from tidegate.wire.budgets import Charge
 from tidegate.wire.decision import Reason
 
 FLOW_VIOLATION, TARGET_ORIGIN = "FlowViolation", "TargetOrigin"  # from the labels; from the guard
@@ -77,3 +78,4 @@ class PolicyAnswer(Struct, frozen=True, gc=False):
     allowed_by: str
     reasons: tuple[Reason, ...] = ()
     transforms: tuple[str, ...] = ()
+    charges: tuple[Charge, ...] = ()

@@ -8,7 +8,9 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import msgspec
+from msgspec.structs import replace
 
+from tidegate.engine.budgets import Charges, NeedsCharging, Releases, charged, given_back, unused
 from tidegate.engine.history import Caller, History, PriorCall, Query
 from tidegate.engine.tenant import Tenant
 from tidegate.engine.verdict import Decider
@@ -61,7 +63,7 @@ class SessionState:
         # They never leave this process.
         self._seen: dict[str, int] = {}
         self._decided: dict[str, Event] = {}
-        self._settled: set[str] = set()  # the ids of checks
+        self._settled: dict[str, float] = {}  # when, by the id of the check
         self._newest: tuple[str, ...] = ()  # the last message, until something else has happened
         self._first_since: Event | None = None  # the first decision after it
 
@@ -101,6 +103,9 @@ class SessionState:
         decision = None
         if type(op) is Check:  # not `match`, which is several times slower
             decision = self._decide(op, caller, now)
+            if decision.charges:
+                event = Event(op, caller.principal, caller.roles, now, decision)
+                return self._charge(event, fingerprint, len(packed))
         elif type(op) is Record:
             self._admit_record(op)
         elif (unlogged := self._admit(op, caller, now)) is not None:
@@ -128,6 +133,16 @@ class SessionState:
         if self.ended or asked is None or asked.decision is None or asked.decision.verdict != "ask":
             return None
         return asked if self.decider.approvals.status(asked, now).standing == "pending" else None
+
+    def releases(self, op: Operation, held: Charges = ()) -> Releases:
+        """What the ledgers get back once `op`, which has succeeded, is in the log."""
+        if type(op) is Check:
+            return unused(self._decided[op.id], held)
+        if type(op) is Settle and not op.ran:
+            allow = self._decided[op.check].decision
+            assert allow is not None
+            return given_back(allow, allow.charges, self._settled[op.check])
+        return []
 
     def _authorize(self, op: Operation, caller: Caller) -> None:
         """Raise unless this caller, who is not the owner, may carry out `op`."""
@@ -259,6 +274,21 @@ class SessionState:
         query = Query(op.action, {}, inputs, ancestry, caller, now, entity, op.metadata)
         return self.decider.decide(f"{self.id}/{op.id}", op, query)
 
+    def _charge(self, allowed: Event, fingerprint: int, size: int) -> tuple[Decision, Event]:
+        allow = allowed.decision
+        assert allow is not None
+
+        def finish(answers: Charges) -> tuple[Decision, Event]:
+            event = replace(allowed, decision=(decision := charged(allow, answers)))
+            self._commit(event, fingerprint, size)
+            return decision, event
+
+        if self.tenant.ledgers is None:
+            raise NeedsCharging(allow, finish)
+        decision, event = finish(self.tenant.ledgers.reserve(allow, allowed.time))
+        self.tenant.ledgers.release(unused(event))
+        return decision, event
+
     def _resolve(self, ids: tuple[str, ...] | None) -> Sequence[int]:
         try:
             return self.history.graph.resolve(ids)
@@ -273,7 +303,7 @@ class SessionState:
         elif type(op) is Record:
             done = self._add_message(op, event.principal)
         elif type(op) is Open:
-            self.decider = Decider(self.tenant, self.history, op)
+            self.decider = Decider(self.tenant, self.history, op, event.principal)
             self.opened, self.owner = op, event.principal
         elif type(op) is Protect:
             self.decider.protect(op)
@@ -281,7 +311,9 @@ class SessionState:
         elif type(op) is Review:
             self.decider.approvals.add(op, self._decided[op.check], event.principal, event.time)
         elif type(op) is Settle:
-            self._settled.add(op.check)
+            self._settled[op.check] = event.time
+            if self.tenant.ledgers is not None:
+                self.tenant.ledgers.release(self.releases(op))
         elif type(op) is End:
             self.ended = True
         self._seen[op.id] = fingerprint

@@ -4,6 +4,7 @@ from weakref import WeakKeyDictionary
 
 from msgspec import Struct, field
 
+from tidegate.engine.budgets import Ledgers
 from tidegate.engine.policy import Functors, Policy, compile_policy
 from tidegate.wire.base import Fact
 from tidegate.wire.policies import PolicySource, revision_of
@@ -45,3 +46,4 @@ class Tenant(Struct):
     named: dict[str, Revision] = field(default_factory=dict)
     functors: Functors = field(default_factory=dict)
     limits: Limits = Limits()
+    ledgers: Ledgers | None = field(default_factory=Ledgers)  # None where the host stores them

@@ -6,6 +6,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from tidegate.engine.approvals import REJECTED, Approvals
+from tidegate.engine.budgets import owned, owner_of
 from tidegate.engine.history import Caller, History, PolicyAnswer, Query
 from tidegate.engine.policy import Monitor
 from tidegate.engine.policy.reasons import PolicyOrigin
@@ -16,6 +17,7 @@ from tidegate.provenance.graph import Message
 from tidegate.text.json import parse_arguments
 from tidegate.wire.actions import SendMessage, ToolCall
 from tidegate.wire.base import Fact
+from tidegate.wire.budgets import FLOOR
 from tidegate.wire.decision import Decision, Reason
 from tidegate.wire.log import Event
 from tidegate.wire.operations import Check, Open, Operation, Protect, Record
@@ -52,10 +54,11 @@ _GUARDED = Done(guarded=True)
 class Decider:
     """Decides one session's checks, and keeps its policies and protections up to date for that."""
 
-    def __init__(self, tenant: Tenant, history: History, opened: Open) -> None:
+    def __init__(self, tenant: Tenant, history: History, opened: Open, owner: str) -> None:
         self._tenant = tenant
         self._history = history
         self._opened = opened
+        self._budget_owner = owner_of(opened.policy_name, owner)
         self._inline: Revision | None = None
         if opened.policy is not None:
             self._inline = Revision.of(opened.policy, opened.policy_metadata, tenant.functors)
@@ -161,7 +164,8 @@ class Decider:
         policy, floor = self._policy.id, self._floor.id
         allowed_by, transforms = answer.allowed_by, answer.transforms
         if allowed_by and not reasons:
-            return Decision(decision_id, "allow", (), transforms, allowed_by, policy, floor)
+            allow = Decision(decision_id, "allow", (), transforms, allowed_by, policy, floor)
+            return replace(allow, charges=answer.charges) if answer.charges else allow
         for reason in reasons:
             if reason.kind == "block":
                 if transforms:  # it may not go as it is, whatever else a client ignores
@@ -180,9 +184,8 @@ class Decider:
             remembered = tuple(other for other in remembered if other != approval)
         else:
             return Decision(decision_id, "deny", (REJECTED, *reasons), (), "", policy, floor)
-        return Decision(
-            decision_id, "allow", (), transforms, allowed_by, policy, floor, approval, remembered
-        )
+        allow = Decision(decision_id, "allow", (), transforms, allowed_by, policy, floor, approval)
+        return replace(allow, remembered=remembered, charges=answer.charges)
 
     def _inspect(self, check: Check, query: Query) -> tuple[Reason, ...]:
         """The protections' reasons. Their findings go into `query`, for policies to read."""
@@ -197,13 +200,17 @@ class Decider:
     def _evaluate(self, query: Query) -> PolicyAnswer:
         """What the session's policy and the floor say together."""
         policy, floor = self._policy.monitor, self._floor.monitor
-        if floor is None:
-            return PolicyAnswer("") if policy is None else policy.evaluate(query)
-        if policy is None and self._opened.policy_name is not None:
-            return PolicyAnswer("")  # the operator has removed the policy that it chose
+        if policy is None and (floor is None or self._opened.policy_name is not None):
+            return PolicyAnswer("")  # there is none, or the operator has removed the one chosen
         own = None if policy is None else policy.evaluate(query)
+        if own is not None and own.charges:
+            own = replace(own, charges=owned(own.charges, self._budget_owner))
+        if floor is None:
+            return own  # type: ignore[return-value]
         query.metadata = ()  # the floor reads the operator's metadata alone
         least = floor.evaluate(query)
+        if least.charges:
+            least = replace(least, charges=owned(least.charges, FLOOR))
         if own is None:
             return least
         both = least.allowed_by and own.allowed_by and f"{own.allowed_by}, {least.allowed_by}"
@@ -213,7 +220,7 @@ class Decider:
         for name in own.transforms:
             if name not in least.transforms:
                 return PolicyAnswer(both, (*reasons, _ungranted(name)))
-        return PolicyAnswer(both, reasons, least.transforms)
+        return PolicyAnswer(both, reasons, least.transforms, least.charges + own.charges)
 
     def _rebind(self) -> None:
         """Follow the operator's changes to the floor and to a named policy."""

@@ -5,6 +5,7 @@ from typing import Literal
 from tidegate.errors import Denied
 from tidegate.text.terminal import printable
 from tidegate.wire.base import Tolerant
+from tidegate.wire.budgets import Charge
 from tidegate.wire.labels import FlowDetail
 
 Verdict = Literal["allow", "ask", "deny"]
@@ -77,7 +78,7 @@ class Decision(Tolerant, frozen=True, tag_field="type", tag="decision"):
     `id` is the session's id, a slash and the check's id. `policy` and `floor` are the revisions
     that decided, and `approval` is the review that turned an `ask` into this `allow`.
     `remembered` holds the reviews whose remembered targets lifted a reason. If those alone
-    allowed the call, `approval` is the first of them.
+    allowed the call, `approval` is the first of them. `charges` are its shared budgets.
     """
 
     id: str
@@ -89,6 +90,7 @@ class Decision(Tolerant, frozen=True, tag_field="type", tag="decision"):
     floor: str = ""
     approval: str = ""
     remembered: tuple[str, ...] = ()
+    charges: tuple[Charge, ...] = ()
 
     @property
     def authorized(self) -> bool:

@@ -4,7 +4,7 @@ from tidegate.wire.base import Tolerant
 from tidegate.wire.decision import Decision
 from tidegate.wire.operations import Operation
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 class Event(Tolerant, frozen=True):

@@ -35,6 +35,7 @@ class Host(Struct, frozen=True):
     registered: Mapping[str, Callable[..., Any]] = {}
     sealed: frozenset[str] = frozenset()
     overridable: frozenset[str] = frozenset()
+    outputs: frozenset[str] = frozenset()  # overridable, but only with other columns
     unread: frozenset[str] = frozenset()
     counted: frozenset[str] = frozenset()
     declined: Mapping[str, str] = {}
@@ -232,7 +233,8 @@ class Schema:
         name, span = declaration.name, declaration.span
         columns = self._columns(declaration.attributes)
         known = self.relations.get(name)
-        if known and columns == known.columns and (not has_rules or name in self.host.unread):
+        takes_rules = name in self.host.unread or name in self.host.outputs
+        if known and columns == known.columns and (not has_rules or takes_rules):
             return  # restated: as a relation of its own it would be empty, and no rule would deny
         if known is None or name in self.host.overridable:
             native = None if self.builtin else self.host.natives.get(name)

@@ -26,7 +26,7 @@ class SinkFit(NamedTuple):
     vouching: AbstractBitMap
 
 
-class Ledger:
+class LabelTable:
     """The messages' labels, indexed by tag.
 
     A computed message is left out unless it was given a label, since what it was computed from is

@@ -7,7 +7,7 @@ from itertools import chain, islice
 from tidegate.engine.guard.english.failures import reads_as_failure
 from tidegate.engine.history import FLOW_VIOLATION, Findings, Query
 from tidegate.engine.labels import reasons
-from tidegate.engine.labels.fit import Ledger, SinkFit, outside
+from tidegate.engine.labels.fit import LabelTable, SinkFit, outside
 from tidegate.engine.labels.reasons import Place
 from tidegate.engine.labels.tracing import Tracer
 from tidegate.engine.protection import Protection
@@ -41,13 +41,13 @@ class LabelProtection(Protection):
     def __init__(self, graph: Graph, index: TextIndex) -> None:
         self._graph = graph
         self._index = index
-        self._ledger = Ledger()
+        self._table = LabelTable()
         self._echoes = Echoes()
         self._taken = 0
 
     def record(self, message: Message, operation: Record) -> None:
         self._take_unlabelled(message.index)
-        self._ledger.add(message, operation.label)
+        self._table.add(message, operation.label)
         self._taken += 1
         if message.tool is not None and operation.label is not None:
             confirms = operation.label.confirms
@@ -76,10 +76,10 @@ class LabelProtection(Protection):
                 found.append(reasons.closed(place))
                 continue
             if place.sink not in fits:
-                fits[place.sink] = self._ledger.fit(place.sink, query.ancestry)
+                fits[place.sink] = self._table.fit(place.sink, query.ancestry)
             if not (fit := fits[place.sink]).unfit:
                 continue
-            tracer = Tracer(self._graph, self._index, self._echoes, self._ledger.results, fit, work)
+            tracer = Tracer(self._graph, self._index, self._echoes, self._table.results, fit, work)
             matches: list[Match] = []
             try:
                 if data is not None and _trace(data, tracer, matches):
@@ -100,14 +100,14 @@ class LabelProtection(Protection):
         """A block for each message that does not fit the sink, and whose text the data holds."""
         for index, spans in merge(matches).items():
             yield reasons.copied(
-                place, *self._about(index, place), spans, index in self._ledger.labels
+                place, *self._about(index, place), spans, index in self._table.labels
             )
 
     def _shaped(
         self, place: Place, fit: SinkFit, sinks: Sinks, rows: list[Fact]
     ) -> Iterator[Reason]:
         """Asks for the messages that do not fit, and that the data might paraphrase."""
-        unfit = fit.unfit - self._ledger.background
+        unfit = fit.unfit - self._table.background
         hidden = unfit & fit.hidden
         # A sink that accepts what the model composes minds only who may see it.
         composes = sinks.assistant_source and not outside(sinks.assistant_source, place.sink.source)
@@ -117,15 +117,15 @@ class LabelProtection(Protection):
             rows.append((place.param or "", "integrity", "influence"))
         # The oldest are named, so that an approval outlasts later turns.
         for index in islice(chain(hidden, others), MAX_NAMED):
-            yield reasons.shaped(place, *self._about(index, place), index in self._ledger.labels)
+            yield reasons.shaped(place, *self._about(index, place), index in self._table.labels)
 
     def _about(self, index: int, place: Place) -> tuple[Message, FlowDetail]:
-        return self._graph.messages[index], self._ledger.detail(index, place.sink)
+        return self._graph.messages[index], self._table.detail(index, place.sink)
 
     def _take_unlabelled(self, end: int) -> None:
         """Catch up on the messages that were recorded before the session had labels."""
         for message in self._graph.messages[self._taken : end]:
-            self._ledger.add(message, None)
+            self._table.add(message, None)
         self._taken = end
 
 

@@ -23,7 +23,7 @@ from tidegate.engine.policy.strict_reads.probes import Probes, certain_reads
 from tidegate.engine.policy.strict_reads.shapes import Read, argument_reads
 from tidegate.engine.policy.strict_reads.taint import make_reads_strict
 
-PROBE, HOLDS, ALLOW, DENY, EXPLAIN, TRANSFORM = range(6)
+PROBE, HOLDS, ALLOW, DENY, EXPLAIN, TRANSFORM, CHARGE, BUDGET = range(8)
 
 _THIS_ACTION = Const(0)
 _OUTPUTS: dict[str, tuple[int, Pattern]] = {
@@ -31,6 +31,8 @@ _OUTPUTS: dict[str, tuple[int, Pattern]] = {
     "Unauthorized": (DENY, (_THIS_ACTION,)),
     "DenialReason": (EXPLAIN, (_THIS_ACTION, Mode.OUT, Mode.OUT, Mode.OUT)),
     "ApplyTransform": (TRANSFORM, (_THIS_ACTION, Mode.OUT)),
+    "Charge": (CHARGE, (_THIS_ACTION, Mode.OUT, Mode.OUT, Mode.OUT)),
+    "Budget": (BUDGET, (Mode.OUT, Mode.OUT, Mode.OUT)),
 }
 
 
@@ -53,6 +55,7 @@ class Built(Struct, frozen=True):
     roots: list[Root]
     plain_allows: dict[str, PolicyAnswer]  # by a rule's place, so that an allow builds nothing
     by_action: Dispatch[Root]
+    budgets: list[Root]  # run only for an action that is charged
     by_message: Dispatch[View]
     by_call: Dispatch[View]
     reads_history: bool
@@ -82,6 +85,8 @@ def build(
             if coverage and checked.rule.body:
                 builder.add(checked, HOLDS, (Mode.SKIP,) * len(head.args))
             elif head.relation in _OUTPUTS and not coverage:
+                if checked.relation is not compiler.checked.builtin(head.relation):
+                    continue  # the policy's own relation of that name
                 builder.add(checked, *_OUTPUTS[head.relation])
                 if head.relation == "IsAuthorized" and checked.rule.annotations.ask:
                     builder.add(checked, *_OUTPUTS["Unauthorized"])  # its author wanted approval
@@ -94,7 +99,8 @@ def build(
     return Built(
         builder.roots,
         {root.place: PolicyAnswer(root.place) for root in builder.roots},
-        Dispatch((root.tools, root) for root in builder.probes + builder.roots),
+        Dispatch((r.tools, r) for r in builder.probes + builder.roots if r.role != BUDGET),
+        [root for root in builder.roots if root.role == BUDGET],
         builder.views(MESSAGES),
         builder.views(CALLS),
         any(goal.reads & LOG for clause in clauses for goal in clause.goals),

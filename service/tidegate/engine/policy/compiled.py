@@ -44,6 +44,7 @@ class Policy:
         self._built = build(program, functors, coverage)
         self._hints = Hints(self._built)
         self.weight = self._built.weight
+        self.charges = bool(self._built.budgets)  # whether it has any shared budget
         self._settings: dict[tuple[Fact, ...], tuple[SessionTables, Shapes]] = {}
 
     def bind(self, history: History, metadata: tuple[Fact, ...], origin: PolicyOrigin) -> Monitor:

@@ -12,11 +12,13 @@ from tidegate.datalog.runtime.indexes import Index
 from tidegate.datalog.runtime.tallies import Tally
 from tidegate.engine.history import PolicyAnswer, Query
 from tidegate.engine.policy import reasons
-from tidegate.engine.policy.build import ALLOW, DENY, EXPLAIN, TRANSFORM, Built, Root
+from tidegate.engine.policy.build import ALLOW, CHARGE, DENY, EXPLAIN, TRANSFORM, Built, Root
+from tidegate.engine.policy.charges import Bill
 from tidegate.engine.policy.dispatch import Key
 from tidegate.engine.policy.lookups import LOOSE_MATCH
 from tidegate.engine.policy.reasons import Hints, PolicyOrigin
 from tidegate.engine.policy.state import State
+from tidegate.wire.budgets import Charge
 from tidegate.wire.decision import Reason
 
 # A step is about one goal tried once. Each budget also gets a step for each character of its input.
@@ -137,6 +139,7 @@ class Monitor:
         allowed_by = ""
         found: list[Reason] = []
         transforms: tuple[str, ...] = ()
+        charging: tuple[tuple[Root, Rows], ...] = ()
         for root in self._built.by_action.get(key):
             try:
                 result = root.procedure.code(run)  # type: ignore[misc]
@@ -152,10 +155,13 @@ class Monitor:
                     found += reasons.explained(root, origin, result, run.messages)
                 elif role == TRANSFORM:
                     transforms = _joined(transforms, result)
+                elif role == CHARGE and result:
+                    charging += ((root, result),)
             except Exception as error:
                 self._fail(root, error, found)
                 if run.steps < 0:
                     break
+        charges = self._charges(charging, found) if charging else ()
         self.steps -= run.steps
         loose = LOOSE_MATCH in run.memo
         # With no allow rule for it, an action was not refused for want of a value.
@@ -165,9 +171,9 @@ class Monitor:
         run.end()
         if allowed_by:
             if loose:
-                return self._with_exact_paths(query, found, transforms)
-            if found or transforms:
-                return PolicyAnswer(allowed_by, tuple(found), transforms)
+                return self._with_exact_paths(query, found, transforms, charges)
+            if found or transforms or charges:
+                return PolicyAnswer(allowed_by, tuple(found), transforms, charges)
             return self._built.plain_allows[allowed_by]
         hints = self._hints.nearest(query.action, key, origin)
         if any(reason.kind == "block" for reason in found):
@@ -178,13 +184,32 @@ class Monitor:
     def _could_allow(self, key: Key) -> bool:
         return any(root.role == ALLOW for root in self._built.by_action.get(key))
 
+    def _charges(
+        self, charging: tuple[tuple[Root, Rows], ...], found: list[Reason]
+    ) -> tuple[Charge, ...]:
+        """What these `Charge` rules ask of the ledgers. If that cannot be told, `found` blocks."""
+        bill, budgets = Bill(), self._built.budgets
+        try:
+            for root, rows in charging:
+                bill.add(rows, root.place)
+            return bill.charges(each.procedure.code(self._run) or {} for each in budgets)  # type: ignore[misc]
+        except Exception as error:
+            self._fail(root, error, found)
+            return ()
+
     def _with_exact_paths(
-        self, query: Query, found: list[Reason], transforms: tuple[str, ...]
+        self,
+        query: Query,
+        found: list[Reason],
+        transforms: tuple[str, ...],
+        charges: tuple[Charge, ...],
     ) -> PolicyAnswer:
         """Ask again with no loose matches, and give the stricter of the two answers."""
         exact = self.evaluate(replace(query, exact_paths=True))
         if exact.allowed_by and exact.transforms != transforms:
-            found.append(reasons.unclear_transforms(self._origin))
+            found.append(reasons.unclear("transforms", self._origin))
+        if exact.allowed_by and set(exact.charges) != set(charges):
+            found.append(reasons.unclear("charges", self._origin))
         return replace(exact, reasons=tuple(dict.fromkeys((*found, *exact.reasons))))
 
     def _fail(self, root: Root, error: Exception, found: list[Reason]) -> None:

@@ -124,6 +124,8 @@ DependsOnUnattributedInput() :- CurrentDepends(id), UnattributedInput(id).
 .decl IsAuthorized, Unauthorized, Authorized, AllowPassthrough, DenyUnauthorized(idx: unsigned)
 .decl DenialReason(idx: unsigned, kind: symbol, reason: symbol, suggestion: symbol)
 .decl ApplyTransform(idx: unsigned, id: symbol)
+.decl Budget(name: symbol, limit: number, seconds: number)
+.decl Charge(idx: unsigned, name: symbol, key: symbol, amount: number)
 .decl CurrentDependsPolicyRelevant, ReachableFromPolicyRelevant()
 CurrentDependsPolicyRelevant(). ReachableFromPolicyRelevant().
 .decl ?Blocked(idx: unsigned)
@@ -137,6 +139,7 @@ OWN = frozenset(
     | {"FlowViolation", "TargetOrigin"}
     | {"ReachesHost", "ArgAsHost", "ReachesRecipient", "ArgAsRecipient"}
 )
+BUDGETS = frozenset({"Budget", "Charge"})  # likewise, if its own has other columns
 IGNORED = frozenset({"AllowPassthrough", "DenyUnauthorized"})  # accepted, and without effect
 COUNTED = frozenset({"PriorCall", "CallTime"})  # a budget must count two calls that look alike
 GATES = frozenset({"CurrentDependsPolicyRelevant", "ReachableFromPolicyRelevant"})  # always true
@@ -159,7 +162,8 @@ def host(registered: Mapping[str, Callable[..., Any]]) -> Host:
         operations=EXACT_CONVERSIONS,
         registered=registered,
         sealed=OWN | _RECORDED | _DERIVING,
-        overridable=OWN | IGNORED | GATES,
+        overridable=OWN | BUDGETS | IGNORED | GATES,
+        outputs=BUDGETS,
         unread=IGNORED | GATES,
         counted=COUNTED,
         declined=_DECLINED,

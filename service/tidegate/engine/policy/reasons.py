@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from tidegate.datalog.runtime.execution import Fault, Rows, Witness
 from tidegate.engine.policy.build import ALLOW, Built, Root
+from tidegate.engine.policy.charges import Unchargeable
 from tidegate.engine.policy.dispatch import Key
 from tidegate.engine.policy.findings import MissingFindings
 from tidegate.engine.policy.functors.metered import UnreadableCall
@@ -69,6 +70,8 @@ def failed(root: Root, origin: PolicyOrigin, fault: Fault) -> Reason:
     if isinstance(fault, UnreadableCall):
         text = f"The arguments cannot be read: {fault.what}"
         return Reason("block", text, origin, "Make the call again with that mended", root.place)
+    if isinstance(fault, Unchargeable):
+        return Reason("block", f"This call cannot be counted: {fault.what}", origin, "", root.place)
     if isinstance(fault, MissingFindings):
         text = f"The rule at {root.place} {fault.what}"
         return Reason("block", text, origin, fault.fix, root.place)
@@ -85,8 +88,8 @@ def unchecked_limits(
     return [Reason(kind, text, origin) for text in texts]
 
 
-def unclear_transforms(origin: PolicyOrigin) -> Reason:
-    text = "The transforms depend on an argument whose shape the policy does not expect"
+def unclear(what: str, origin: PolicyOrigin) -> Reason:
+    text = f"The {what} depend on an argument whose shape the policy does not expect"
     return Reason("block", text, origin, "Give single values, or have the rule spell `name[]`")
 
 

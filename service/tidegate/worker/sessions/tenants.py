@@ -69,7 +69,7 @@ class TenantState:
     ) -> None:
         self.name = name
         self.stream = subjects.log_stream(name)
-        self.engine = Tenant(name, functors=functors, limits=settings.limits)
+        self.engine = Tenant(name, functors=functors, limits=settings.limits, ledgers=None)
         self.callers: dict[str, Caller] = {}
         self.readmitted: dict[str, registry.Readmission] = {}
         self.policy_epoch = 1  # changes with the floor and the named policies

@@ -54,6 +54,8 @@ _ALLOWS = {"IsAuthorized": True, "Unauthorized": False, "DenialReason": False}
 
 _ColumnUses = frozenset[tuple[int, Inside, Use]]  # the uses of a relation's columns
 
+_AMOUNT: _ColumnUses = frozenset({(3, (), Use.LOW_ALLOWS)})  # of a `Charge`, which meets its limit
+
 
 def make_limits_strict(checked: CheckedProgram, effort: Effort) -> None:
     """Rewrite the rules that decide a verdict, and add the copies of helpers that they need."""
@@ -65,6 +67,8 @@ def make_limits_strict(checked: CheckedProgram, effort: Effort) -> None:
         if rule.relation.name in _ALLOWS and rule.relation in concerned
         for clause in rule.clauses
     }
+    if (charge := checked.builtin("Charge")) in rewriter.reading:
+        changed |= {clause: rewriter.verdict(clause, False, _AMOUNT) for clause in charge.clauses}
     if changed:
         checked.replace_clauses(changed)
         checked.strata[:] = strata(checked.relations)
@@ -143,10 +147,10 @@ class _Rewriter:
         self._functor = cache(with_worst_case)  # equal reads must stay equal, to share a view
         self._remainder = cache(_keeping_large)
 
-    def verdict(self, old: Clause, allows: bool) -> Clause:
+    def verdict(self, old: Clause, allows: bool, columns: _ColumnUses = frozenset()) -> Clause:
         """The new form of a clause that decides a verdict."""
         self._expects_json = self._reads_results(old)
-        return self.clause(old, allows, frozenset())[0]
+        return self.clause(old, allows, columns)[0]
 
     def _reads_results(self, clause: Clause) -> bool:
         """Whether it reads the results of some tools, and not those of any."""

@@ -1,0 +1,79 @@
+"""Turns a policy's `Charge` and `Budget` rows into what the ledgers are asked."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from tidegate.datalog.runtime.execution import Fault, Rows
+from tidegate.engine.ledger import MAX_AMOUNT, MAX_WINDOW_SECONDS, amount_of, units
+from tidegate.wire.budgets import Allowance, Charge
+
+MAX_CHARGES = 16  # ledgers for one call; each is a round trip to its home
+MAX_LIMITS = 8  # windows of one budget
+MAX_KEY_BYTES = 256  # of a budget's name, and of a key: both go into a subject
+
+
+class Unchargeable(Fault):
+    """A charge or its budget is missing a part, or is past a limit."""
+
+
+class Bill:
+    """One check's charges. Rows that share a budget and a key add up."""
+
+    def __init__(self) -> None:
+        self._rows: set[tuple[str, str, Any]] = set()
+        self._places: dict[tuple[str, str], str] = {}
+
+    def add(self, rows: Rows, place: str) -> None:
+        for name, given, amount in rows:
+            key = given.strip()
+            if not 0 < len(name.encode()) <= MAX_KEY_BYTES:
+                raise Unchargeable(f"a budget's name is 1 to {MAX_KEY_BYTES} bytes long")
+            if not key:
+                raise Unchargeable(f"the key of the budget `{name}` is missing")
+            if len(key.encode()) > MAX_KEY_BYTES:
+                raise Unchargeable(
+                    f"the key of the budget `{name}` is over {MAX_KEY_BYTES} bytes long"
+                )
+            if not 0 <= amount < MAX_AMOUNT:
+                raise Unchargeable(
+                    f"the amount for the budget `{name}` is missing, negative or too large"
+                )
+            self._rows.add((name, key, amount))
+            self._places.setdefault((name, key), place)
+            if len(self._places) > MAX_CHARGES:
+                raise Unchargeable(f"a call can charge at most {MAX_CHARGES} budgets and keys")
+
+    def charges(self, budgets: Iterable[Rows]) -> tuple[Charge, ...]:
+        """Each limit of a budget applies, so a further `Budget` row can only tighten it."""
+        limits: dict[str, dict[float, Any]] = {name: {} for name, _ in self._places}
+        for name, limit, seconds in (row for rows in budgets for row in rows):
+            if name in limits:
+                _check_limit(name, limit, seconds)
+                windows = limits[name]
+                windows[seconds] = min(limit, windows.get(seconds, MAX_AMOUNT))
+        totals = dict.fromkeys(self._places, 0)
+        for name, key, amount in self._rows:
+            totals[name, key] += units(repr(amount))
+        return tuple(
+            Charge("", name, key, amount_of(total), _allowances(name, limits[name]), place)
+            for ((name, key), total), place in zip(
+                totals.items(), self._places.values(), strict=True
+            )
+        )
+
+
+def _check_limit(name: str, limit: float, seconds: float) -> None:
+    if not 0 <= limit < MAX_AMOUNT:
+        raise Unchargeable(f"the limit of the budget `{name}` is negative or too large")
+    if not (0 <= seconds <= MAX_WINDOW_SECONDS and seconds == int(seconds)):
+        raise Unchargeable(
+            f"the window of the budget `{name}` is not 0 to {MAX_WINDOW_SECONDS:,} seconds"
+        )
+
+
+def _allowances(name: str, limits: dict[float, Any]) -> tuple[Allowance, ...]:
+    if not limits:
+        raise Unchargeable(f"no `Budget` row states the limit of `{name}`")
+    if len(limits) > MAX_LIMITS:
+        raise Unchargeable(f"the budget `{name}` has more than {MAX_LIMITS} windows")
+    return tuple(Allowance(amount_of(units(repr(limits[s]))), int(s)) for s in sorted(limits))

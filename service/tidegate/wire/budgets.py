@@ -1,0 +1,42 @@
+"""Shared budgets, as decisions and operators see them. Amounts are decimal text, and exact."""
+
+from tidegate.wire.base import Tolerant
+
+FLOOR = "floor"  # an owner; the others are "policy:NAME" and "principal:NAME"
+
+
+class Allowance(Tolerant, frozen=True):
+    """At most `limit` in any `seconds`, or with 0 for ever. `spent` came before this call."""
+
+    limit: str
+    seconds: int = 0
+    spent: str = "0"
+
+
+class Charge(Tolerant, frozen=True):
+    """What a call takes from the ledger of one budget and key, and what that ledger said.
+
+    `ticket` names the reservation, and is 0 if the ledger refused. Only an allow keeps it.
+    """
+
+    owner: str
+    name: str
+    key: str
+    amount: str
+    limits: tuple[Allowance, ...]
+    rule: str = ""
+    ticket: int = 0
+
+    @property
+    def ledger(self) -> tuple[str, str, str]:
+        return self.owner, self.name, self.key
+
+
+class BudgetUse(Tolerant, frozen=True):
+    """How a ledger stands now, under the limits of its latest charge."""
+
+    owner: str
+    name: str
+    key: str
+    limits: tuple[Allowance, ...]
+    last_charged: float
