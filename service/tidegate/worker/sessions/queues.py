@@ -8,7 +8,7 @@ of its own: it starts out empty, like any copy that is out of date.
 
 import asyncio
 import logging
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine
 from dataclasses import dataclass
 from time import monotonic
 from typing import Any
@@ -22,7 +22,7 @@ from tidegate.errors import TidegateError, Unavailable
 from tidegate.provenance.search.index import TextIndex
 from tidegate.wire import subjects
 from tidegate.wire.envelope import Request
-from tidegate.wire.log import FORMAT_VERSION, Entry
+from tidegate.wire.log import FORMAT_VERSION, Entry, Event
 from tidegate.wire.operations import Open
 from tidegate.wire.results import Failure
 from tidegate.worker.metrics import Metrics
@@ -41,6 +41,7 @@ from tidegate.worker.tasks import Tasks
 ENTRY_MARGIN_BYTES = 1_024  # so that any stored event also fits in a reply to an operator
 MAX_TRIES = 6  # in a row; then callers are told why, and it is for them to try again
 PAUSE_SECONDS = 0.003  # between tries, doubled each time
+THREAD_TURN_SECONDS = 0.02  # long enough to pay for the handover
 
 _encode = msgspec.json.Encoder().encode
 _log = logging.getLogger("tidegate.worker")
@@ -108,11 +109,32 @@ class SessionQueues:
             # A server that lost data uses its sequences again, and so would pass a stale fence.
             self._in_task(cached, self._compare_with_log(cached))
             return
+        if self._scheduler.may_be_long(cached):
+            self._in_task(cached, self._work_in_thread(cached))
+        else:
+            self._store(cached, lambda: self._decide(cached, until))
+
+    async def _work_in_thread(self, cached: CachedSession) -> None:
+        done = await self._scheduler.in_thread(
+            cached.tenant, lambda: self._decide(cached, monotonic() + THREAD_TURN_SECONDS)
+        )
+        if cached.reconnects != self._stats["reconnects"]:
+            raise Unavailable("the connection to NATS was lost")
+        self._store(cached, done.result)
+        self.appender.flush()
+        self._scheduler.start_soon()
+
+    def _decide(self, cached: CachedSession, until: float) -> list[Event] | None:
+        """A round's events, or None if the session needs another turn first. It does no I/O."""
+        ready = deciding.catch_up(cached, until) and deciding.index_text(cached, until)
+        return deciding.decide(cached, until, self.settings, self.storage.clock) if ready else None
+
+    def _store(self, cached: CachedSession, decided: Callable[[], list[Event] | None]) -> None:
+        """Append what a round has decided, or do what it raises a need for."""
         try:
-            if not (deciding.catch_up(cached, until) and deciding.index_text(cached, until)):
+            if (events := decided()) is None:
                 self._scheduler.add(cached)
                 return
-            events = deciding.decide(cached, until, self.settings, self.storage.clock)
             entry = _encode(Entry(FORMAT_VERSION, cached.number + 1, tuple(events)))
         except deciding.NeedsCompiling:
             self._in_task(cached, self._compile(cached))

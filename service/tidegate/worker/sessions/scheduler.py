@@ -1,20 +1,38 @@
-"""Shares the processor between tenants, in short turns with the network served in between."""
+"""Shares the processor between tenants, in short turns with the network served in between.
+
+One operation cannot be cut short, so a round that may be long runs in a thread instead. The
+interpreter then alternates between it and the loop, which goes on beating and serving.
+"""
 
 import asyncio
 from collections import deque
 from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
+from itertools import islice
 from time import monotonic, thread_time
+from typing import TypeVar
+from weakref import WeakKeyDictionary
 
 from tidegate.errors import TidegateError
+from tidegate.wire.operations import Protect
 from tidegate.wire.results import Failure
 from tidegate.worker.sessions.tenants import CachedSession, TenantState
 from tidegate.worker.storage.registry import CONFIRM_SECONDS
 from tidegate.worker.tasks import Tasks
 
 TURN_SECONDS = 0.002
-OVERRUN_SECONDS = 0.01  # one operation cannot be cut short, so its tenant then sits out as long
+OVERRUN_SECONDS = 0.01  # after a turn that ran over by more, its tenant sits out as long
 RIVAL_SECONDS = 5.0  # another tenant that was heard from this recently is likely to come back
+
+LONG_BYTES = 256 * 1024  # of a request that a policy may take many turns to read
+LONG_SEARCHED_BYTES = 16 * 1024  # the same, for labels and the guard
+LOOK_AHEAD = 128  # requests; about as many as one turn decides
+STALL_SECONDS = 0.25  # a turn that took this long shows that small requests can be slow too
+STALL_FACTOR = 20  # so its tenant is kept off the loop for this many times as long
+THREADS = 4  # each one that runs slows the loop, which takes turns with them all
+
+T = TypeVar("T")
 
 
 @dataclass
@@ -31,6 +49,33 @@ class Scheduler:
         self._loop = asyncio.get_running_loop()
         self._waiting: deque[TenantState] = deque()
         self._due = False
+        self._threads = ThreadPoolExecutor(THREADS, "deciding")
+        self._free_threads = asyncio.Semaphore(THREADS)
+        self._own_thread: WeakKeyDictionary[TenantState, asyncio.Lock] = WeakKeyDictionary()
+        self._off_loop: dict[str, float] = {}  # until when, by the name of a tenant that stalled it
+
+    def may_be_long(self, cached: CachedSession) -> bool:
+        """Whether the session's next round should go through `in_thread`."""
+        if self._off_loop and (name := cached.tenant.name) in self._off_loop:
+            if monotonic() < self._off_loop[name]:
+                return True
+            del self._off_loop[name]
+        session = cached.state
+        for job in islice(cached.queue, LOOK_AHEAD):
+            if type(job.request.operation) is Protect:  # a guard first reads all that came before
+                if session.size + job.batch.size > LONG_SEARCHED_BYTES:
+                    return True
+            elif job.weight > LONG_SEARCHED_BYTES and (job.weight > LONG_BYTES or session.indexed):
+                return True
+        return False
+
+    async def in_thread(self, tenant: TenantState, work: Callable[[], T]) -> Future[T]:
+        """Run `work` to its end. A tenant has one thread at a time, so it cannot take them all."""
+        async with self._own_thread.setdefault(tenant, asyncio.Lock()), self._free_threads:
+            await tenant.confirm(monotonic() - CONFIRM_SECONDS * 3 / 4)  # the wait may be long
+            done = self._threads.submit(work)
+            await asyncio.gather(asyncio.wrap_future(done), return_exceptions=True)
+            return done
 
     def add(self, cached: CachedSession) -> None:
         """Queue a session for `work`. Follow it with `start` or `start_soon`."""
@@ -77,6 +122,8 @@ class Scheduler:
                 now = monotonic()
         finally:
             spent = thread_time() - began if now - until > OVERRUN_SECONDS else 0.0
+            if spent > STALL_SECONDS:
+                self._off_loop[tenant.name] = now + STALL_FACTOR * spent
             if spent > OVERRUN_SECONDS and self._has_rival(tenant, now - spent):
                 self._loop.call_later(spent, self._resume, tenant)
             elif ready:
