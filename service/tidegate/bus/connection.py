@@ -12,6 +12,7 @@ from typing import Any, final
 from nats import errors
 from nats.aio.client import Client, RawCredentials
 from nats.aio.subscription import Subscription
+from nats.aio.transport import TcpTransport
 from nats.js.errors import APIError, NoStreamResponseError
 
 from tidegate.bus.parser import Listener, MessageParser
@@ -19,7 +20,11 @@ from tidegate.bus.profile import Profile
 from tidegate.errors import InvalidRequest, Unavailable
 
 RECONNECT_SECONDS = 0.2  # between tries at one server; a restart should go almost unnoticed
-PING_SECONDS = 2  # with three unanswered, a silent server is left within one call's deadline
+PING_SECONDS = 0.5
+SILENCE_SECONDS = 1.5  # then another server is tried, with most of a call's deadline left
+LONGEST_SILENCE_SECONDS = 6.0  # for an only server, and however much it has been sent
+SLOWEST_BYTES_PER_SECOND = 2 * 2**20  # a ping waits behind what was sent before it
+CLOSE_SECONDS = 2.0
 LOGIN_TRIES = 20  # at a server that keeps hanging up; each takes one round trip
 HEADER_ROOM = 256  # bytes: the server counts headers toward max_payload, and nats-py does not
 
@@ -33,7 +38,8 @@ class Bus(Client):
     def __init__(self) -> None:
         super().__init__()
         self.listeners: dict[bytes, Listener] = {}
-        self._ps = MessageParser(self, self.listeners)
+        self._ps: MessageParser = MessageParser(self, self.listeners)
+        self._unconfirmed = 0  # bytes sent since the server last answered every ping
         self.latest_error = ""  # the latest error, which may be why a request got no answer
         self.on_reconnect: Callable[[], None] = lambda: None
         self.on_denied: Callable[[str], None] = lambda _: None
@@ -65,6 +71,7 @@ class Bus(Client):
         """
         if self._status != Client.CONNECTED or self._transport is None:
             return False
+        self._unconfirmed += len(frames)
         try:
             self._transport.write(frames)
         except (OSError, RuntimeError):  # the socket has closed, and the read loop will see it
@@ -106,7 +113,36 @@ class Bus(Client):
     async def shut(self) -> None:
         """Close, even with the server gone or frozen."""
         with contextlib.suppress(OSError, RuntimeError):
-            await asyncio.wait_for(self.close(), PING_SECONDS)
+            await asyncio.wait_for(self.close(), CLOSE_SECONDS)
+
+    async def _ping_interval(self) -> None:
+        """Leave a server that has gone silent. A paused one keeps its sockets open."""
+        silence = 0.0  # counted in pings, so that this process's own stall is not taken for it
+        while True:
+            await asyncio.sleep(PING_SECONDS)
+            silence = 0.0 if self._ps.heard else silence + PING_SECONDS
+            self._ps.heard = False
+            patience = SILENCE_SECONDS + self._unconfirmed // SLOWEST_BYTES_PER_SECOND
+            elsewhere = len(self._server_pool) > 1 and silence >= patience
+            if elsewhere or silence >= LONGEST_SILENCE_SECONDS:
+                await self._process_op_err(errors.StaleConnectionError())
+                return
+            if self.send(b"PING\r\n"):  # nats-py's own ping would wait on a full socket
+                self._pongs.append(asyncio.Future())
+
+    async def _process_pong(self) -> None:
+        await super()._process_pong()
+        if not self._pongs:
+            self._unconfirmed = 0
+
+    async def _process_op_err(self, e: Exception) -> None:
+        if self.is_connected:
+            # nats-py would wait for the server to read what is unsent, and might choose it again.
+            if isinstance(self._transport, TcpTransport) and self._transport._io_writer:
+                self._transport._io_writer.transport.abort()
+            self._server_pool.sort(key=lambda server: server is self._current_server)
+            self._unconfirmed = 0
+        await super()._process_op_err(e)
 
     def _remove_sub(self, sid: int, max_msgs: int = 0) -> None:
         super()._remove_sub(sid, max_msgs)
@@ -148,8 +184,6 @@ async def open_bus(profile: Profile, inbox_prefix: str, name: str) -> Bus:
             reconnected_cb=on_reconnect,
             max_reconnect_attempts=1,
             reconnect_time_wait=0,
-            ping_interval=PING_SECONDS,
-            max_outstanding_pings=3,
             pending_size=0,
             **_credentials(profile),
         )
@@ -162,7 +196,9 @@ async def open_bus(profile: Profile, inbox_prefix: str, name: str) -> Bus:
         if bus._transport:
             bus._transport.close()  # type: ignore[no-untyped-call]
         raise
-    bus.options.update(max_reconnect_attempts=-1, reconnect_time_wait=RECONNECT_SECONDS)
+    bus.options.update(
+        max_reconnect_attempts=-1, reconnect_time_wait=RECONNECT_SECONDS, dont_randomize=True
+    )
     bus.latest_error = ""
     return bus
 

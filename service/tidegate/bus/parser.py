@@ -26,6 +26,7 @@ class MessageParser(Parser):
     def __init__(self, client: Client, listeners: dict[bytes, Listener]) -> None:
         super().__init__(client)
         self._listeners = listeners  # by subscription id
+        self.heard = True  # set by any bytes; the connection clears it, to notice a silence
 
     def reset(self) -> None:
         super().reset()
@@ -33,6 +34,7 @@ class MessageParser(Parser):
         self._missing = 0  # bytes
 
     async def parse(self, data: bytes = b"") -> None:
+        self.heard = True
         if self._held:
             self._held.append(data)
             self._missing -= len(data)

@@ -156,10 +156,15 @@ class Admin:
             await blocking.on_loop(asyncio.sleep(RETRY_SECONDS))
 
     async def _once(self, request: wire.AdminRequest, kind: type[T], wait: float) -> T:
-        transport = self._transport
-        subject = subjects.admin(transport.profile.tenant, transport.profile.principal)
-        asking = transport.bus.ask(subject, msgspec.json.encode(request), wait)
-        body = await blocking.on_loop(asking, transport.loop)
+        bus, profile = self._transport.bus, self._transport.profile
+
+        async def ask_a_live_worker() -> bytes:
+            sender = profile.tenant, profile.principal
+            worker = await bus.ask(subjects.roll_call(*sender), b"", min(wait, READ_SECONDS))
+            subject = subjects.direct_admin(*sender, worker.decode())
+            return await bus.ask(subject, msgspec.json.encode(request), wait)
+
+        body = await blocking.on_loop(ask_a_live_worker(), self._transport.loop)
         reply = msgspec.json.decode(body, type=wire.AdminReply[object])
         if reply.error is not None:
             raise reply.error.exception()

@@ -65,6 +65,15 @@ def admin(tenant: str, principal: str) -> str:
     return f"tidegate.v1.{tenant}.{principal}.admin"
 
 
+def roll_call(tenant: str, principal: str) -> str:
+    """Every worker that can serve replies with its id. A frozen one stays in the queue group."""
+    return direct(tenant, principal, "all")
+
+
+def direct_admin(tenant: str, principal: str, worker: str) -> str:
+    return direct(tenant, principal, f"{worker}-admin")
+
+
 def sender_of(subject: str) -> tuple[str, str]:
     """The tenant and the principal of a request."""
     _, _, tenant, principal, _ = subject.split(".", 4)

@@ -118,6 +118,8 @@ async def _application(bus: Bus, replica: Replica, http: str) -> FastStream:
         broker.take(subjects.any_worker("*", "*"), subjects.QUEUE, partial(receive, route="any")),
         broker.take(subjects.forwarded("*", "*", me), "", partial(receive, route="forwarded")),
         broker.take(subjects.admin("*", "*"), subjects.QUEUE, replica.receive_admin),
+        broker.take(subjects.direct_admin("*", "*", me), "", replica.receive_admin),
+        broker.take(subjects.roll_call("*", "*"), "", replica.receive_roll_call),
     ]
 
     # A client that has been told its home bypasses FastStream: its queue and middleware would be a

@@ -36,6 +36,10 @@ class Membership:
         self._can_serve = can_serve
         self._beat = monotonic()
 
+    @property
+    def serving(self) -> bool:
+        return not self.leaving and self._can_serve()
+
     async def join(self) -> None:
         await self._bus.listen(subjects.HEARTBEATS, self._on_heartbeat)
         await self._bus.round_trip()
@@ -67,7 +71,7 @@ class Membership:
         return max(workers, key=lambda w: blake2b(w.encode() + key, digest_size=8).digest())
 
     def _announce(self) -> None:
-        heartbeat = Heartbeat(self.id, not self.leaving and self._can_serve())
+        heartbeat = Heartbeat(self.id, self.serving)
         self._bus.post(subjects.HEARTBEATS.encode(), msgspec.json.encode(heartbeat))
 
     def _on_heartbeat(self, _subject: bytes, _reply: bytes, _header: bytes, body: bytes) -> None:

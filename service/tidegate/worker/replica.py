@@ -84,6 +84,10 @@ class Replica:
         task = self.tasks.spawn(self._admin.answer(tenant, principal, reply, body))
         task.add_done_callback(lambda _: self.replies.count(tenant, -ADMIN_WEIGHT, -len(body)))
 
+    def receive_roll_call(self, subject: str, reply: str, _body: bytes) -> None:
+        if self.membership.serving and self.intake.identify(subject, reply):
+            self._bus.post(reply.encode(), self.membership.id.encode())
+
     def why_not_live(self, seconds: float = LIVE_SECONDS) -> str:
         return "no round trip to NATS" if monotonic() - self.membership.echoed > seconds else ""
 
