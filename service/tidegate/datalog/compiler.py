@@ -98,6 +98,9 @@ def evaluate(
     program = parse(source, "program.dl")
     compiler = Compiler(program, Host())
     schema = compiler.checked.schema
+    if reads := [item for item in program.inputs if item.data is not None]:
+        error = Diagnostic("only a policy can read a data set", reads[0].span, "pass `facts`")
+        raise ProgramError([error], program.sources)
     for name, rows in (facts or {}).items():
         _add_facts(schema, name, rows)
     in_use = {relation for group in compiler.checked.strata for relation in group}

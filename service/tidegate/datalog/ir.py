@@ -22,6 +22,7 @@ SETTINGS: Final = 1  # fixed for a session
 OPAQUE: Final = 2  # registered code, which is called on demand and never ahead of time
 QUESTION: Final = 4  # new for each question
 LOG: Final = 8  # only grows
+DATA: Final = 16  # a data set: fixed like settings, but too large to derive whole tables from
 CHANGING: Final = QUESTION | LOG  # can differ from one question to the next
 
 
@@ -71,7 +72,7 @@ class Link(Struct, frozen=True, eq=False):
 
 
 class Source(Struct, frozen=True, eq=False):
-    """A relation whose rows the host supplies."""
+    """A relation whose rows the host supplies. One that reads `DATA` is in `run.settings`."""
 
     rows: Callable[[Any], Iterable[tuple[Any, ...]]]
     reads: int
@@ -218,6 +219,10 @@ class Relation(Struct, eq=False):
         """Whether its rows are all worked out together, and not asked for by value."""
         lasting = not self.reads & ~SETTINGS and not self.inputs and not self.fold
         return lasting or bool(self.source or self.cycle)
+
+    @property
+    def is_data(self) -> bool:
+        return self.source is not None and self.reads == DATA
 
     def __repr__(self) -> str:
         return self.name

@@ -186,6 +186,14 @@ class Declaration(Struct, frozen=True):
     span: SourceSpan
 
 
+class Input(Struct, frozen=True):
+    """`.input Name(data="set")`. Without `data` it has no effect."""
+
+    relation: str
+    data: str | None
+    span: SourceSpan
+
+
 class FunctorDeclaration(Struct, frozen=True):
     """`.functor name(a: symbol): number`"""
 
@@ -240,6 +248,7 @@ class Program(Struct, frozen=True):
     functors: tuple[FunctorDeclaration, ...]
     stray_annotations: tuple[Annotation, ...]
     sources: dict[str, str]
+    inputs: tuple[Input, ...] = ()
 
 
 def children(node: Term | Literal) -> tuple[Term | Literal, ...]:

@@ -5,6 +5,7 @@ from weakref import WeakKeyDictionary
 from msgspec import Struct, field
 
 from tidegate.engine.budgets import Ledgers
+from tidegate.engine.datasets import DataSets
 from tidegate.engine.policy import Functors, Policy, compile_policy
 from tidegate.wire.base import Fact
 from tidegate.wire.policies import PolicySource, revision_of
@@ -47,3 +48,4 @@ class Tenant(Struct):
     functors: Functors = field(default_factory=dict)
     limits: Limits = Limits()
     ledgers: Ledgers | None = field(default_factory=Ledgers)  # None where the host stores them
+    data: DataSets = field(default_factory=dict)  # replaced whole, which is how sessions notice

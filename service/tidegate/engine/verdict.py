@@ -7,8 +7,10 @@ from msgspec.structs import replace
 
 from tidegate.engine.approvals import REJECTED, Approvals
 from tidegate.engine.budgets import owned, owner_of
+from tidegate.engine.datasets import DataSet
 from tidegate.engine.history import Caller, History, PolicyAnswer, Query
 from tidegate.engine.policy import Monitor
+from tidegate.engine.policy.monitor import Unready
 from tidegate.engine.policy.reasons import PolicyOrigin
 from tidegate.engine.protection import Protection
 from tidegate.engine.readable import is_unsanitized, sanitized
@@ -45,6 +47,7 @@ class _Binding(Struct, frozen=True):
     revision: Revision | None = None
     monitor: Monitor | None = None
     id: str = ""
+    data: tuple[tuple[str, DataSet | None], ...] = ()  # each set that it reads, by name
 
 
 _UNBOUND = _Binding()
@@ -63,6 +66,8 @@ class Decider:
         if opened.policy is not None:
             self._inline = Revision.of(opened.policy, opened.policy_metadata, tenant.functors)
         self._policy = self._floor = _UNBOUND
+        self._data = tenant.data
+        self._versions: tuple[tuple[str, str], ...] = ()  # of the sets that the two policies read
         self._labelled = False
         self._guard: GuardProtection | None = None
         self._guarded_from = 0  # the index of the first message that was recorded under the guard
@@ -81,6 +86,7 @@ class Decider:
             (decided.principal, decided.roles) == (caller.principal, caller.roles)
             and (decided.decision.policy, decided.decision.floor)
             == (self._policy.id, self._floor.id)
+            and decided.decision.data == self._versions
             and not (late and any(revision.policy.reads_clock for revision in revisions))
         )
 
@@ -156,6 +162,10 @@ class Decider:
             except ValueError as error:
                 return Decision(decision_id, "deny", (_malformed(error),))
         self._rebind()
+        decision = self._verdict(decision_id, check, query)
+        return replace(decision, data=self._versions) if self._versions else decision
+
+    def _verdict(self, decision_id: str, check: Check, query: Query) -> Decision:
         if check.sinks is not None and not self._labelled:
             self._add_labels()
         found = self._inspect(check, query) if self.protections else ()
@@ -223,23 +233,38 @@ class Decider:
         return PolicyAnswer(both, reasons, least.transforms, least.charges + own.charges)
 
     def _rebind(self) -> None:
-        """Follow the operator's changes to the floor and to a named policy."""
+        """Follow the operator's changes to the floor, to a named policy and to data sets."""
+        if self._data is not self._tenant.data:
+            self._data = self._tenant.data
+            self._policy, self._floor = map(self._unless_stale, (self._policy, self._floor))
+            self._name_versions()
         name, floor = self._opened.policy_name, self._tenant.floor
         policy = self._inline if name is None else self._tenant.named.get(name)
         if policy is not self._policy.revision:
             # A named policy is the session's own choice, so the session may add to its metadata.
             more = () if name is None else self._opened.policy_metadata
             self._policy = self._bind(policy, more, "policy")
+            self._name_versions()
         if floor is not self._floor.revision:
             self._floor = self._bind(floor, (), "floor")
+            self._name_versions()
+
+    def _unless_stale(self, binding: _Binding) -> _Binding:
+        same = all(self._data.get(name) is held for name, held in binding.data)
+        return binding if same and type(binding.monitor) is not Unready else _UNBOUND
+
+    def _name_versions(self) -> None:
+        read = dict(self._policy.data + self._floor.data)
+        self._versions = tuple(sorted((name, held.version) for name, held in read.items() if held))
 
     def _bind(
         self, revision: Revision | None, more: tuple[Fact, ...], origin: PolicyOrigin
     ) -> _Binding:
         if revision is None:
             return _UNBOUND
-        monitor = revision.policy.bind(self._history, revision.metadata + more, origin)
-        return _Binding(revision, monitor, revision.id)
+        monitor = revision.policy.bind(self._history, revision.metadata + more, origin, self._data)
+        data = tuple((each.data, self._data.get(each.data)) for each in revision.policy.readings)
+        return _Binding(revision, monitor, revision.id, data)
 
     def _follow(self, limit: int) -> bool:
         own, floor = self._policy.monitor, self._floor.monitor

@@ -78,7 +78,8 @@ class Decision(Tolerant, frozen=True, tag_field="type", tag="decision"):
     `id` is the session's id, a slash and the check's id. `policy` and `floor` are the revisions
     that decided, and `approval` is the review that turned an `ask` into this `allow`.
     `remembered` holds the reviews whose remembered targets lifted a reason. If those alone
-    allowed the call, `approval` is the first of them. `charges` are its shared budgets.
+    allowed the call, `approval` is the first of them. `charges` are its shared budgets. `data`
+    has the name and the version of each data set that the policy or the floor reads.
     """
 
     id: str
@@ -91,6 +92,7 @@ class Decision(Tolerant, frozen=True, tag_field="type", tag="decision"):
     approval: str = ""
     remembered: tuple[str, ...] = ()
     charges: tuple[Charge, ...] = ()
+    data: tuple[tuple[str, str], ...] = ()
 
     @property
     def authorized(self) -> bool:
@@ -144,6 +146,7 @@ class Decision(Tolerant, frozen=True, tag_field="type", tag="decision"):
         if self.grant_used:
             lines.append(f"  approved by review {self.approval}")
         lines += (f"  a target was remembered by review {review}" for review in self.remembered)
+        lines += (f"  with the data set {name}, version {version}" for name, version in self.data)
         if self.transform_ids:
             lines.append(f"  only with the transforms {', '.join(self.transform_ids)}")
         for reason in self.reasons:

@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from tidegate.datalog import syntax as s
 from tidegate.datalog.check.infer import Typing
+from tidegate.datalog.check.inputs import DataInput, data_inputs
 from tidegate.datalog.check.lower import Lowering
 from tidegate.datalog.check.normalize import Normalizer
 from tidegate.datalog.check.safety import unsafe
@@ -31,6 +32,7 @@ class CheckedProgram(Struct, frozen=True):
     schema: Schema
     rules: list[CheckedRule]
     strata: list[tuple[Relation, ...]]
+    inputs: list[DataInput]
 
     @property
     def relations(self) -> list[Relation]:
@@ -50,6 +52,7 @@ def check(program: s.Program, host: Host, effort: Effort) -> CheckedProgram:
     """Check a program and lower it to clauses, or raise `ProgramError` with every error found."""
     builtin = Schema(host.prelude, host)
     schema = Schema(program, host, builtin)
+    inputs = list(data_inputs(program, schema))
     rules: list[CheckedRule] = []
     for rule in program.rules:
         if len(schema.errors) >= MAX_DIAGNOSTICS or effort.left < 0:
@@ -64,7 +67,7 @@ def check(program: s.Program, host: Host, effort: Effort) -> CheckedProgram:
     groups = strata(heads)
     if errors := [*schema.errors, *cycle_errors(groups)]:
         raise ProgramError(errors, host.prelude.sources | program.sources)
-    return CheckedProgram(schema, rules, groups)
+    return CheckedProgram(schema, rules, groups, inputs)
 
 
 def _add_rule(rule: s.Rule, schema: Schema, effort: Effort) -> list[CheckedRule]:

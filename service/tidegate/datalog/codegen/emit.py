@@ -34,6 +34,8 @@ Line = tuple[int, str, SourceSpan]  # its indentation, its text, and what it was
 class Names(Protocol):
     """Gives the name by which generated code refers to a value, a function or a table."""
 
+    scans: list[Goal]
+
     def constant(self, value: Any) -> str: ...
     def fresh(self) -> str: ...
     def procedure(self, procedure: Procedure) -> str: ...
@@ -277,7 +279,9 @@ class FunctionWriter:
             if arg in self.known or (isinstance(arg, Const) and arg is not ir.ANY)
         ]
         terms = [arg for _, arg in given]
-        if len(given) == len(goal.args):
+        if goal.op.is_data and step.loops and not ir.variables_of(terms):
+            self.names.scans.append(goal)
+        if len(given) == len(goal.args) and not goal.op.is_data:  # its host must know each index
             self.charge(terms)
             row = tuple_of(map(self.term, terms))
             rows, test = f"[{row}]", f"{row} in {table}.rows"

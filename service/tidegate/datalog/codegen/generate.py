@@ -8,7 +8,7 @@ from typing import Any
 
 from tidegate.datalog.codegen.emit import FunctionWriter, Line, indented, tuple_of
 from tidegate.datalog.diagnostics import Problem
-from tidegate.datalog.ir import CALL, SETTINGS, Relation, View
+from tidegate.datalog.ir import CALL, SETTINGS, Goal, Relation, View
 from tidegate.datalog.plan.planner import Planner
 from tidegate.datalog.plan.steps import Mode, Plan, Procedure, Total
 from tidegate.datalog.plan.views import infallible_part
@@ -58,12 +58,13 @@ class Generator:
 
     def __init__(self, planner: Planner, origins: SourceMap) -> None:
         self.views: list[View] = []
+        self.indexes: dict[Relation, set[tuple[int, ...]]] = {}  # the columns that each is asked by
+        self.scans: list[Goal] = []  # loops over a data set that no value narrows
         self._planner = planner
         self._origins = origins
         self._namespace: dict[str, Any] = {"__builtins__": {f.__name__: f for f in _VISIBLE}}
         self._names: dict[Any, str] = {}
         self._fixpoints: dict[Relation, Fixpoint] = {}
-        self._indexes: dict[Relation, set[tuple[int, ...]]] = {}
         self._numbers = count()
         self._waiting: deque[Callable[[], None]] = deque()
         self._loaded: list[Callable[[], None]] = []
@@ -103,7 +104,7 @@ class Generator:
             return self.constant(relation.table)
         if relation in self._cycle:
             return f"tables[{self._cycle.index(relation)}]"
-        if not relation.reads & ~SETTINGS:
+        if relation.is_data or not relation.reads & ~SETTINGS:
             return f"run.settings[{self.constant(relation)}]"
         if relation.source:
             return f"supplied(run, {self.constant(relation.source.rows)})"
@@ -111,7 +112,7 @@ class Generator:
         return f"{fixpoint}.tables(run)[{relation.cycle.index(relation)}]"
 
     def index(self, relation: Relation, columns: tuple[int, ...], span: SourceSpan) -> str:
-        asked = self._indexes.setdefault(relation, set())
+        asked = self.indexes.setdefault(relation, set())
         asked.add(columns)
         if len(asked) > MAX_TABLE_INDEXES:
             message = (

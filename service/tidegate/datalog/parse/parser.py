@@ -50,7 +50,7 @@ def parse(
     if unit.errors:
         raise ProgramError(unit.errors, unit.sources)
     parts = unit.rules, unit.declarations, unit.types, unit.functors, unit.strays
-    return s.Program(*map(tuple, parts), unit.sources)  # type: ignore[arg-type, call-arg]
+    return s.Program(*map(tuple, parts), unit.sources, tuple(unit.inputs))  # type: ignore[arg-type, call-arg]
 
 
 def include_path(written: str, inside: str = "") -> str | None:
@@ -75,6 +75,7 @@ class _Unit:
         self.declarations: list[s.Declaration] = []
         self.types: list[s.TypeDeclaration] = []
         self.functors: list[s.FunctorDeclaration] = []
+        self.inputs: list[s.Input] = []
         self.strays: list[s.Annotation] = []
         self.errors: list[Diagnostic] = []
 
@@ -174,6 +175,8 @@ class _FileParser(BodyParser):
             self.unit.types.append(self._type())
         elif word.text == "functor":
             self._functor()
+        elif word.text == "input":
+            self._input()
         elif word.text in _IGNORED:
             self._names()
             self._skip_brackets()
@@ -187,11 +190,25 @@ class _FileParser(BodyParser):
             help = near_miss(word.text, _DIRECTIVES)
             raise Problem(f"unknown directive `.{word.text}`", word.span, help)
 
-    def _skip_brackets(self) -> None:
+    def _skip_brackets(self) -> list[Lexeme]:
+        inside = []
         if self.accept("("):
             while self.token.kind in ("name", "string", "number", "=", ","):
-                self.take()
+                inside.append(self.take())
             self.expect(")")
+        return inside
+
+    def _input(self) -> None:
+        names, options, data = self._names(), self._skip_brackets(), None
+        kinds = [option.kind for option in options]
+        if kinds == ["name", "=", "string"] and options[0].text == "data":
+            data = unquote(options[2].text)
+        elif kinds == ["string"] or any(
+            option.kind == "name" and option.text.lower().startswith("dat") for option in options
+        ):  # to ignore a near miss would leave the relation empty
+            help = f'write `.input {names[0].text}(data="name")`, with no other option'
+            raise Problem("this does not name a data set", options[0].span, help)
+        self.unit.inputs += (s.Input(name.text, data, name.span) for name in names)
 
     def _include(self) -> None:
         token = self.expect("string", "a path in double quotes")

@@ -33,12 +33,14 @@ class Cost(IntEnum):
     LOOKUP = 3
     KEYED_LOOP = 4
     LOOP = 5
-    FALLIBLE_KEY = 6
-    SEARCH = 7
-    FALLIBLE = 8
-    BLIND = 9
-    LINEAR = 10
-    ALL_ROWS = 11  # a helper gives all of its rows at once, where a search could stop at the first
+    KEYED_DATA = 6  # after the other loops, which may give more of its key
+    FALLIBLE_KEY = 7
+    SEARCH = 8
+    FALLIBLE = 9
+    BLIND = 10
+    LINEAR = 11
+    ALL_ROWS = 12  # a helper gives all of its rows at once, where a search could stop at the first
+    ALL_DATA = 13
 
 
 class Planner:
@@ -223,6 +225,9 @@ class _Schedule:
             return Cost.LOOP
         if not step.loops:
             return Cost.LOOKUP
+        data = goal.reads & ir.DATA and not goal.reads & ir.CHANGING
+        if data and known.isdisjoint(goal.variables):
+            return Cost.ALL_DATA
         if goal.kind is ir.CALL:
             soon = set(known)
             ir.runnable(
@@ -233,6 +238,8 @@ class _Schedule:
                 return Cost.BLIND
         if goal.kind is ir.CALL and goal.reads & ir.LOG and not goal.op.single:
             return Cost.SEARCH
+        if data:
+            return Cost.KEYED_DATA
         return Cost.LOOP if known.isdisjoint(goal.variables) else Cost.KEYED_LOOP
 
     def _do(self, goal: Goal, rest: list[Item], known: set[int], wanted: set[int]) -> Do:

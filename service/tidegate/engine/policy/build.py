@@ -15,6 +15,7 @@ from tidegate.datalog.optimize.inline import expand
 from tidegate.datalog.plan.steps import Mode, Pattern, Procedure
 from tidegate.engine.history import PolicyAnswer
 from tidegate.engine.policy import prelude
+from tidegate.engine.policy.data import DataUse
 from tidegate.engine.policy.dispatch import Dispatch, Keys, ToolAnalysis, allows_messages
 from tidegate.engine.policy.natives import CALLS, MESSAGES, TOOL_OF
 from tidegate.engine.policy.strict_reads.limits import make_limits_strict
@@ -62,6 +63,7 @@ class Built(Struct, frozen=True):
     allows_messages: bool
     reads: dict[Root, list[Read]]
     settings: list[Stratum]
+    data: DataUse
     origins: SourceMap
     rules: list[CheckedRule]
     weight: int  # the work that it took, which is a fair guide to its memory
@@ -107,6 +109,7 @@ def build(
         messages,
         reads,
         compiler.settings,
+        DataUse.of(compiler),
         compiler.origins,
         compiler.checked.rules,
         MAX_COMPILE_EFFORT - compiler.effort.left + compiler.table_steps // 4,

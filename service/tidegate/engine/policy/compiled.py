@@ -14,9 +14,10 @@ from tidegate.datalog import Diagnostic, Program, ProgramError, parse
 from tidegate.datalog.compiler import fill_settings
 from tidegate.datalog.runtime.execution import SessionTables
 from tidegate.datalog.syntax import Atom, walk
+from tidegate.engine.datasets import NO_DATA, DataSets, misfit
 from tidegate.engine.history import Caller, History, Query
 from tidegate.engine.policy.build import build
-from tidegate.engine.policy.monitor import Misconfigured, Monitor
+from tidegate.engine.policy.monitor import Misconfigured, Monitor, Unready
 from tidegate.engine.policy.reasons import Hints, PolicyOrigin
 from tidegate.engine.policy.settings import misspelt_setting, setting_tests
 from tidegate.engine.policy.state import Shapes, State
@@ -45,9 +46,16 @@ class Policy:
         self._hints = Hints(self._built)
         self.weight = self._built.weight
         self.charges = bool(self._built.budgets)  # whether it has any shared budget
+        self.readings = tuple(self._built.data.readings.values())  # of data sets
         self._settings: dict[tuple[Fact, ...], tuple[SessionTables, Shapes]] = {}
 
-    def bind(self, history: History, metadata: tuple[Fact, ...], origin: PolicyOrigin) -> Monitor:
+    def bind(
+        self,
+        history: History,
+        metadata: tuple[Fact, ...],
+        origin: PolicyOrigin,
+        data: DataSets = NO_DATA,
+    ) -> Monitor:
         """The policy's monitor for one session. Tables that follow from `metadata` are shared."""
         built = self._built
         key = metadata if built.settings else ()
@@ -55,7 +63,7 @@ class Policy:
         if shared is None:
             run = State(History(), metadata, settings := SessionTables(), {})
             if mistake := misspelt_setting(self.program, metadata):
-                return Misconfigured(mistake, origin)
+                return Misconfigured(mistake, origin, "Have the policy's metadata mended")
             facts = len(metadata) + len(self.program.rules)
             run.steps = MAX_SETTINGS_STEPS + STEPS_PER_SETTING * facts
             fill_settings(run, built.settings, built.origins)
@@ -63,6 +71,12 @@ class Policy:
                 self._settings = {}
             shapes = expected_shapes(chain(*built.reads.values()), settings)
             shared = self._settings[key] = settings, shapes
+        if self.readings:
+            if mistake := misfit(self.readings, data):
+                return Misconfigured(mistake, origin, "Have the operator mend the data set")
+            if (tables := built.data.tables(shared[0], data)) is None:
+                return Unready(self.readings)
+            shared = tables, shared[1]
         return Monitor(built, self._hints, State(history, metadata, *shared), origin)
 
     def refuse_bad_facts(self) -> None:
@@ -92,9 +106,11 @@ class Policy:
 
         return warnings(self.program, self._built)
 
-    def coverage(self, history: History, metadata: tuple[Fact, ...], query: Query) -> set[str]:
+    def coverage(
+        self, history: History, metadata: tuple[Fact, ...], query: Query, data: DataSets = NO_DATA
+    ) -> set[str]:
         """The `file:line` of each rule whose body holds for this check. It is slow."""
-        return self._for_coverage.bind(history, metadata, "policy").holding(query)
+        return self._for_coverage.bind(history, metadata, "policy", data).holding(query)
 
     @cached_property
     def _for_coverage(self) -> "Policy":

@@ -42,7 +42,7 @@ def warnings(program: Program, built: Built) -> tuple[Diagnostic, ...]:
     for rules in statements.values():
         found += (*_used_once(rules), *_ignored_heads(rules))
     found += _annotation_mistakes(program, statements.values())
-    found += _one_shape_denials(built)
+    found += (*_one_shape_denials(built), *built.data.warnings(program))
     for root in built.roots:
         if root.procedure.linear:
             cause = _linear_place(root.procedure, program)

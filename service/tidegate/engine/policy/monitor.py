@@ -10,6 +10,7 @@ from tidegate.datalog.ir import ANY, View
 from tidegate.datalog.runtime.execution import Fault, Rows
 from tidegate.datalog.runtime.indexes import Index
 from tidegate.datalog.runtime.tallies import Tally
+from tidegate.engine.datasets import DataNotReady, Reading
 from tidegate.engine.history import PolicyAnswer, Query
 from tidegate.engine.policy import reasons
 from tidegate.engine.policy.build import ALLOW, CHARGE, DENY, EXPLAIN, TRANSFORM, Built, Root
@@ -231,8 +232,8 @@ class Monitor:
 class Misconfigured(Monitor):
     """Denies every action. A policy may be bound in the middle of a record, so it cannot raise."""
 
-    def __init__(self, mistake: str, origin: PolicyOrigin) -> None:
-        self._reason = Reason("block", mistake, origin, "Have the policy's metadata mended")
+    def __init__(self, mistake: str, origin: PolicyOrigin, fix: str) -> None:
+        self._reason = Reason("block", mistake, origin, fix)
 
     def advance(self, limit: int) -> bool:
         return True
@@ -242,6 +243,16 @@ class Misconfigured(Monitor):
 
     def holding(self, query: Query) -> set[str]:
         return set()
+
+
+class Unready(Misconfigured):
+    """Stands in until the host has loaded the policy's data sets. A record need not wait."""
+
+    def __init__(self, readings: tuple[Reading, ...]) -> None:
+        self._readings = readings
+
+    def evaluate(self, query: Query) -> PolicyAnswer:
+        raise DataNotReady(self._readings)
 
 
 def _joined(transforms: tuple[str, ...], rows: Rows) -> tuple[str, ...]:
