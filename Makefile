@@ -1,18 +1,26 @@
 PYTHON ?= python3
 BIN := .venv/bin
+CURRENT ?= .venv/nats-current
 EXTRAS := dev,langchain,openai-agents,pydantic-ai,adk,mcp
 # Debian installs nats-server in /usr/sbin, which an ordinary user's PATH leaves out.
 export PATH := $(PATH):/usr/sbin
 # The tests start many processes, and each would compile every import again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint bench chaos soak schemas constraints nats-server
+.PHONY: demo test test-current lint bench chaos soak schemas constraints nats-server
 
 demo: .venv/base nats-server
 	$(BIN)/tidegate demo
 
 test: .venv/dev nats-server
 	$(BIN)/pytest -n 2 --dist loadfile
+
+# The tests that use a server, on one that is new enough to sync and to run as a cluster.
+test-current: .venv/dev $(CURRENT)/nats-server
+	PATH="$(abspath $(CURRENT)):$$PATH" $(BIN)/pytest -n 2 --dist loadfile -m service
+
+$(CURRENT)/nats-server:
+	sh scripts/fetch-current-nats-server $(CURRENT)
 
 lint: .venv/dev
 	$(BIN)/ruff check .

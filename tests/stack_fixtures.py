@@ -13,6 +13,19 @@ TENANTS = {
 }
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Mark the tests that use a server, for `make test-current`."""
+    for item in items:
+        over_nats = hasattr(item, "callspec") and item.callspec.params.get("profile") == "nats"
+        if over_nats or {"stack", "make_stack", "bare_server", "keep"} & {*item.fixturenames}:
+            item.add_marker("service")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "service: runs against a real nats-server")
+
+
 @pytest.fixture(scope="session")
 def stack(tmp_path_factory):
     """One server and two workers, shared by every test of this process, so break nothing here.
