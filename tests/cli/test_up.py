@@ -14,7 +14,7 @@ import typer
 
 import tidegate
 from tests.deploy.plain import ALLOW, NO_SENDING, verdict
-from tests.stacks import free_ports, nats_server_version
+from tests.stacks import free_ports
 from tidegate.cli import COMMANDS, _build
 from tidegate.client.admin import Admin
 from tidegate.deploy.natsconf import MAX_PAYLOAD_BYTES, MAX_PENDING_BYTES
@@ -142,11 +142,3 @@ async def test_a_copy_of_a_stopped_stacks_folder_is_a_backup(make_stack, tmp_pat
     async with tidegate.connect(make_stack(folder=tmp_path / "restored").agent) as client:
         decisions = await client.attach("kept").check_tool_calls([("send", {}), ("read", {})])
     assert [decision.verdict for decision in decisions] == ["deny", "allow"]
-
-
-def test_a_server_can_be_told_to_sync_every_append(make_stack, tmp_path):
-    if nats_server_version() < (2, 10):
-        pytest.skip("the nats-server on PATH is too old")
-    (tmp_path / "deployment.toml").write_text('url = "nats://127.0.0.1"\nsync_always = true')
-    assert make_stack(folder=tmp_path, workers=0).server.alive
-    assert "sync_interval: always" in (tmp_path / "nats.conf").read_text()

@@ -76,7 +76,7 @@ def init(
     with deployment.editing(folder):
         old = read_settings(folder, _first_settings(url, listen, bool(tls_cert)))
         settings = replace(old, **{k: v for k, v in given.items() if v is not None})
-        _report_retired(deployment.write_files(folder, settings))
+        _write_files(folder, settings)
     print(f"Wrote the profiles to {folder}. Next:")
     if settings.auth != "creds":
         print(f"  nats-server -c {folder / SERVER_FILE}   (or include {USERS_FILE} in an account)")
@@ -193,12 +193,13 @@ def _apply(
 ) -> None:
     """Write the files, have a local server load them, and unless `offline` store the roles."""
     before = deployment.users_digest(folder)
-    _report_retired(deployment.write_files(folder, settings, rotate or ()))
+    _write_files(folder, settings, rotate)
     if deployment.users_digest(folder) != before and not local.wait_for_reload(folder):
         print(f"{USERS_FILE} changed: send nats-server SIGHUP to load it", file=sys.stderr)
     if not offline:
         try:
-            asyncio.run(deployment.publish_roles(folder, settings))
+            for notice in asyncio.run(deployment.publish_roles(folder, settings)):
+                print(notice, file=sys.stderr)
         except TidegateError as error:
             raise Unavailable(
                 f"{error}\nThe files are written, but the principals and roles are not in force "
@@ -206,8 +207,17 @@ def _apply(
             ) from None
 
 
-def _report_retired(public_keys: list[str]) -> None:
-    for key in public_keys:
+def _write_files(folder: Path, settings: Deployment, rotate: list[str] | None = None) -> None:
+    """Write the files, and say what only the operator can do to put them in force."""
+    before = deployment.server_text(folder)
+    retired = deployment.write_files(folder, settings, rotate or ())
+    if before and deployment.server_text(folder) != before:
+        print(
+            f"{SERVER_FILE} changed: restart nats-server. Until then it may refuse a SIGHUP, "
+            "and so keep its old users.",
+            file=sys.stderr,
+        )
+    for key in retired:
         print(
             "NATS accepts the old creds file until its account revokes it: "
             f"nsc revocations add-user --user-public-key {key}",

@@ -46,6 +46,8 @@ def up(
     with suppress(KeyboardInterrupt), stack:
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, signal.default_int_handler)
+        for notice in stack.notices:
+            _report(notice)
         print(f"export TIDEGATE_PROFILE={shlex.quote(str(stack.agent))}")
         print(f"ready on {stack.url} with {workers} worker{'s' * (workers != 1)}", flush=True)
         _watch(stack)

@@ -36,6 +36,11 @@ REVOKED_FILE = ".revoked.toml"  # an id for each name's latest revocation, even 
 STORAGE = f"{WORKER}+storage"  # no principal can have this name
 CA_FILE = "ca.pem"
 
+CANNOT_SYNC = (
+    "This nats-server is for development only: before 2.10 it cannot sync each append, so a power "
+    "cut can lose two minutes of answered operations, and with them taint and spent budgets."
+)
+
 
 class Secret(Struct, frozen=True):
     """A password or a seed. With `creds`, also its token and the permissions signed into that."""
@@ -98,19 +103,31 @@ def write_files(folder: Path, settings: Deployment, rotate: Collection[str] = ()
     return [keys.public_key(s.value) for s in retired.values() if s.auth == "creds"]
 
 
+def server_text(folder: Path) -> str:
+    """The server's configuration, less its users. Empty if the folder has none."""
+    path = folder / natsconf.SERVER_FILE
+    return path.read_text("utf-8") if path.exists() else ""
+
+
 def users_digest(folder: Path) -> str:
     """A hash of the server's list of users, to tell whether it has loaded the latest."""
     path = folder / natsconf.USERS_FILE
     return sha256(path.read_bytes()).hexdigest() if path.exists() else ""
 
 
-async def publish_roles(folder: Path, settings: Deployment) -> None:
-    """Store every tenant's principals for the workers. Returns once all of them obey it."""
+async def publish_roles(folder: Path, settings: Deployment) -> list[str]:
+    """Store every tenant's principals, and wait until all workers obey that.
+
+    Returns what the operator should know of settings that could not be put in force.
+    """
+    notices = []
     worker = find_profile(profile_path(folder, WORKER))
     assert worker is not None
     async with open_storage(worker, "tidegate init") as storage:
         await registry.prepare(storage, settings.replicas)
         dropped: Tenants = {tenant: {} for tenant in await registry.tenant_names(storage)}
+        if settings.sync_always and not storage.can_sync:
+            notices.append(CANNOT_SYNC)
     revoked = read_toml(folder / REVOKED_FILE, dict[str, str], {})
 
     async def publish(tenant: str, roles: dict[str, list[str]]) -> None:
@@ -120,6 +137,7 @@ async def publish_roles(folder: Path, settings: Deployment) -> None:
         )
 
     await asyncio.gather(*(publish(*item) for item in (dropped | settings.tenants).items()))
+    return notices
 
 
 def _logins(settings: Deployment) -> Iterator[tuple[str, Permissions]]:

@@ -44,6 +44,7 @@ class Stack:
 
     server: Child
     url: str
+    notices: list[str]  # for the operator
 
     def __init__(
         self,
@@ -79,7 +80,8 @@ class Stack:
                 (self.folder / RUN_LOCK).write_text(users_digest(self.folder))
                 self._start_server()
                 with ThreadPoolExecutor(1) as thread:  # the caller's may be running a loop
-                    thread.submit(asyncio.run, publish_roles(self.folder, deployment)).result()
+                    publishing = thread.submit(asyncio.run, publish_roles(self.folder, deployment))
+                    self.notices = publishing.result()
             write_toml(self.folder / WORKER_SETTINGS, self._settings)
             for worker in [self._spawn() for _ in range(self._first_workers)]:
                 worker.wait_ready()

@@ -17,6 +17,14 @@ MAX_PENDING_BYTES = 8 * MAX_PAYLOAD_BYTES  # queued for one connection before th
 
 _HEADER = "# Written by tidegate from deployment.toml. Changes made here will be lost.\n"
 
+# Whoever writes the file cannot know which server will read it.
+_SYNC_ALWAYS = [
+    "  sync_interval: always",
+    "  # nats-server 2.9 cannot sync, and refuses a key that it does not know unless that is used",
+    "  # as a variable. So the next line uses it, and the one after overrides that.",
+    "  store_dir: $sync_interval",
+]
+
 
 def users_config(users: Sequence[tuple[Mapping[str, str], Permissions]]) -> str:
     """An account's users, each given as its login fields and its permissions."""
@@ -41,8 +49,8 @@ def server_config(folder: Path, settings: Deployment) -> str:
         f"max_payload: {MAX_PAYLOAD_BYTES}",
         f"max_pending: {MAX_PENDING_BYTES}",
         "jetstream {",
+        *(_SYNC_ALWAYS if settings.sync_always else []),
         f"  store_dir: {path(settings.store)}",
-        *(["  sync_interval: always"] if settings.sync_always else []),
         "}",
     ]
     if settings.tls_cert:

@@ -40,7 +40,7 @@ class Deployment(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=
     # The rest of these shape nats.conf, which an existing cluster has no use for.
     listen: str = f"127.0.0.1:{DEFAULT_PORT}"
     store: str = "data"
-    sync_always: bool = False
+    sync_always: bool = True
     tls_cert: str = ""
     tls_key: str = ""
     tenants: Tenants = field(default_factory=dict)

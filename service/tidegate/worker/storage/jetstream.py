@@ -81,6 +81,7 @@ class Storage:
         self.bus = bus
         self.js = bus.jetstream(timeout=API_SECONDS)
         self.clock = ServerClock()
+        self.can_sync = False  # whether JetStream is 2.10 or later, which `read_clock` finds out
 
     async def read_clock(self) -> None:
         """Set `clock` by the leader of the state stream, so that all workers follow one node.
@@ -88,9 +89,9 @@ class Storage:
         It stores nothing, and so works when the store is full.
         """
         stream, asked = subjects.STATE_STREAM, monotonic()
-        if self.version >= (2, 10):
-            reading = (await self._call(self._api(f"STREAM.INFO.{stream}")))["ts"]
-        else:  # which puts the present time only on what it creates
+        reading = (await self._call(self._api(f"STREAM.INFO.{stream}"))).get("ts")
+        self.can_sync = reading is not None
+        if reading is None:  # 2.9 puts the present time only on what it creates
             name = secrets.token_hex(8)
             config = {"name": name, "deliver_policy": "new", "mem_storage": True}
             asking = self._api(
@@ -117,6 +118,15 @@ class Storage:
                     f"the stream {name} has {key} = {found}, and needs {value}: "
                     "otherwise the server can drop part of a live session"
                 )
+        if info.config.persist_mode == "async":
+            raise InvalidRequest(
+                f"the stream {name} has persist_mode = async, so the server acknowledges what it "
+                "has not yet written, and a crash would lose answered operations"
+            )
+        if info.config.deny_purge:
+            raise InvalidRequest(
+                f"the stream {name} has deny_purge, so nothing could ever be erased from it"
+            )
         if (info.config.num_replicas or 1) < replicas:
             await self._call(self.js.update_stream(info.config, num_replicas=replicas))
         return info
