@@ -22,7 +22,7 @@ APPROVER = Caller("acme", "operator", ("approver",))
 
 
 class Logbook:
-    timeout, service = 1.0, "logbook"
+    timeout, service, remote = 1.0, "logbook", False
 
     def __init__(self, session_id="chat", functors=None):
         self.id = session_id

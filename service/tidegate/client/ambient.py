@@ -2,10 +2,10 @@
 
 import atexit
 import os
-import threading
 from collections.abc import Callable, Coroutine, Iterable
 from typing import Any, Concatenate, ParamSpec, TypeVar, Unpack
 
+from tidegate import forking
 from tidegate.bus.profile import Profile, find_profile
 from tidegate.client import blocking
 from tidegate.client.connection import Client, PolicyLike, ProfileLike, SessionOptions, connect
@@ -18,7 +18,7 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 _clients: dict[object, Client] = {}
-_lock = threading.Lock()
+_lock = forking.new_lock()
 
 
 def default_client(profile: ProfileLike | None = None, roles: Iterable[str] = ()) -> Client:
@@ -45,7 +45,7 @@ def _lasting_client(profile: Profile) -> Client:
 
 def _close(client: Client, pid: int) -> None:
     if pid == os.getpid():
-        blocking.run(client.close())
+        blocking.run(client.transport.close())  # what was held has been sent by now
 
 
 def session(
@@ -98,6 +98,7 @@ def _both_forms(
 
 
 record, record_async = _both_forms(current_session, Session.record)
+flush, flush_async = _both_forms(current_session, Session.flush)
 _, check_tool_call_async = _both_forms(current_session, Session.check_tool_call)
 check_tool_calls, check_tool_calls_async = _both_forms(current_session, Session.check_tool_calls)
 check_http_request, check_http_request_async = _both_forms(

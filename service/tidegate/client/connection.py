@@ -1,5 +1,6 @@
 """A client: one transport, and any number of sessions on it."""
 
+import contextlib
 import copy
 import os
 import secrets
@@ -7,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from typing import Self, TypedDict
 
 from tidegate.bus.profile import Profile, find_profile
-from tidegate.client import blocking, requests
+from tidegate.client import blocking, lingering, requests
 from tidegate.client.embedded import EmbeddedTransport
 from tidegate.client.loading import load_policy
 from tidegate.client.session import Session
@@ -15,7 +16,7 @@ from tidegate.client.transport import DEADLINE_SECONDS, Route, Transport
 from tidegate.engine.history import Caller
 from tidegate.engine.policy import Functors
 from tidegate.engine.tenant import Tenant
-from tidegate.errors import InvalidRequest
+from tidegate.errors import InvalidRequest, TidegateError
 from tidegate.text.json import scrub
 from tidegate.wire.decision import split_decision_id
 from tidegate.wire.operations import APPROVAL_SECONDS, MAX_APPROVAL_SECONDS, Open, Review
@@ -99,7 +100,11 @@ class Client:
         return other
 
     async def close(self) -> None:
-        await self.transport.close()
+        """Send the records that are held, and disconnect. Raises if one of them fails."""
+        try:
+            await lingering.drain(self.transport)
+        finally:
+            await self.transport.close()
 
     async def _review(
         self, decision_id: str, grant: bool, by: str, seconds: float, remember: bool = False
@@ -118,14 +123,16 @@ class Client:
         await self.transport.start()
         return self
 
-    async def __aexit__(self, *_: object) -> None:
-        await self.close()
+    async def __aexit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        # A record's failure must not hide the error that is already on its way out.
+        with contextlib.suppress(*([TidegateError] if kind else [])):
+            await self.close()
 
     def __enter__(self) -> Self:
         return blocking.run(self.__aenter__())
 
-    def __exit__(self, *_: object) -> None:
-        blocking.run(self.close())
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        blocking.run(self.__aexit__(kind))
 
 
 def connect(

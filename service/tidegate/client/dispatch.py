@@ -19,7 +19,7 @@ from tidegate.client.transport import Route
 from tidegate.errors import InvalidRequest
 from tidegate.wire import subjects
 from tidegate.wire.envelope import Reply, Request
-from tidegate.wire.operations import Check, Operation, Protect, Record
+from tidegate.wire.operations import Operation, Protect, Record, would_miss
 from tidegate.wire.results import Failure, Result
 
 PACKET_OPERATIONS = 64  # small enough that client, server and worker each have one to work on
@@ -32,6 +32,8 @@ SLOWEST_BYTES_PER_SECOND = 2 * 2**20  # a large message is given longer
 LAG_DECAY = 0.85  # each tick, so that a slow spell is forgotten in about a second
 HEARD_SECONDS = 30.0  # a worker that replied this recently is taken to be alive
 LONGEST_PAUSE_SECONDS = 0.5  # between refused tries
+
+_EARLIER = "an earlier record failed: "
 
 _encode = msgspec.json.Encoder().encode
 _decode = msgspec.json.Decoder(list[Reply] | Reply).decode
@@ -112,6 +114,15 @@ class Dispatcher:
         self._flush_soon()
         return call.future
 
+    def share(self, route: Route, record: Record) -> "asyncio.Future[Result | Failure]":
+        """As `submit`, for a record that may be on its way already. Do not cancel its future."""
+        outbox = self._outboxes.get(route.session)
+        for call in outbox.calls if outbox else ():
+            if call.operation is record and (call.succeeded or not call.future.done()):
+                call.deadline = monotonic() + self._timeout
+                return call.future
+        return self.submit(route, record)
+
     def abandon(self, failure: Failure) -> None:
         """Fail every call that is waiting."""
         for outbox in self._outboxes.values():
@@ -134,6 +145,9 @@ class Dispatcher:
             # The queue group gets one session a message, since a message is forwarded whole.
             worker = outbox.calls[0].route.home
             packet = filling.pop(worker, None) or _Packet(worker)
+            if len(outbox.calls) > 1 and not _has_room(packet, outbox, room):
+                self._send(packet, now)  # or a step would take two messages, one after the other
+                packet = _Packet(worker)
             if not self._pack(outbox, packet, now, room) or not worker:
                 self._send(packet, now)
             else:
@@ -272,7 +286,7 @@ class Dispatcher:
                 self._requeue(packet, via=via)
         self._lag *= LAG_DECAY
         for outbox in self._outboxes.values():
-            if outbox.calls and outbox.calls[0].deadline <= self._tick_due + TICK_SECONDS:
+            if any(call.deadline <= self._tick_due + TICK_SECONDS for call in outbox.calls):
                 self._expire(outbox, self._tick_due + TICK_SECONDS)
         self._ready.extend(outbox for until, outbox in self._paused if until <= now)
         self._paused = [paused for paused in self._paused if paused[0] > now]
@@ -314,6 +328,17 @@ class Dispatcher:
             self.abandon(Failure("invalid_request", self._denied))
 
 
+def _has_room(packet: _Packet, outbox: _Outbox, room: int) -> bool:
+    """Whether all of the outbox's calls are likely to fit, going by their text."""
+    if len(packet.parts) + len(outbox.calls) > PACKET_OPERATIONS:
+        return False
+    size = packet.size
+    for call in outbox.calls:
+        if type(call.operation) is Record:
+            size += len(call.operation.contents)
+    return size <= room * 3 // 4
+
+
 def _fail(call: _Submitted, failure: Failure) -> None:
     if not call.future.done():
         call.future.set_result(failure)
@@ -328,16 +353,19 @@ def _back_off(outbox: _Outbox, refusal: str) -> None:
 
 
 def _prune(outbox: _Outbox) -> None:
-    """Drop the finished calls. A check behind a failed record fails too: it would miss the text."""
+    """Drop the finished calls. What would miss a failed record's text fails with it."""
     waiting = []
-    failure = None
+    failures: dict[str, Failure] = {}
     for call in outbox.calls:
-        if failure is not None and type(call.operation) is Check:
-            _fail(call, failure)
+        for id, failure in () if call.future.done() else failures.items():
+            if would_miss(call.operation, id):
+                _fail(call, failure)
+                break
         if not call.future.done():
             waiting.append(call)
         elif not call.succeeded and type(call.operation) in (Record, Protect):
             cause = None if call.future.cancelled() else call.future.result()
             cause = cause if isinstance(cause, Failure) else Failure("unavailable", "cancelled")
-            failure = Failure(cause.code, f"an earlier record failed: {cause.message}")
+            why = cause.message.removeprefix(_EARLIER)
+            failures[call.operation.id] = Failure(cause.code, _EARLIER + why)
     outbox.calls = waiting

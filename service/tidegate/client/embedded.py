@@ -1,23 +1,25 @@
 """The transport that runs the engine in this process."""
 
 import copy
-import threading
 import time
 from collections import OrderedDict
 from collections.abc import Hashable
 
+from tidegate import forking
 from tidegate.client.transport import Route
 from tidegate.engine.history import Caller
 from tidegate.engine.session import SessionState
 from tidegate.engine.tenant import Tenant
 from tidegate.errors import InvalidRequest, TidegateError, Unavailable
 from tidegate.wire.operations import End, Open, Operation, Record, Review
-from tidegate.wire.results import Result
+from tidegate.wire.results import Failure, Result
 
 MAX_ENDED_IDS = 100_000  # remembered so that they cannot be reopened, in about 15 MB
 
 
 class EmbeddedTransport:
+    remote = False
+
     def __init__(self, tenant: Tenant, caller: Caller, timeout: float) -> None:
         self.timeout = timeout
         self.service: Hashable = object()
@@ -27,7 +29,7 @@ class EmbeddedTransport:
         self._judge = Caller(tenant.name, caller.principal, ("judge",))
         self._sessions: dict[str, SessionState] = {}
         self._ended: OrderedDict[str, None] = OrderedDict()
-        self._lock = threading.RLock()
+        self._lock = forking.new_lock()
 
     def with_roles(self, roles: tuple[str, ...]) -> "EmbeddedTransport":
         other = copy.copy(self)
@@ -68,6 +70,17 @@ class EmbeddedTransport:
 
     async def send_all(self, route: Route, operations: list[Operation]) -> list[Result]:
         return [self.send_blocking(route, operation) for operation in operations]
+
+    async def carry(
+        self, route: Route, records: list[Record], operations: list[Operation]
+    ) -> list[Result | Failure]:
+        answers: list[Result | Failure] = []
+        try:
+            for operation in (*records, *operations):
+                answers.append(self.send_blocking(route, operation))
+        except TidegateError as error:
+            answers.append(Failure.of(error))
+        return answers
 
     async def close(self) -> None:
         with self._lock:

@@ -1,34 +1,61 @@
-"""Holds a session's checks back until its records are in.
+"""A session's records that are not in yet: those on their way, those held, and those that failed.
 
 A check on a history that lacks a message would miss whatever that message carried. So every handle
 on one session in this process shares one `PendingRecords`, whichever client made the handle.
+
+A record that nobody waits for is *held* until the session confirms it. Until then it goes ahead of
+each later operation, and since a repeated id takes effect once, sending it twice does no harm. So
+neither a timeout, a cancellation nor a fork can lose it.
 """
 
 import asyncio
-import threading
-from collections.abc import Callable, Hashable
+from collections.abc import Awaitable, Callable, Hashable
 from concurrent.futures import Future
-from typing import NamedTuple
+from itertools import count
+from operator import attrgetter
+from time import monotonic
+from typing import TYPE_CHECKING, ClassVar, NamedTuple
 from weakref import WeakValueDictionary
 
 from msgspec.structs import replace
 
+from tidegate import forking
 from tidegate.client.blocking import is_blocking, on_loop
+from tidegate.client.transport import Transport
 from tidegate.errors import InvalidRequest, TidegateError, Unavailable
 from tidegate.wire.operations import Record
 
+if TYPE_CHECKING:
+    from tidegate.client.sender import Sender
+
+# Past any of these a record waits. The first two leave room for a check in the same message.
+MAX_HELD_RECORDS = 48
+MAX_HELD_BYTES = 192 * 1024
+MAX_PROCESS_BYTES = 64 * 2**20
+
+# Given a record that was refused, returns it under another id if its own was taken.
+Renew = Callable[[Record], Awaitable[Record | None]]
+
+next_place = count(1).__next__  # the order in which this process made its calls
+
+_lock = forking.new_lock()
 _by_session: "WeakValueDictionary[Hashable, PendingRecords]" = WeakValueDictionary()
 # Those with a record that is not in. They outlive their handles, or a new one would check past it.
 _unsettled: "set[PendingRecords]" = set()
+_place = attrgetter("place")
 
 
 class PendingRecord:
-    """A record on its way, and the checks that wait for it."""
+    """A record that is not in, and the checks that wait for it."""
 
-    __slots__ = ("record", "waiters")
+    __slots__ = ("place", "record", "renew", "sender", "size", "waiters")
 
-    def __init__(self, record: Record) -> None:
+    def __init__(self, record: Record, sender: "Sender", place: int) -> None:
         self.record = record
+        self.sender = sender
+        self.place = place
+        self.size = 0
+        self.renew: Renew | None = None
         self.waiters: list[Future[None]] = []
 
 
@@ -38,67 +65,117 @@ class FailedRecord(NamedTuple):
     outline: Record
     error: type[TidegateError]
     cause: str
+    place: int
+    transport: Transport
+
+    def exception(self) -> TidegateError:
+        return self.error(
+            f"an earlier record failed ({self.cause}). "
+            "Record it again, or call discard_failed() if no model saw it"
+        )
 
 
 class PendingRecords:
-    """The records of one session that are on their way, and those that failed."""
+    """`held` and `failed` are replaced and never changed, since checks read them with no lock."""
+
+    process_bytes: ClassVar[int] = 0
 
     def __init__(self) -> None:
-        self.pending: set[PendingRecord] = set()
+        self.pending: set[PendingRecord] = set()  # each has a caller that waits for it
+        self.held: list[PendingRecord] = []
+        self.held_since = 0.0
         self.failed: list[FailedRecord] = []
-        self._lock = threading.Lock()
+        self.untold: FailedRecord | None = None  # the first of which no caller has heard
+        self.renamed: dict[str, str] = {}  # see `Renew`
+        self.guarded = False  # whether the session is known to have a guard
 
     @staticmethod
     def of(session: Hashable) -> "PendingRecords":
-        return _by_session.setdefault(session, PendingRecords())
+        with _lock:
+            return _by_session.setdefault(session, PendingRecords())
 
-    def begin(self, record: Record) -> PendingRecord:
-        sent = PendingRecord(record)
-        with self._lock:
+    @staticmethod
+    def unfinished() -> "list[PendingRecords]":
+        """Those that hold a record, or a failure of which no caller has heard."""
+        with _lock:
+            return [each for each in _unsettled if each.held or each.untold]
+
+    def begin(self, record: Record, sender: "Sender") -> PendingRecord:
+        with _lock:
+            sent = PendingRecord(record, sender, self._place_of(record))
             self.pending.add(sent)
             _unsettled.add(self)
         return sent
 
+    def hold(self, record: Record, sender: "Sender", size: int, renew: Renew | None) -> bool:
+        """False if it has to be waited for: there is no room, or it mends a failure."""
+        with _lock:
+            held = self.held
+            if (
+                len(held) >= MAX_HELD_RECORDS
+                or size + sum(each.size for each in held) > MAX_HELD_BYTES
+                or size + PendingRecords.process_bytes > MAX_PROCESS_BYTES
+                or (self.failed and self._mended_by(record))
+            ):
+                return False
+            sent = PendingRecord(record, sender, next_place())
+            sent.size, sent.renew = size, renew
+            PendingRecords.process_bytes += size
+            if not held:
+                self.held_since = monotonic()
+                _unsettled.add(self)
+            self.held = [*held, sent]
+        return True
+
     def same_attempt(self, record: Record) -> Record:
         """Give a repeat of a failed record its first id: the first may have been stored."""
         outline = _outline(record)
-        for earlier, _, _ in self.failed:
-            if replace(outline, id=earlier.id) == earlier:
-                return replace(record, id=earlier.id)
+        for failed in self.failed:
+            if replace(outline, id=failed.outline.id) == failed.outline:
+                return replace(record, id=failed.outline.id)
         return record
 
     def finish(
         self, sent: PendingRecord, error: BaseException | None, unread: bool = False
     ) -> None:
         """A failure holds later checks back, unless the message stays `unread` by any model."""
-        with self._lock:
+        with _lock:
             if (self.failed or error) and not (error and unread):
-                outline = _outline(sent.record)
-                failed = [f for f in self.failed if not _same_message(f.outline, outline)]
-                if error is not None:
-                    kind = InvalidRequest if isinstance(error, InvalidRequest) else Unavailable
-                    failed.append(FailedRecord(outline, kind, str(error) or type(error).__name__))
-                # One assignment, and before `pending` empties: checks read both with no lock.
-                self.failed = failed
+                self._note(sent, error)  # before `pending` empties
             self.pending.discard(sent)
-            if not (self.pending or self.failed):
-                _unsettled.discard(self)
+            self._tidy()
             while sent.waiters:
                 sent.waiters.pop().set_result(None)
 
+    def release(self, done: list[PendingRecord], error: TidegateError | None = None) -> None:
+        """Stop holding these records: they are in, or with an `error` refused for good."""
+        with _lock:
+            for sent in self.held:
+                if sent in done:
+                    PendingRecords.process_bytes -= sent.size
+                    if error is not None:
+                        self.fail_quietly(sent, error)
+            self.held = [sent for sent in self.held if sent not in done]
+            self._tidy()
+
+    def fail_quietly(self, sent: PendingRecord, error: BaseException) -> None:
+        """Note the failure of a record that nobody waits for."""
+        with _lock:
+            self._note(sent, error)
+            self.untold = self.untold or self.failed[-1]
+            _unsettled.add(self)
+
     def discard(self, which: Callable[[str], bool] = bool) -> None:
         """Forget the failures, or those whose ids pass `which`."""
-        if not self.failed:
-            return
-        with self._lock:
-            self.failed = [failed for failed in self.failed if not which(failed.outline.id)]
-            if not (self.pending or self.failed):
-                _unsettled.discard(self)
+        if self.failed:
+            with _lock:
+                self.failed = [failed for failed in self.failed if not which(failed.outline.id)]
+                self._tidy()
 
-    async def wait(self, timeout: float) -> None:
-        """Return once every earlier record is in, or raise."""
-        with self._lock:
-            waiters = {sent: Future[None]() for sent in self.pending}
+    async def wait(self, before: int, timeout: float) -> None:
+        """Return once the callers that wait for records before this place have their answers."""
+        with _lock:
+            waiters = {sent: Future[None]() for sent in self.pending if sent.place < before}
             for sent, waiter in waiters.items():
                 waiter.set_running_or_notify_cancel()  # so that only `finish` settles it
                 sent.waiters.append(waiter)
@@ -107,13 +184,53 @@ class PendingRecords:
         for sent, waiter in waiters.items():
             if not waiter.done():  # as when its task was cancelled before it began
                 self.finish(sent, Unavailable("it did not finish in time; was it awaited?"))
-        if self.failed and not is_blocking():
+
+    async def refuse_after_failure(self, before: int) -> None:
+        """Raise if a record before this place has failed."""
+        if not is_blocking():
             await asyncio.sleep(0)  # or a caller's retry loop would starve the task that mends it
-        for _, error, cause in self.failed:
-            raise error(
-                f"an earlier record failed ({cause}). "
-                "Record it again, or call discard_failed() if no model saw it"
-            )
+        for failed in self.failed:
+            if failed.place < before:
+                self.untold = None
+                raise failed.exception()
+
+    def tell(self) -> None:
+        """Raise a failure of which no caller has heard."""
+        untold, self.untold = self.untold, None
+        if untold is not None:
+            raise untold.exception()
+
+    def _place_of(self, record: Record) -> int:
+        """One that mends a failure takes its place, ahead of what has been held since."""
+        mended = self._mended_by(record) if self.failed else None
+        return min(map(_place, mended)) if mended else next_place()
+
+    def _mended_by(self, record: Record) -> list[FailedRecord]:
+        outline = _outline(record)
+        return [failed for failed in self.failed if _same_message(failed.outline, outline)]
+
+    def _note(self, sent: PendingRecord, error: BaseException | None) -> None:
+        mended = self._mended_by(sent.record)
+        failed = [each for each in self.failed if each not in mended]
+        if error is not None:
+            kind = InvalidRequest if isinstance(error, InvalidRequest) else Unavailable
+            cause = str(error) or type(error).__name__
+            outline, transport = _outline(sent.record), sent.sender.transport
+            failed.append(FailedRecord(outline, kind, cause, sent.place, transport))
+        self.failed = failed
+
+    def _tidy(self) -> None:
+        if self.untold and self.untold not in self.failed:
+            self.untold = None
+        if not (self.pending or self.held or self.failed):
+            _unsettled.discard(self)
+
+
+def _adopt_parents() -> None:
+    """In a child, no caller waits for the records that were on their way, so they are held."""
+    for records in _unsettled:
+        records.held = sorted([*records.held, *records.pending], key=_place)
+        records.pending = set()
 
 
 async def _settle(waiters: list[Future[None]], timeout: float) -> None:
@@ -133,3 +250,6 @@ def _same_message(first: Record, second: Record) -> bool:
         and first.tool_calls in ((), second.tool_calls)
         and first.label in (None, second.label)
     )
+
+
+forking.in_child(_adopt_parents)

@@ -1,11 +1,10 @@
 """The transport that reaches the workers over NATS."""
 
 import asyncio
-import os
-import threading
 import weakref
 from collections.abc import Hashable
 
+from tidegate import forking
 from tidegate.bus.connection import Bus, open_bus
 from tidegate.bus.profile import Profile
 from tidegate.client import blocking
@@ -13,20 +12,26 @@ from tidegate.client.dispatch import Dispatcher
 from tidegate.client.transport import Route
 from tidegate.errors import InvalidRequest, Unavailable
 from tidegate.wire import subjects
-from tidegate.wire.operations import Operation
+from tidegate.wire.operations import Operation, Record
 from tidegate.wire.results import Failure, Result
+
+_CLOSED = Failure("invalid_request", "this client has been closed")
 
 _running_loop = asyncio._get_running_loop
 _transports: "weakref.WeakSet[RemoteTransport]" = weakref.WeakSet()
 # Never collected: closing a parent's socket would also take it out of the parent's own selector.
 _inherited: list[object] = []
+_binding = forking.new_lock()
 
 
 class RemoteTransport:
     """A `Transport` over one connection. That lives on the loop given, or else its first user's.
 
-    A forked child makes a connection of its own, on its background loop.
+    While that loop is not running, calls take a second connection on the background loop. So do a
+    forked child's.
     """
+
+    remote = True
 
     def __init__(
         self, profile: Profile, timeout: float, loop: asyncio.AbstractEventLoop | None = None
@@ -45,15 +50,15 @@ class RemoteTransport:
         self._dispatcher: Dispatcher | None = None
         self._connecting: asyncio.Task[Dispatcher] | None = None
         self._closed = False
-        self._binding = threading.Lock()
+        self._spare: RemoteTransport | None = None
         self._choose_loop = blocking.current_loop
-        _transports.add(self)
+        with _binding:
+            _transports.add(self)
 
     def leave_to_parent(self) -> None:
         """In a forked child: stop using the parent's connection, without closing it."""
         _inherited.append((self.loop, self._dispatcher, self._connecting))
-        self.loop = self._dispatcher = self._connecting = None
-        self._binding = threading.Lock()
+        self.loop = self._dispatcher = self._connecting = self._spare = None
         self._choose_loop = blocking.background_loop
 
     @property
@@ -63,8 +68,12 @@ class RemoteTransport:
         return self._dispatcher.bus
 
     async def start(self) -> None:
-        if self._dispatcher is None:
-            await blocking.on_loop(self._connected(), self._bind())
+        if self._dispatcher is not None:
+            return
+        if self._bind().is_running() or self._closed:
+            await blocking.on_loop(self._connected(), self.loop, self.timeout)
+        else:
+            await self._spared().start()
 
     async def send(self, route: Route, operation: Operation) -> Result:
         dispatcher = self._dispatcher
@@ -79,36 +88,69 @@ class RemoteTransport:
         return blocking.run(self.send_all(route, [operation]))[0]
 
     async def send_all(self, route: Route, operations: list[Operation]) -> list[Result]:
-        return await blocking.on_loop(self._send_all(route, operations), self._bind())
+        answers = await self.carry(route, [], operations)
+        if answers and isinstance(answers[-1], Failure):
+            raise answers[-1].exception()
+        return answers  # type: ignore[return-value]
+
+    async def carry(
+        self, route: Route, records: list[Record], operations: list[Operation]
+    ) -> list[Result | Failure]:
+        if self._closed:
+            return [_CLOSED]
+        if _running_loop() is self.loop is not None and not blocking.is_blocking():
+            return await self._exchange(route, records, operations)
+        if not (loop := self._bind()).is_running():
+            return await self._spared().carry(route, records, operations)
+        exchange = self._exchange(route, records, operations)
+        return await blocking.on_loop(exchange, loop, self.timeout)
 
     async def close(self) -> None:
         self._closed = True
-        if self.loop is not None and not self.loop.is_closed():
-            await blocking.on_loop(self._disconnect(), self.loop)
+        if self._spare is not None:
+            await self._spare.close()
+        if self.loop is not None and self.loop.is_running():
+            await blocking.on_loop(self._disconnect(), self.loop, self.timeout)
+        elif self.loop is not None and not self.loop.is_closed():  # in case it runs again
+            self.loop.call_soon_threadsafe(lambda: asyncio.ensure_future(self._disconnect()))
 
     def _bind(self) -> asyncio.AbstractEventLoop:
-        with self._binding:
-            self.loop = self.loop or self._choose_loop()
-            return self.loop
+        if self.loop is None:
+            with _binding:
+                self.loop = self.loop or self._choose_loop()
+        return self.loop
 
-    async def _send_all(self, route: Route, operations: list[Operation]) -> list[Result]:
+    def _spared(self) -> "RemoteTransport":
+        with _binding:
+            if self._spare is None:
+                self._spare = RemoteTransport(
+                    self.profile, self.timeout, blocking.background_loop()
+                )
+            return self._spare
+
+    async def _exchange(
+        self, route: Route, records: list[Record], operations: list[Operation]
+    ) -> list[Result | Failure]:
         dispatcher = self._dispatcher or await self._connected()
-        futures = [dispatcher.submit(route, operation) for operation in operations]
-        results: list[Result] = []
+        futures = [dispatcher.share(route, record) for record in records]
+        futures += [dispatcher.submit(route, operation) for operation in operations]
+        answers: list[Result | Failure] = []
         try:
+            if records and operations:
+                await futures[len(records)]  # by then, as a rule, the records' answers are in
             for future in futures:
-                result = await future
-                if isinstance(result, Failure):
-                    raise result.exception()
-                results.append(result)
+                shared = len(answers) < len(records) and not future.done()
+                answers.append(await (asyncio.shield(future) if shared else future))
+                if type(answers[-1]) is Failure:
+                    break
         finally:
-            for future in futures[len(results) :]:
+            for future in futures[max(len(answers), len(records)) :]:
                 future.cancel()
-        return results
+        return answers
 
     async def _connected(self) -> Dispatcher:
         if self._closed:
-            raise InvalidRequest("this client has been closed")
+            raise _CLOSED.exception()
         if self._connecting is None:
             self._connecting = asyncio.create_task(self._connect())
         return await asyncio.shield(self._connecting)
@@ -146,5 +188,4 @@ def _after_fork() -> None:
         transport.leave_to_parent()
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_after_fork)
+forking.in_child(_after_fork)

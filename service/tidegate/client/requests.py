@@ -2,7 +2,6 @@
 
 import contextlib
 import itertools
-import os
 import re
 import secrets
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -10,6 +9,7 @@ from typing import Any, Protocol, TypedDict, TypeVar
 
 import msgspec
 
+from tidegate import forking
 from tidegate.client.values import plain_arguments
 from tidegate.errors import InvalidRequest
 from tidegate.text.json import BINARY, scrub, to_json
@@ -66,8 +66,7 @@ def _reseed() -> None:
 _prefix: str
 _counter: "itertools.count[int]"
 _reseed()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_reseed)
+forking.in_child(_reseed)
 
 
 def new_id() -> str:

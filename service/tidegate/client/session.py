@@ -9,8 +9,9 @@ from typing import Any, Self, TypeVar, Unpack, cast
 
 from tidegate.client import blocking, requests
 from tidegate.client.answers import Decisions, PendingDecision
-from tidegate.client.pending import PendingRecord, PendingRecords
+from tidegate.client.pending import PendingRecord, Renew
 from tidegate.client.requests import Arguments, CallPair, CheckOptions, RecordOptions, as_text
+from tidegate.client.sender import Sender
 from tidegate.client.transport import Route, Transport
 from tidegate.errors import InvalidRequest, TidegateError
 from tidegate.wire.actions import HttpRequest, Role, SendMessage
@@ -69,7 +70,8 @@ class Session:
         self._route = Route(session_id)
         self._opening = opening
         self._end_on_exit = end_on_exit
-        self._records = PendingRecords.of(self.key)
+        self._sender = Sender(transport, self._route)
+        self._records = self._sender.records
         self._kept: list[tuple[object, Any]] = []
 
     async def open(self) -> Self:
@@ -81,32 +83,59 @@ class Session:
         return self
 
     async def end(self) -> None:
-        await self.send(End(requests.new_id()))
-        self._records.discard()
+        await self._sender.drain()
+        await self._transport.send(self._route, End(requests.new_id()))
+        try:
+            self._records.tell()
+        finally:
+            self._records.discard()
+
+    async def flush(self) -> None:
+        """Return once every record that this process has made in the session is in, or raise.
+
+        Call it before handing a message, or its id, to anyone who records or checks elsewhere.
+        """
+        await self._sender.send((), complete=True)
+
+    async def leave(self) -> None:
+        """Send what is held, and raise only for a failure of which no caller has heard."""
+        await self._sender.drain(past_failures=False)
+        self._records.tell()
 
     async def send(self, operation: Operation) -> Result:
         """Send a wire operation as it is. Records and checks go through `put` and `decide`."""
+        if self._records.held:
+            return (await self._sender.send([operation]))[0]
         return await self._transport.send(self._route, operation)
 
     def record(
-        self, contents: object, **options: Unpack[RecordOptions]
+        self, contents: object, *, wait: bool = True, **options: Unpack[RecordOptions]
     ) -> Coroutine[Any, Any, str]:
         """Record a message and return its id. Contents that are not text are recorded as JSON.
 
         Checks wait for it from the moment of this call, even if it runs as a task of its own.
+        With `wait=False` it travels with the next check, which raises if it fails.
         """
         try:
             record = requests.record(contents, **options)
         except Exception as error:
             self.note_failed(requests.stand_in(contents, options), error)
             raise
-        return self.put_one(record, named="id" in options)
+        return self.put_one(record, named="id" in options, wait=wait)
 
-    def put_one(self, record: Record, *, named: bool) -> Coroutine[Any, Any, str]:
+    def put_one(
+        self, record: Record, *, named: bool, wait: bool = True
+    ) -> Coroutine[Any, Any, str]:
         """As `record`, for a wire message. Unless the caller `named` it, its id may change."""
         if self._records.failed and not named:
             record = self._records.same_attempt(record)
-        return self._put(self._records.begin(record))
+        if not wait and self._sender.hold(record):
+            return _at_once(record.id)
+        return self._put(self._records.begin(record, self._sender))
+
+    def hold(self, record: Record, renew: Renew | None = None) -> bool:
+        """Keep a record for the next check, if that saves a round trip and there is room."""
+        return self._transport.remote and self._sender.hold(record, renew)
 
     async def put(
         self, operations: Sequence[Record | Check], *, unread: bool = False
@@ -115,10 +144,10 @@ class Session:
 
         If no model can read them unless this returns, they are `unread`, and leave no hole if not.
         """
-        sent = [self._records.begin(each) for each in operations if type(each) is Record]
+        sent = [self._records.begin(op, self._sender) for op in operations if type(op) is Record]
         failure = None
         try:
-            return await self._transport.send_all(self._route, list(operations))
+            return await self._sender.send(operations, max((s.place for s in sent), default=0))
         except BaseException as error:
             failure = error
             raise
@@ -143,7 +172,7 @@ class Session:
 
     def note_failed(self, record: Record, error: BaseException) -> None:
         """Hold checks back for a message that failed before it could be sent."""
-        self._records.finish(self._records.begin(record), error)
+        self._records.finish(self._records.begin(record, self._sender), error)
 
     def discard_failed(self) -> None:
         """Declare that no model saw the messages whose records failed, so that checks resume."""
@@ -194,23 +223,23 @@ class Session:
         return PendingDecision(self.decide(requests.check(action, input_node_ids, options)))
 
     def decide(self, check: Check) -> Coroutine[Any, Any, Decision]:
-        if self._records.pending or self._records.failed:
+        records = self._records
+        if records.pending or records.held or records.failed or records.renamed:
             return self._decide_after_records(check)
         return self._transport.send(self._route, check)  # type: ignore[return-value]
 
     def decide_blocking(self, check: Check) -> Decision:
         """As `decide`. Driving a coroutine would be a fifth of the cost of a check in process."""
-        if self._records.pending or self._records.failed:
+        records = self._records
+        if records.pending or records.held or records.failed or records.renamed:
             return blocking.run(self._decide_after_records(check))
         return self._transport.send_blocking(self._route, check)  # type: ignore[return-value]
 
     async def _decide_after_records(self, check: Check) -> Decision:
-        return (await self.decide_all([check]))[0]
+        return (await self._sender.send([check], complete=True))[0]  # type: ignore[return-value]
 
     async def decide_all(self, checks: list[Check]) -> Decisions:
-        await self._records.wait(self._transport.timeout)
-        results = await self._transport.send_all(self._route, list(checks))
-        return Decisions(cast(list[Decision], results))
+        return Decisions(cast(list[Decision], await self._sender.send(checks, complete=True)))
 
     async def approval(self, decision: Decision | str) -> Approval:
         """How an `ask` stands now."""
@@ -235,7 +264,10 @@ class Session:
 
     async def _put(self, sent: PendingRecord) -> str:
         try:
-            await self._transport.send(self._route, sent.record)
+            if self._records.held or self._records.untold:
+                await self._sender.send([sent.record], sent.place)
+            else:
+                await self._transport.send(self._route, sent.record)
         except BaseException as error:  # a cancelled record has failed too
             self._records.finish(sent, error)
             raise
@@ -251,13 +283,16 @@ class Session:
         entered = _entered.get()
         if entered is not None and entered[0] is self:
             _entered.set(entered[1])
-        if self._end_on_exit:
-            # A failure to end must not hide the error that is already on its way out.
-            with contextlib.suppress(*([TidegateError] if kind else [])):
-                await self.end()
+        # A failure here must not hide the error that is already on its way out.
+        with contextlib.suppress(*([TidegateError] if kind else [])):
+            await (self.end() if self._end_on_exit else self.leave())
 
     def __enter__(self) -> Self:
         return blocking.run(self.__aenter__())
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         blocking.run(self.__aexit__(kind))
+
+
+async def _at_once(id: str) -> str:
+    return id

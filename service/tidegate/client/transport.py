@@ -5,8 +5,8 @@ from typing import Protocol
 
 from msgspec import Struct
 
-from tidegate.wire.operations import Operation
-from tidegate.wire.results import Result
+from tidegate.wire.operations import Operation, Record
+from tidegate.wire.results import Failure, Result
 
 DEADLINE_SECONDS = 10.0  # outlasts a JetStream leader election
 
@@ -23,6 +23,7 @@ class Transport(Protocol):
     """Its coroutines work on any event loop and under `blocking.run`."""
 
     timeout: float
+    remote: bool  # whether a call costs a round trip
     service: Hashable  # equal for transports that reach the same sessions
 
     async def start(self) -> None:
@@ -36,5 +37,13 @@ class Transport(Protocol):
 
     async def send_all(self, route: Route, operations: list[Operation]) -> list[Result]:
         """As `send`, for operations that are applied in order."""
+
+    async def carry(
+        self, route: Route, records: list[Record], operations: list[Operation]
+    ) -> list[Result | Failure]:
+        """As `send_all`, behind held records, which other callers may be sending too.
+
+        The answers are to both, and end at the first failure.
+        """
 
     async def close(self) -> None: ...

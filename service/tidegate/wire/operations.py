@@ -45,6 +45,10 @@ class Record(Strict, frozen=True, tag_field="op", tag="record"):
     label: MessageLabel | None = None
     observation: Observation | None = None
 
+    @property
+    def computed(self) -> bool:
+        return self.role == "llm" or (self.role == "agent" and self.result_of is None)
+
 
 class Check(Strict, frozen=True, tag_field="op", tag="check"):
     """Ask whether an action may run. Leaving `inputs` out means everything recorded so far."""
@@ -117,3 +121,10 @@ class End(Strict, frozen=True, tag_field="op", tag="end"):
 
 
 Operation = Open | Record | Check | Settle | Protect | Review | Poll | Lookup | End
+
+
+def would_miss(operation: Operation, failed: str) -> bool:
+    """Whether an operation must fail because the one with this id, just before it, has."""
+    if type(operation) is not Record:
+        return type(operation) is Check
+    return operation.computed if operation.inputs is None else failed in operation.inputs

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from msgspec import Struct
 
 from tidegate.wire.envelope import Reply, Request
-from tidegate.wire.operations import Check
+from tidegate.wire.operations import would_miss
 from tidegate.wire.results import Failure
 
 Requests = Sequence[Request | Failure]  # each request, or what is wrong with it
@@ -23,8 +23,8 @@ class Batch(Struct, eq=False):
     count: int
     left: int
     replies: list[Reply]
-    # By session and index, the failures that bar what follows them in this message.
-    failed: dict[str, dict[int, Failure]] | None = None
+    # By session and index, the ids and failures that bar what follows them in this message.
+    failed: dict[str, dict[int, tuple[str, Failure]]] | None = None
 
 
 class Job(Struct, eq=False):
@@ -44,7 +44,8 @@ class Job(Struct, eq=False):
     def bar_what_follows(self, failure: Failure) -> None:
         if self.batch.failed is None:
             self.batch.failed = {}
-        self.batch.failed.setdefault(self.request.session, {})[self.index] = failure
+        failed = self.batch.failed.setdefault(self.request.session, {})
+        failed[self.index] = self.request.operation.id, failure
 
     def lift_bar(self) -> None:
         if self.batch.failed:
@@ -53,12 +54,12 @@ class Job(Struct, eq=False):
     def barred_by(self) -> Failure | None:
         """The failure, if any, of an earlier request for this session that must fail this too.
 
-        Nothing may overtake a request that will be sent again, and no check may miss a record.
+        Nothing may overtake a request that will be sent again, or miss a record that failed.
         """
         failed = (self.batch.failed or {}).get(self.request.session, {})
-        check = type(self.request.operation) is Check
-        for index, failure in failed.items():
-            if index < self.index and (check or failure.code == "unavailable"):
+        operation = self.request.operation
+        for index, (id, failure) in failed.items():
+            if index < self.index and (failure.code == "unavailable" or would_miss(operation, id)):
                 return knock_on(failure)
         return None
 

@@ -1,0 +1,129 @@
+"""Sends one handle's operations, each behind the records that were made before it."""
+
+from collections.abc import Sequence
+from itertools import takewhile
+from typing import TypeVar
+
+import msgspec
+from msgspec.structs import replace
+
+from tidegate.client import lingering
+from tidegate.client.pending import MAX_HELD_BYTES, PendingRecord, PendingRecords, Renew, next_place
+from tidegate.client.transport import Route, Transport
+from tidegate.errors import InvalidRequest
+from tidegate.wire.operations import Check, Operation, Record
+from tidegate.wire.results import Done, Failure, Result
+
+RECORD_OVERHEAD_BYTES = 200  # its request's envelope, or what keeps it in memory
+
+Op = TypeVar("Op", bound=Operation)
+
+_encode = msgspec.json.Encoder().encode
+
+
+class Sender:
+    """A held record always leaves by the sender that it came to, and so under that principal."""
+
+    def __init__(self, transport: Transport, route: Route) -> None:
+        self.transport = transport
+        self.route = route
+        self.records = PendingRecords.of((transport.service, route.session))
+
+    def hold(self, record: Record, renew: Renew | None = None) -> bool:
+        """Keep a record for the next operation. False if the caller has to wait for it."""
+        records = self.records
+        if not (self.transport.remote or records.pending or records.held or records.failed):
+            try:  # there is no round trip to save
+                self.transport.send_blocking(self.route, record)
+            except InvalidRequest as error:
+                records.fail_quietly(PendingRecord(record, self, next_place()), error)
+            return True
+        if len(record.contents) > MAX_HELD_BYTES or lingering.exiting():
+            return False
+        try:
+            size = len(_encode(record)) + RECORD_OVERHEAD_BYTES
+        except (TypeError, ValueError, OverflowError):  # sending it will say why
+            return False
+        if held := records.hold(record, self, size, renew):
+            lingering.watch()
+        return held
+
+    async def send(
+        self, operations: Sequence[Operation], place: int = 0, *, complete: bool = False
+    ) -> list[Result]:
+        """Send operations that were made at `place`, or else just now.
+
+        If they need a `complete` history, as checks do, every earlier record has to be in.
+        """
+        records, place = self.records, place or next_place()
+        while True:
+            ahead = [each for each in records.held if each.place < place]
+            needed = place if complete else ahead[-1].place if ahead else 0
+            if needed and records.pending:
+                await records.wait(needed, self.transport.timeout)
+            if records.failed:
+                await records.refuse_after_failure(place if records.untold else needed)
+            own = list(map(self._renamed, operations) if records.renamed else operations)
+            if not ahead:
+                return await self.transport.send_all(self.route, own) if own else []
+            if (results := await self._carry(ahead, own)) is not None:
+                return results
+
+    async def drain(self, *, past_failures: bool = True) -> None:
+        """Send all that is held. Behind a failure, do that only if it will have no other chance."""
+        records = self.records
+        while held := records.held:
+            await records.wait(held[-1].place, self.transport.timeout)
+            if records.failed and not past_failures:
+                first = min(failed.place for failed in records.failed)
+                if not (held := [each for each in held if each.place < first]):
+                    return
+            await self._carry(held, [])
+
+    async def _carry(
+        self, ahead: list[PendingRecord], operations: list[Operation]
+    ) -> list[Result] | None:
+        """Send the first of `ahead`, with the operations if no other handle's come between.
+
+        Returns their results, or None if they are still to be sent.
+        """
+        records, first = self.records, ahead[0].sender
+        run = list(takewhile(lambda each: each.sender is first and each in records.held, ahead))
+        if not run:  # another caller has sent them meanwhile
+            return None
+        last = first is self and len(run) == len(ahead)
+        carried = [self._renamed(each.record) if records.renamed else each.record for each in run]
+        answers = await first.transport.carry(first.route, carried, operations if last else [])
+        for index, answer in enumerate(answers):
+            if type(answer) is Failure:
+                records.release(run[:index])
+                if index >= len(run) or answer.code == "unavailable":
+                    raise answer.exception()
+                await self._refused(run[index], carried[index], answer)
+                return None
+            if type(answer) is Done and answer.guarded:
+                records.guarded = True
+        records.release(run)
+        return answers[len(run) :] if last else None  # type: ignore[return-value]
+
+    async def _refused(self, sent: PendingRecord, record: Record, failure: Failure) -> None:
+        renewed = await sent.renew(record) if sent.renew else None
+        if sent.record.id != record.id:  # another caller has renewed it meanwhile
+            return
+        if renewed is None:
+            self.records.release([sent], failure.exception())
+        else:
+            self.records.renamed[record.id] = renewed.id
+            sent.record = renewed
+
+    def _renamed(self, operation: Op) -> Op:
+        if not isinstance(operation, Record | Check) or not operation.inputs:
+            return operation
+        renamed = self.records.renamed
+
+        def current(id: str) -> str:
+            while id in renamed:
+                id = renamed[id]
+            return id
+
+        return replace(operation, inputs=tuple(map(current, operation.inputs)))
