@@ -8,6 +8,7 @@ import os
 import random
 import time
 from dataclasses import dataclass, field
+from functools import partial
 
 import pytest
 
@@ -22,6 +23,13 @@ SEED = int(os.environ.get("CHAOS_SEED", "1"))
 NODES = int(os.environ.get("CHAOS_NODES", "1"))
 BUDGET = 12
 CONVERSATIONS = 8
+SPENDERS = 200  # sessions on one key of a shared budget
+SHARED = """
+    #include "tidegate/allow_all.dl"
+    #include "tidegate/budgets.dl"
+    SharedTotalLimit("refund", "entity", 300, 0).
+    SharedCallLimit("refund", "tenant", 1000000000, 86400).
+"""
 
 
 @dataclass
@@ -95,6 +103,10 @@ def wreak(stack, rng):
                 return done
 
 
+def errors_logged(stack):
+    return [line for worker in stack.workers for line in worker.output if '"level":"error"' in line]
+
+
 @pytest.mark.timeout(SECONDS * 2 + 120)
 async def test_no_record_is_lost_no_allow_is_wrong_and_budgets_hold_exactly(make_stack):
     stack, sessions, done = make_stack(workers=2, nodes=NODES), {}, asyncio.Event()
@@ -123,7 +135,42 @@ async def test_no_record_is_lost_no_allow_is_wrong_and_budgets_hold_exactly(make
             assert sum(map(bool, told.decisions)) <= BUDGET
 
     assert len(sessions) >= CONVERSATIONS
-    assert not [line for w in stack.workers for line in w.output if '"level":"error"' in line]
+    assert not errors_logged(stack)
     records = sum(len(told.records) for told in sessions.values())
     errors = sum(told.errors for told in sessions.values())
     print(f"{len(faults)} faults, {len(sessions)} sessions, {records} records, {errors} timeouts")
+
+
+async def refund_until_refused(session, customer, rng):
+    """The decisions that it hears. It asks under one id until it has an answer."""
+    heard, told = [], Told()
+    while not heard or heard[-1]:
+        await asyncio.sleep(rng.random() * 0.5)
+        options = {"entity": customer, "id": f"{customer}-{len(heard)}"}
+        check = partial(session.check_tool_call, "refund", {"amount": 0.75}, **options)
+        heard.append(await insist(told, check))
+    return heard
+
+
+@pytest.mark.timeout(SECONDS * 2 + 120)
+async def test_sessions_on_one_key_get_all_of_a_shared_budget_and_no_more(make_stack):
+    stack, rng, allowed = make_stack(workers=2, nodes=NODES), random.Random(SEED), {}
+    async with (
+        tidegate.connect(stack.agent) as client,
+        tidegate.connect(stack.operator) as operator,
+    ):
+        sessions = await asyncio.gather(*(client.session(SHARED).open() for _ in range(SPENDERS)))
+        chaos = asyncio.create_task(asyncio.to_thread(wreak, stack, random.Random(SEED)))
+        while not chaos.done():
+            customer = f"c{len(allowed)}"
+            heard = await asyncio.gather(
+                *(refund_until_refused(s, customer, rng) for s in sessions)
+            )
+            allowed[customer] = sum(bool(decision) for each in heard for decision in each)
+        spent = {use.key: use.limits[0].spent async for use in Admin(operator).budgets()}
+
+    assert set(allowed.values()) == {400}
+    # Each refused call had reserved in the tenant's ledger too, and has given that back.
+    assert spent == dict.fromkeys(allowed, "300") | {"default": str(400 * len(allowed))}
+    assert not errors_logged(stack)
+    print(f"{len(await chaos)} faults, {len(allowed)} keys")

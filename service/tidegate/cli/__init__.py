@@ -22,6 +22,7 @@ COMMANDS = {
     "explain": ["explain"],
     "replay": ["replay"],
     "approvals": ["approvals"],
+    "budgets": ["budgets"],
     "guard": ["guard"],
     "mcp-proxy": ["mcp_proxy"],
 }
@@ -29,6 +30,7 @@ GROUPS = {
     "policy": "Check, test and publish policies.",
     "sessions": "List, show and delete sessions.",
     "approvals": "See, grant and reject the calls that wait for a person.",
+    "budgets": "See and reset the budgets that sessions share.",
     "guard": "Draft the guard's contracts.",
 }
 

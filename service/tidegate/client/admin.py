@@ -18,6 +18,7 @@ from tidegate.text.json import scrub
 from tidegate.wire import admin as wire
 from tidegate.wire import subjects
 from tidegate.wire.admin import Ask, Policies, Published, SessionSummary, Status, StoredRevision
+from tidegate.wire.budgets import BudgetUse
 from tidegate.wire.log import Event
 from tidegate.wire.results import Done
 
@@ -72,6 +73,17 @@ class Admin:
 
     async def delete_session(self, session_id: str) -> None:
         await self._read(wire.DeleteSession(scrub(session_id)), Done)
+
+    def budgets(
+        self, *, owner: str | None = None, name: str | None = None, key: str | None = None
+    ) -> AsyncIterator[BudgetUse]:
+        """What each shared budget has spent for each key, or only where these parts fit."""
+        owner, name, key = (part and scrub(part) for part in (owner, name, key))
+        return self._pages(partial(wire.ListBudgets, owner, name, key), wire.Page[BudgetUse])
+
+    async def reset_budget(self, use: BudgetUse) -> None:
+        """Forget what a ledger had spent when `budgets` listed it."""
+        await self._read(wire.ResetBudget(use.owner, use.name, use.key, use.ticket), Done)
 
     async def status(self) -> Status:
         return await self._read(wire.GetStatus(), Status)

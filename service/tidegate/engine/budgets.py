@@ -106,7 +106,7 @@ def period(seconds: int) -> str:
 def _refusal(charge: Charge) -> Reason:
     """It names no key, which may be text from the call, and not what others have spent."""
     over = [each for each in charge.limits if is_over(each, units(charge.amount))]
-    limit = max(over, key=lambda each: each.seconds or float("inf"))
+    limit = max(over or charge.limits, key=lambda each: each.seconds or float("inf"))
     text = f"This would take the budget `{charge.name}` above {limit.limit} {period(limit.seconds)}"
     later = limit.seconds and all(units(charge.amount) <= units(each.limit) for each in over)
     fix = f"Tell the user that {'it can be done later' if later else 'this is over the limit'}"

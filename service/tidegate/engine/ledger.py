@@ -52,7 +52,13 @@ class Released(Struct, frozen=True, array_like=True, tag="-", gc=False):
     time: float
 
 
-Movement = Reserved | Released
+class Reset(Struct, frozen=True, array_like=True, tag="0", gc=False):
+    """An operator's word that nothing up to `ticket` counts. A late repeat clears no more."""
+
+    ticket: int
+
+
+Movement = Reserved | Released | Reset
 
 
 class Snapshot(Struct, frozen=True):
@@ -64,7 +70,7 @@ class Snapshot(Struct, frozen=True):
 
 
 class Ledger:
-    """`reserve` and `release` give the movement to log, if any; `restore` takes one from a log."""
+    """A change gives the movement to log, if there is any, and `restore` takes one from a log."""
 
     def __init__(self, snapshot: Snapshot | None = None) -> None:
         self._firsts: list[int] = []
@@ -73,6 +79,7 @@ class Ledger:
         self._fold_at = MIN_FOLD_BUCKETS
         self._releases: dict[int, float] = {}
         self._forgotten = 0.0  # the latest time of a release that is no longer remembered
+        # Tickets by decision and amount. One that was released is 0: a late copy gets no other.
         self._recent: dict[tuple[str, str], int] = {}
         self._earlier: dict[tuple[str, str], int] = {}
         if snapshot is not None:
@@ -85,8 +92,9 @@ class Ledger:
         return len(self._lasts) + len(self._releases) + len(self._recent) + len(self._earlier)
 
     @property
-    def last_charged(self) -> float:
-        return self._lasts[-1] / SECOND if self._lasts else 0.0
+    def latest(self) -> int:
+        """The latest ticket, or 0."""
+        return self._lasts[-1] if self._lasts else 0
 
     def read(self, limits: Sequence[Allowance], now: float, less: int = 0) -> tuple[Allowance, ...]:
         """The limits, each with what has been spent in its window."""
@@ -98,37 +106,46 @@ class Ledger:
     def reserve(self, decision: str, charge: Charge, now: float) -> tuple[Charge, Reserved | None]:
         """The charge with this ledger's answer. A retry gets the ticket that it got before."""
         amount, key = units(charge.amount), (decision, charge.amount)
-        ticket = self._recent.get(key) or self._earlier.get(key)
+        ticket = self._ticket_of(key)
         if ticket and not any(0 < each.seconds <= now - ticket / SECOND for each in charge.limits):
             return replace(
                 charge, limits=self.read(charge.limits, now, amount), ticket=ticket
             ), None
         limits = self.read(charge.limits, now)
-        if any(is_over(each, amount) for each in limits):
+        if ticket == 0 or any(is_over(each, amount) for each in limits):
             return replace(charge, limits=limits, ticket=0), None
         movement = self.add(decision, charge.amount, now)
         return replace(charge, limits=limits, ticket=movement.ticket), movement
 
     def add(self, decision: str, amount: str, now: float) -> Reserved:
         """Count an amount, whatever the limits."""
-        ticket = max(int(now * SECOND), self._lasts[-1] if self._lasts else 0) + 1
+        ticket = max(int(now * SECOND), self.latest) + 1
         self.restore(movement := Reserved(decision, amount, ticket))
         return movement
 
     def release(self, release: Released) -> Released | None:
         """Give a reservation back, unless that may have been done before."""
-        key = release.decision, release.amount
-        held = release.ticket in (self._recent.get(key), self._earlier.get(key))
+        held = release.ticket == self._ticket_of((release.decision, release.amount))
         if not held and (release.ticket in self._releases or release.time <= self._forgotten):
             return None
-        if self._bucket_of(release.ticket) is None:  # the operator has reset the budget since
+        if self._bucket_of(release.ticket) is None:  # it has been reset, or has expired
             return None
         self.restore(release)
         return release
 
+    def reset(self, reset: Reset) -> Reset | None:
+        if not self._totals[bisect_right(self._lasts, reset.ticket)]:
+            return None
+        self.restore(reset)
+        return reset
+
     def restore(self, movement: Movement) -> None:
         if isinstance(movement, Released):
             self._give_back(movement)
+            return
+        if isinstance(movement, Reset):  # the buckets go, so that no release can find them
+            kept = [bucket for bucket in self._buckets() if bucket[1] > movement.ticket]
+            self._fill(kept or [(self.latest + 1, self.latest + 1, 0)])
             return
         self._recent[movement.decision, movement.amount] = movement.ticket
         self._firsts.append(movement.ticket)
@@ -152,6 +169,9 @@ class Ledger:
         start = bisect_right(self._lasts, (now - limit.seconds) * SECOND + 1)
         return self._totals[-1] - self._totals[start]
 
+    def _ticket_of(self, key: tuple[str, str]) -> int | None:
+        return self._recent.get(key, self._earlier.get(key))
+
     def _bucket_of(self, ticket: int) -> int | None:
         place = bisect_left(self._lasts, ticket)
         return place if place < len(self._lasts) and self._firsts[place] <= ticket else None
@@ -161,9 +181,7 @@ class Ledger:
             totals = self._totals
             amount = min(units(release.amount), totals[place + 1] - totals[place])
             totals[place + 1 :] = [total - amount for total in totals[place + 1 :]]
-        for held in (self._recent, self._earlier):
-            if held.get(key := (release.decision, release.amount)) == release.ticket:
-                del held[key]
+        self._recent[release.decision, release.amount] = 0
         self._releases[release.ticket] = release.time
         if len(self._releases) > MAX_RELEASES:
             self._forgotten = max(self._forgotten, self._releases.pop(next(iter(self._releases))))

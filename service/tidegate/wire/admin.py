@@ -17,6 +17,7 @@ from tidegate.wire.results import Failure
 T = TypeVar("T")
 
 Unsigned = Annotated[int, Meta(ge=0, lt=2**53)]  # and exact in JavaScript
+LedgerPart = Annotated[str, Meta(min_length=1, max_length=256)]
 PolicyName = Annotated[str, Meta(min_length=1, max_length=128)]
 
 
@@ -91,6 +92,24 @@ class GetAsk(Strict, frozen=True, tag_field="op", tag="get_ask"):
     decision: Annotated[str, Meta(max_length=512)]
 
 
+class ListBudgets(Strict, frozen=True, tag_field="op", tag="list_budgets"):
+    """Answer: a `Page` of `BudgetUse`, for the ledgers that have each part that is given."""
+
+    owner: LedgerPart | None = None
+    name: LedgerPart | None = None
+    key: LedgerPart | None = None
+    cursor: Unsigned = 0
+
+
+class ResetBudget(Strict, frozen=True, tag_field="op", tag="reset_budget"):
+    """Forget what a ledger has spent up to the `ticket` of a `BudgetUse`. Answer: `Done`."""
+
+    owner: LedgerPart
+    name: LedgerPart
+    key: LedgerPart
+    ticket: Unsigned
+
+
 class GetStatus(Strict, frozen=True, tag_field="op", tag="status"):
     """Answer: `Status`."""
 
@@ -106,6 +125,8 @@ AdminRequest = (
     | DeleteSession
     | ListAsks
     | GetAsk
+    | ListBudgets
+    | ResetBudget
     | GetStatus
 )
 

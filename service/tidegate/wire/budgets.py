@@ -33,10 +33,13 @@ class Charge(Tolerant, frozen=True):
 
 
 class BudgetUse(Tolerant, frozen=True):
-    """How a ledger stands now, under the limits of its latest charge."""
+    """How a ledger stands now, under the limits of its latest charge.
+
+    `ticket` is that charge's, which is also its time in microseconds.
+    """
 
     owner: str
     name: str
     key: str
     limits: tuple[Allowance, ...]
-    last_charged: float
+    ticket: int

@@ -94,6 +94,11 @@ def worker_status(worker: str) -> str:
     return f"{HEARTBEATS}.{worker}"
 
 
+def worker_budgets(worker: str) -> str:
+    """For orders on the ledgers whose home is this worker."""
+    return f"{HEARTBEATS}.{worker}-budgets"
+
+
 def log_stream(tenant: str) -> str:
     return f"TIDEGATE_LOG_{tenant}"
 
@@ -112,6 +117,26 @@ def tenant_of(stored_subject: str) -> str:
 
 def session_of(log_subject: str) -> str:
     return text_of(log_subject.rpartition(".")[2])
+
+
+def budgets_stream(tenant: str) -> str:
+    return f"TIDEGATE_BUDGETS_{tenant}"
+
+
+def ledger(
+    tenant: str, owner: str | None = None, name: str | None = None, key: str | None = None
+) -> str:
+    """One ledger, or with parts left out, all that have the others."""
+    return f"tidegate.budgets.{tenant}.{_tokens(owner, name, key)}"
+
+
+def ledger_of(subject: str) -> tuple[str, str, str]:
+    owner, name, key = map(text_of, subject.split(".")[3:])
+    return owner, name, key
+
+
+def _tokens(*parts: str | None) -> str:
+    return ".".join("*" if part is None else token(part) for part in parts)
 
 
 STATE_STREAM = "TIDEGATE_STATE"
@@ -136,8 +161,7 @@ ALL_ASKS = "tidegate.asks.>"
 
 def asks(tenant: str, session: str | None = None, check: str | None = None) -> str:
     """One pending ask, or with parts left out, all of a session's or a tenant's."""
-    parts = ("*" if part is None else token(part) for part in (session, check))
-    return f"tidegate.asks.{tenant}.{'.'.join(parts)}"
+    return f"tidegate.asks.{tenant}.{_tokens(session, check)}"
 
 
 def settling(tenant: str, session: str | None = None, sequence: int | None = None) -> str:
@@ -169,4 +193,5 @@ def worker_permissions() -> Permissions:
 
 def storage_permissions() -> Permissions:
     """For the connection on which a worker uses JetStream: a profile's `storage_` credentials."""
-    return Permissions(("$JS.API.>", logs("*"), ALL_STATE, ALL_ASKS), (f"{STORAGE_INBOX}.>",))
+    stored = (logs("*"), ledger("*"), ALL_STATE, ALL_ASKS)
+    return Permissions(("$JS.API.>", *stored), (f"{STORAGE_INBOX}.>",))

@@ -20,9 +20,10 @@ from tidegate.wire.log import Entry, Event
 from tidegate.wire.operations import End, Open
 from tidegate.wire.policies import revision_of
 from tidegate.wire.results import DONE, Failure
+from tidegate.worker.budgets.ordering import Budgets
 from tidegate.worker.intake.parsing import read_json
 from tidegate.worker.sessions.tenants import TenantState
-from tidegate.worker.storage import asks, log, registry, retention
+from tidegate.worker.storage import asks, ledgers, log, registry, retention
 from tidegate.worker.storage.jetstream import Storage, decode
 from tidegate.worker.storage.registry import CONFIRM_SECONDS, Configuration
 
@@ -42,6 +43,7 @@ class AdminService:
 
     bus: Bus
     storage: Storage
+    budgets: Budgets
     workers: Callable[[str], Awaitable[list[wire.WorkerStatus]]]
 
     async def answer(self, tenant: TenantState, principal: str, reply: str, body: bytes) -> None:
@@ -85,6 +87,13 @@ class AdminService:
                 return await asks.page(storage, name, request.cursor, room)
             case wire.GetAsk():
                 return await asks.find(storage, name, request.decision)
+            case wire.ListBudgets():
+                return await ledgers.page(storage, name, request)
+            case wire.ResetBudget():
+                ledger = request.owner, request.name, request.key
+                await self.budgets.reset(name, ledger, request.ticket)
+                _log.info("reset a budget", extra={"tenant": name, "principal": principal})
+                return DONE
             case wire.GetStatus():
                 await tenant.measure()
                 return wire.Status(

@@ -19,6 +19,7 @@ _FAILURES = ("invalid_request", "policy_error", "unavailable")
 _COUNTERS = {
     "appends": "Entries appended to session logs",
     "refused_appends": "Appends that were refused or never acknowledged",
+    "budget_appends": "Entries appended to the ledgers of shared budgets",
     "reloads": "Sessions rebuilt from their logs",
     "evictions": "Sessions dropped from memory",
     "forwards": "Messages handed to another worker",
@@ -40,7 +41,7 @@ class Metrics(Collector):
         self.messages = dict.fromkeys(("any", "direct", "forwarded", "admin"), 0)
         self.refused_messages = dict.fromkeys(_FAILURES, 0)
         self.appends = self.refused_appends = self.reloads = self.evictions = 0
-        self.forwards = self.dropped = 0
+        self.budget_appends = self.forwards = self.dropped = 0
         self.sessions = self.session_bytes = self.pending_operations = self.workers = 0
         self._buckets = [0] * (len(BUCKET_SECONDS) + 1)
         self._seconds = 0.0

@@ -15,6 +15,9 @@ from tidegate.errors import TidegateError, Unavailable
 from tidegate.wire import subjects
 from tidegate.wire.admin import WorkerStatus
 from tidegate.worker.admin import AdminService
+from tidegate.worker.budgets.keeping import Keeper
+from tidegate.worker.budgets.ordering import Budgets
+from tidegate.worker.courier import Courier
 from tidegate.worker.intake.routing import Intake
 from tidegate.worker.membership import HEARTBEAT_SECONDS, SILENCE_SECONDS, Membership
 from tidegate.worker.metrics import Metrics
@@ -23,7 +26,7 @@ from tidegate.worker.sessions.queues import SessionQueues
 from tidegate.worker.sessions.replies import Replies
 from tidegate.worker.sessions.tenants import TenantState
 from tidegate.worker.settings import WorkerSettings
-from tidegate.worker.storage import registry, retention
+from tidegate.worker.storage import ledgers, registry, retention
 from tidegate.worker.storage.jetstream import Storage
 from tidegate.worker.storage.registry import CONFIRM_SECONDS
 from tidegate.worker.tasks import Tasks
@@ -32,6 +35,8 @@ ACTIVE_SECONDS = 60.0  # a tenant's configuration is kept fresh for this long af
 READY_SECONDS = 3.0  # without a round trip to the server, or one to JetStream
 LIVE_SECONDS = 60.0  # a restart mends no outage, so it takes a long one to look dead
 SWEEP_SECONDS = 60.0
+LEDGER_SWEEPS = 30  # in each period of retention
+LEDGERS_SHARE = 8  # ledgers may hold this fraction of `memory_bytes`
 ADMIN_WEIGHT = 64  # an operator's request counts as this many pending operations
 
 _log = logging.getLogger("tidegate.worker")
@@ -47,9 +52,18 @@ class Replica:
         self.metrics = metrics = Metrics()
         self.membership = Membership(bus, lambda: storage.bus.is_connected)
         self.replies = replies = Replies(bus, self.membership, metrics)
-        self.queues = SessionQueues(bus, storage, settings, functors, replies, metrics, tasks)
-        self.intake = Intake(bus, settings, self.membership, self.queues, replies, metrics, tasks)
-        self._admin = AdminService(bus, storage, self._pool_status)
+        self._courier = courier = Courier(bus, self.membership)
+        self._budgets = budgets = Budgets(
+            bus, self.membership, courier, Keeper(storage, metrics, tasks), tasks
+        )
+        self.queues = queues = SessionQueues(
+            bus, storage, settings, functors, replies, metrics, tasks, budgets
+        )
+        self.intake = Intake(
+            bus, settings, self.membership, queues, replies, metrics, tasks, courier
+        )
+        self._admin = AdminService(bus, storage, budgets, self._pool_status)
+        self._ledgers_swept = float("-inf")
         self._bus = bus
         self._storage = storage
         self._settings = settings
@@ -59,7 +73,8 @@ class Replica:
 
     async def prepare(self) -> None:
         await self.queues.appender.start()
-        await self.intake.start()
+        await self._courier.start()
+        await self._budgets.start()
         await self._bus.listen(subjects.worker_status(self.membership.id), self._on_status)
         await self._bus.listen(subjects.ERASURES, self._on_erased)
 
@@ -67,6 +82,8 @@ class Replica:
         await self.membership.join()
         self.tasks.every(HEARTBEAT_SECONDS, self.membership.beat)
         self.tasks.every(HEARTBEAT_SECONDS, self.queues.appender.expire)
+        self.tasks.every(HEARTBEAT_SECONDS, self._budgets.keeper.appender.expire)
+        self.tasks.every(HEARTBEAT_SECONDS / 2, self._courier.expire)
         self.tasks.every(HEARTBEAT_SECONDS, self.refresh)
         self.tasks.every(1.0, self.tidy)
         self.tasks.every(1.0, self.probe_storage)
@@ -118,6 +135,7 @@ class Replica:
             tenants.values(), self._settings, self.membership.id
         )
         self.metrics.evictions += evicted
+        self._budgets.keeper.evict(self._settings.memory_bytes // LEDGERS_SHARE)
         for name, tenant in list(tenants.items()):
             rate = (tenant.operations - tenant.counted) / (now - self._tidied)
             tenant.rate += (rate - tenant.rate) / 3
@@ -132,12 +150,17 @@ class Replica:
         self._storage_answered = monotonic()
 
     async def sweep(self) -> None:
-        """Erase expired sessions. The tenants are shared out among the workers."""
+        """Erase expired sessions and ledgers. The tenants are shared out among the workers."""
         seconds = self._settings.retention_seconds
+        # A ledger with a long window is passed over, so each of these reads all the old ones.
+        if ledgers_too := monotonic() - self._ledgers_swept > seconds / LEDGER_SWEEPS:
+            self._ledgers_swept = monotonic()
         for tenant in await registry.tenant_names(self._storage):
             if self.membership.home(tenant, "") == self.membership.id:
                 try:
                     await retention.sweep(self._storage, self._bus, tenant, seconds)
+                    if ledgers_too:
+                        await ledgers.sweep(self._storage, tenant, seconds)
                 except TidegateError as error:
                     _log.warning("retention: %s", error, extra={"tenant": tenant})
 

@@ -1,6 +1,5 @@
 """Works out who sent a message, where its reply may go, and which worker should give it."""
 
-import asyncio
 import re
 from dataclasses import dataclass
 from time import monotonic, thread_time
@@ -8,13 +7,13 @@ from time import monotonic, thread_time
 import msgspec
 
 from tidegate.bus.connection import Bus
-from tidegate.bus.parser import NO_RESPONDERS
 from tidegate.errors import InvalidRequest, TidegateError
 from tidegate.wire import subjects
 from tidegate.wire.envelope import Reply, Request
 from tidegate.wire.results import Failure
+from tidegate.worker.courier import Courier
 from tidegate.worker.intake.parsing import read_requests
-from tidegate.worker.membership import HEARTBEAT_SECONDS, Membership
+from tidegate.worker.membership import Membership
 from tidegate.worker.metrics import Metrics
 from tidegate.worker.sessions.batches import Batch, Requests
 from tidegate.worker.sessions.queues import SessionQueues
@@ -25,7 +24,6 @@ from tidegate.worker.tasks import Tasks
 
 TENANT_SHARES = 4  # all tenants together may have this many times one tenant's pending work
 LARGE_BYTES = 32 * 1024  # a message whose reading is worth timing
-FORWARD_SECONDS = 5.0  # for a home that is alive but slow, perhaps reloading this very session
 
 # Up to 256 printable ASCII characters, in two or more tokens, with no wildcard.
 _is_subject = re.compile(r"(?=.{1,256}\Z)[!-)+-\-/-=?-~]+(\.[!-)+-\-/-=?-~]+)+").fullmatch
@@ -42,13 +40,7 @@ class Intake:
     replies: Replies
     metrics: Metrics
     tasks: Tasks
-
-    def __post_init__(self) -> None:
-        self._inbox = self.bus.new_inbox()
-        self._forwards: dict[bytes, asyncio.Future[bytes | None]] = {}
-
-    async def start(self) -> None:
-        await self.bus.listen(f"{self._inbox}.*", self._on_relayed)
+    courier: Courier
 
     def identify(
         self, subject: str, reply: str, *, forwarded: bool = False
@@ -134,27 +126,10 @@ class Intake:
     async def _forward(self, tenant: TenantState, batch: Batch, body: bytes, home: str) -> bool:
         """Relay the home's answer. False if it gave none, so that this worker must."""
         self.metrics.forwards += 1
-        inbox = f"{self._inbox}.{self.metrics.forwards}".encode()
-        answer = self._forwards[inbox] = asyncio.get_running_loop().create_future()
-        subject = subjects.forwarded(tenant.name, batch.principal, home).encode()
-        try:
-            self.bus.post(subject, body, inbox)
-            while not answer.done():
-                late = monotonic() - batch.received > FORWARD_SECONDS
-                if late or home not in self.membership.others:
-                    return False
-                await asyncio.wait([answer], timeout=HEARTBEAT_SECONDS / 2)
-        finally:
-            self._forwards.pop(inbox, None)
-        if (relayed := answer.result()) is None:
-            self.membership.forget(home)
-            return False
-        self.bus.post(batch.reply, relayed)
-        return True
-
-    def _on_relayed(self, subject: bytes, _reply: bytes, header: bytes, body: bytes) -> None:
-        if (answer := self._forwards.pop(subject, None)) is not None:
-            answer.set_result(None if header.startswith(NO_RESPONDERS) else body)
+        subject = subjects.forwarded(tenant.name, batch.principal, home)
+        if (relayed := await self.courier.ask(home, subject, body)) is not None:
+            self.bus.post(batch.reply, relayed)
+        return relayed is not None
 
 
 def _read(tenant: TenantState, body: bytes) -> tuple[Requests, bool]:

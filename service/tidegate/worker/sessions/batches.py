@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
+from tidegate.wire.budgets import Charge
 from tidegate.wire.envelope import Reply, Request
 from tidegate.wire.operations import would_miss
 from tidegate.wire.results import Failure
@@ -36,6 +37,7 @@ class Job(Struct, eq=False):
     weight: int
     compiled: bool = False  # whether the policy that it brings is ready
     refusal: Failure | None = None
+    held: tuple[Charge, ...] = ()  # its reservations in ledgers, from every try at deciding it
 
     def is_late(self, now: float) -> bool:
         """Whether its caller has stopped waiting."""

@@ -4,13 +4,16 @@ from time import monotonic
 
 from msgspec.structs import replace
 
+from tidegate.engine.budgets import NeedsCharging
 from tidegate.errors import TidegateError
 from tidegate.provenance.search.index import TextIndex
+from tidegate.wire.budgets import Charge
 from tidegate.wire.decision import Decision
 from tidegate.wire.log import Event
-from tidegate.wire.operations import Check, End, Lookup, Open, Poll, Protect, Record, Review
+from tidegate.wire.operations import Check, End, Lookup, Open, Poll, Protect, Record, Review, Settle
 from tidegate.wire.policies import PolicySource
 from tidegate.wire.results import Failure, Result
+from tidegate.worker.budgets.keeping import Receipt
 from tidegate.worker.sessions.batches import Job
 from tidegate.worker.sessions.tenants import CachedSession, policy_key
 from tidegate.worker.settings import WorkerSettings
@@ -27,6 +30,13 @@ class NeedsIndexing(Exception):
 
     def __init__(self, index: TextIndex) -> None:
         self.index = index
+
+
+class NeedsLedgers(Exception):
+    """The first waiting request is a check that its budgets must answer. `events` came before."""
+
+    def __init__(self, check: NeedsCharging, events: list[Event]) -> None:
+        self.check, self.events = check, events
 
 
 class NeedsCompiling(Exception):
@@ -94,9 +104,13 @@ def decide(
             elif result is None:
                 try:
                     result, event = session.apply(operation, caller, clock.now())
+                except NeedsCharging as check:
+                    raise NeedsLedgers(check, events) from None
                 except TidegateError as error:
                     result = Failure.of(error)
                 else:
+                    if event is None or job.held or type(operation) is Settle:
+                        cached.releases += session.releases(operation, job.held)
                     if event is not None:
                         events.append(event)
             if type(result) is Decision:
@@ -111,6 +125,21 @@ def decide(
     finally:
         del queue[: len(decided)]
     return events
+
+
+def take_receipts(cached: CachedSession, needed: NeedsLedgers, receipts: list[Receipt]) -> None:
+    """Decide the first waiting request, a check, on its ledgers' answers."""
+    job = cached.queue[0]
+    answers = tuple(each for each in receipts if isinstance(each, Charge))
+    job.held += answers
+    result: Decision | Failure | None = next((r for r in receipts if isinstance(r, Failure)), None)
+    if isinstance(result, Failure):  # its retry will find what the other ledgers hold
+        job.bar_what_follows(result)
+    else:
+        result, event = needed.check.finish(answers)
+        needed.events.append(event)
+        cached.releases += cached.state.releases(job.request.operation, job.held)
+    cached.decided.append((cached.queue.pop(0), result))
 
 
 def use_policy(job: Job, policy: PolicySource | Failure) -> None:

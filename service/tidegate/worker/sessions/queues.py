@@ -25,6 +25,7 @@ from tidegate.wire.envelope import Request
 from tidegate.wire.log import FORMAT_VERSION, Entry, Event
 from tidegate.wire.operations import Open
 from tidegate.wire.results import Failure
+from tidegate.worker.budgets.ordering import Budgets
 from tidegate.worker.metrics import Metrics
 from tidegate.worker.sessions import deciding
 from tidegate.worker.sessions.batches import Batch, Job, Requests
@@ -35,12 +36,10 @@ from tidegate.worker.sessions.tenants import CachedSession, TenantState
 from tidegate.worker.settings import WorkerSettings
 from tidegate.worker.storage import asks
 from tidegate.worker.storage.jetstream import Storage
-from tidegate.worker.storage.log import Appender
+from tidegate.worker.storage.log import MAX_TRIES, PAUSE_SECONDS, Appender
 from tidegate.worker.tasks import Tasks
 
 ENTRY_MARGIN_BYTES = 1_024  # so that any stored event also fits in a reply to an operator
-MAX_TRIES = 6  # in a row; then callers are told why, and it is for them to try again
-PAUSE_SECONDS = 0.003  # between tries, doubled each time
 THREAD_TURN_SECONDS = 0.02  # long enough to pay for the handover
 
 _encode = msgspec.json.Encoder().encode
@@ -58,6 +57,7 @@ class SessionQueues:
     replies: Replies
     metrics: Metrics
     tasks: Tasks
+    budgets: Budgets
 
     def __post_init__(self) -> None:
         self.tenants: dict[str, TenantState] = {}
@@ -118,9 +118,18 @@ class SessionQueues:
         done = await self._scheduler.in_thread(
             cached.tenant, lambda: self._decide(cached, monotonic() + THREAD_TURN_SECONDS)
         )
+        self._store_late(cached, done.result)
+
+    async def _charge(self, cached: CachedSession, needed: deciding.NeedsLedgers) -> None:
+        receipts = await self.budgets.reserve(cached.tenant.name, needed.check.decision)
+        deciding.take_receipts(cached, needed, receipts)
+        self._store_late(cached, lambda: needed.events)
+
+    def _store_late(self, cached: CachedSession, decided: Callable[[], list[Event] | None]) -> None:
+        """As `_store`, outside the scheduler's turn."""
         if cached.reconnects != self._stats["reconnects"]:
             raise Unavailable("the connection to NATS was lost")
-        self._store(cached, done.result)
+        self._store(cached, decided)
         self.appender.flush()
         self._scheduler.start_soon()
 
@@ -136,6 +145,9 @@ class SessionQueues:
                 self._scheduler.add(cached)
                 return
             entry = _encode(Entry(FORMAT_VERSION, cached.number + 1, tuple(events)))
+        except deciding.NeedsLedgers as waiting:
+            self._in_task(cached, self._charge(cached, waiting))
+            return
         except deciding.NeedsCompiling:
             self._in_task(cached, self._compile(cached))
             return
@@ -175,8 +187,8 @@ class SessionQueues:
             cached.tenant.stored_sessions += 1
         previous = cached.sequence
         cached.advance(sequence, cached.appending)
-        if cached.asks_changed:
-            self._in_task(cached, self._update_asks(cached, previous))
+        if cached.asks_changed or cached.releases:
+            self._in_task(cached, self._follow_up(cached, previous))
         else:
             self._answer(cached)
 
@@ -249,11 +261,15 @@ class SessionQueues:
                 raise Unavailable("JetStream gave none of the session's entries")
             self._next(cached)
         elif cached.decided:
-            await self._update_asks(cached)
+            await self._follow_up(cached)
         else:
             self._next(cached)
 
-    async def _update_asks(self, cached: CachedSession, previous: int = 0) -> None:
+    async def _follow_up(self, cached: CachedSession, previous: int = 0) -> None:
+        """Do what a logged round owes to the ledgers and the index of asks, and then answer."""
+        if cached.releases:
+            await self.budgets.release(cached.tenant.name, cached.releases)
+            cached.releases = []
         if cached.asks_changed:
             results = [(job.request.operation, result) for job, result in cached.decided]
             await asks.update(self.storage, self.bus, cached.state, cached, results, previous)

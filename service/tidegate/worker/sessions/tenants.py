@@ -8,6 +8,7 @@ from time import monotonic
 from msgspec import field
 
 from tidegate.client.loading import load_policy
+from tidegate.engine.budgets import Releases
 from tidegate.engine.history import Caller
 from tidegate.engine.policy import Functors, compile_policy
 from tidegate.engine.session import SessionState
@@ -48,6 +49,7 @@ class CachedSession(KnownLog, eq=False, kw_only=True):
     policy_epoch: int = 0  # the tenant's, when its policies last caught up with this history
     asked: bool = False  # whether the index of asks may list one of its checks
     asks_changed: bool = False  # whether `decided` changes that index
+    releases: Releases = field(default_factory=list)  # for the ledgers, once `decided` is logged
     retries: int = 0  # failed tries in a row
 
     def reset(self) -> None:
@@ -55,7 +57,7 @@ class CachedSession(KnownLog, eq=False, kw_only=True):
         for job, _ in self.decided:
             job.lift_bar()
         self.queue[:0] = (job for job, _ in self.decided)
-        self.decided = []
+        self.decided, self.releases = [], []
         self.state = SessionState(self.tenant.engine, self.state.id)
         self.sequence = self.first_sequence = self.number = self.position = self.policy_epoch = 0
         del self.positions[:]

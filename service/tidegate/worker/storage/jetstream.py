@@ -51,6 +51,10 @@ def log_settings(tenant: str) -> StreamSettings:
     return _stream(subjects.log_stream(tenant), subjects.logs(tenant))
 
 
+def budgets_settings(tenant: str) -> StreamSettings:
+    return _stream(subjects.budgets_stream(tenant), subjects.ledger(tenant))
+
+
 class Versioned(Tolerant, frozen=True):
     """The base of everything stored as JSON: it names its format."""
 
@@ -163,6 +167,10 @@ class Storage:
 
     async def purge(self, stream: str, subject: str, keep: int = 0) -> None:
         await self._call(self.js.purge_stream(stream, subject=subject, keep=keep))
+
+    async def purge_before(self, stream: str, subject: str, sequence: int) -> None:
+        if sequence > 1:  # the server would take 0 or 1 for "everything"
+            await self._call(self.js.purge_stream(stream, sequence, subject))
 
     async def load(self, subject: str, kind: type[V]) -> tuple[V, int]:
         """A value of the state stream and its sequence, or else an empty value and 0."""

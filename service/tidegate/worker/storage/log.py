@@ -22,6 +22,8 @@ from tidegate.worker.storage.consumer import Stored
 from tidegate.worker.storage.jetstream import FENCE, Storage, decode
 
 CHECKSUM_BITS = 24  # leaves room for 500 million entries in the 53 bits that JavaScript keeps
+MAX_TRIES = 6  # at an append, in a row; then callers are told why, and it is for them to try again
+PAUSE_SECONDS = 0.003  # between tries, doubled each time
 ACK_TICKS = 5  # and not seconds, so that the worker's own stall is not taken for a lost ack
 
 _FENCE = b"NATS/1.0\r\n" + FENCE.encode() + b": %d\r\n\r\n"
@@ -101,7 +103,13 @@ class Appender(Generic[L]):
         self._older: list[tuple[bytes, int]] = []
 
     async def start(self) -> None:
-        self._bus.on_reconnect = lambda: self._give_up(self._in_flight())
+        others = self._bus.on_reconnect
+
+        def on_reconnect() -> None:
+            others()
+            self._give_up(self._in_flight())
+
+        self._bus.on_reconnect = on_reconnect
         await self._bus.listen(f"{self._inbox}.*", self._on_ack)
         await self._bus.round_trip()
 

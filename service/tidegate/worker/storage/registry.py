@@ -19,6 +19,7 @@ from tidegate.worker.storage.jetstream import (
     STATE,
     Storage,
     Versioned,
+    budgets_settings,
     decode,
     log_settings,
     open_storage,
@@ -96,6 +97,7 @@ async def prepare(storage: Storage, replicas: int, tenant: str | None = None) ->
             if tenant is not None:
                 copies = max(replicas, state.config.num_replicas or 1)
                 await storage.ensure(log_settings(tenant), copies, create=True)
+                await storage.ensure(budgets_settings(tenant), copies, create=True)
             await storage.read_clock()
             return
         except Unavailable:

@@ -1,0 +1,89 @@
+"""`tidegate budgets list|show|reset`."""
+
+from collections.abc import Iterator
+from decimal import Decimal
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from tidegate.audit.words import moment
+from tidegate.cli.connecting import fetch_all, with_admin
+from tidegate.cli.options import JsonOption, ProfileOption
+from tidegate.cli.output import print_result, table
+from tidegate.engine.budgets import period
+from tidegate.engine.ledger import SECOND
+from tidegate.errors import InvalidRequest
+from tidegate.wire.budgets import BudgetUse
+
+app = typer.Typer()
+
+_OWNER = "floor, policy:NAME or principal:NAME."
+NameArgument = Annotated[str, typer.Argument(help="The budget's name, as `list` shows it.")]
+KeyArgument = Annotated[str, typer.Argument(help="Whom it counts for, such as a customer.")]
+OwnerOption = Annotated[str | None, typer.Option(help=f"Whose budget it is: {_OWNER}")]
+
+
+@app.command("list")
+def list_budgets(
+    name: Annotated[str | None, typer.Option(help="Only the budget of this name.")] = None,
+    key: Annotated[str | None, typer.Option(help="Only this key.")] = None,
+    owner: OwnerOption = None,
+    profile: ProfileOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """List what each shared budget has spent, for each key."""
+    found = fetch_all(profile, lambda admin: admin.budgets(owner=owner, name=name, key=key))
+    rows = (
+        (use.name, use.key, use.owner, each.spent, f"{each.limit} {period(each.seconds)}")
+        for use in found
+        for each in use.limits
+    )
+    print_result(as_json, found, table(("BUDGET", "KEY", "OWNER", "SPENT", "LIMIT"), rows))
+
+
+@app.command()
+def show(
+    name: NameArgument,
+    key: KeyArgument,
+    owner: OwnerOption = None,
+    profile: ProfileOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Show what one key has spent, and has left."""
+    use = _one(profile, owner, name, key)
+    print_result(as_json, use, _lines(use))
+
+
+@app.command()
+def reset(
+    name: NameArgument,
+    key: KeyArgument,
+    owner: OwnerOption = None,
+    profile: ProfileOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Forget what one key has spent so far."""
+    use = _one(profile, owner, name, key)
+    with_admin(profile, lambda admin: admin.reset_budget(use))
+    print_result(as_json, {"reset": use}, [f"reset {name} for {key}"])
+
+
+def _one(profile: Path | None, owner: str | None, name: str, key: str) -> BudgetUse:
+    found = fetch_all(profile, lambda admin: admin.budgets(owner=owner, name=name, key=key))
+    if not found:
+        raise InvalidRequest(
+            f"nothing has been charged to {name!r} for {key!r}: see `tidegate budgets list`"
+        )
+    if found[1:]:
+        owners = ", ".join(use.owner for use in found)
+        raise InvalidRequest(f"several have a budget of that name: give --owner one of {owners}")
+    return found[0]
+
+
+def _lines(use: BudgetUse) -> Iterator[str]:
+    yield f"{use.name}, for {use.key} (owner {use.owner})"
+    for each in use.limits:
+        left = max(Decimal(each.limit) - Decimal(each.spent), Decimal(0))
+        yield f"  {each.spent} of {each.limit} {period(each.seconds)}: {left:f} left"
+    yield f"  last charged or reset {moment(use.ticket / SECOND)}"

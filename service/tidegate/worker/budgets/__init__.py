@@ -1,0 +1,1 @@
+"""Shared budgets: each ledger's home worker keeps it, and sessions' workers send it orders."""
