@@ -1,9 +1,10 @@
 """Rebuilds a session from its log, in slices short enough that other sessions do not notice."""
 
 import asyncio
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from time import monotonic
 
+from tidegate.errors import Unavailable
 from tidegate.wire.log import Entry
 from tidegate.wire.operations import Open
 from tidegate.worker.sessions.scheduler import TURN_SECONDS
@@ -11,6 +12,12 @@ from tidegate.worker.sessions.tenants import CachedSession
 from tidegate.worker.storage import log
 from tidegate.worker.storage.consumer import Stored
 from tidegate.worker.storage.jetstream import Storage, decode
+
+STALL_SECONDS = 30.0  # a reload keeps its progress through an election or a restart of the server
+RETRY_SECONDS = 0.2
+# A session whose reload took most of a caller's time counts as in use for this long, so that it is
+# in memory for the next try. Otherwise one that is over the budget for memory might never answer.
+KEPT_SECONDS = 60.0
 
 
 class Reloader:
@@ -22,10 +29,7 @@ class Reloader:
         self._until = 0.0
 
     async def reload(self, cached: CachedSession, last: Stored | None) -> None:
-        """Read into an empty session, given its subject's last message.
-
-        The read may stop short of that. The fence finds out, as it does with any stale session.
-        """
+        """Read into an empty session, given its subject's last message."""
         if last is None:
             return
         newest = decode(last, Entry)
@@ -34,10 +38,46 @@ class Reloader:
         if newest.number == 1:
             await self._restore(cached, last, newest)
             return
-        entries = log.entries(self._storage, cached.tenant.stream, last.subject, 0, 0)
-        async with cached.tenant.loads, aclosing(entries):
-            async for stored, entry in entries:
-                await self._restore(cached, stored, entry)
+        began = monotonic()
+        async with cached.tenant.loads:
+            await self._read_until(cached, last)
+        now = monotonic()
+        erased = cached.used == float("-inf")
+        if not erased and any(job.is_late(now + (now - began)) for job in cached.queue):
+            cached.used = now + KEPT_SECONDS
+
+    async def _read_until(self, cached: CachedSession, last: Stored) -> None:
+        """A read that breaks or stops short goes on from where it got to."""
+        stream, advanced = cached.tenant.stream, monotonic()
+        while True:
+            reached, why = cached.sequence, "JetStream gave only part of the session's log"
+            try:
+                if reached and not cached.ends_at(
+                    await self._storage.first(stream, last.subject, reached)
+                ):
+                    break
+                entries = log.entries(self._storage, stream, last.subject, reached, cached.number)
+                async with aclosing(entries):
+                    async for stored, entry in entries:
+                        await self._restore(cached, stored, entry)
+            except Unavailable as error:
+                why = str(error)
+            if cached.sequence >= last.sequence:
+                return
+            if cached.sequence > reached:
+                advanced = monotonic()
+            elif not reached or monotonic() - advanced > STALL_SECONDS:
+                raise Unavailable(why)
+            elif await self._has_lost(stream, last):
+                break
+        raise Unavailable("the session's log changed while it was being read")
+
+    async def _has_lost(self, stream: str, last: Stored) -> bool:
+        """Pause, and say whether the log is now known to end short of `last`."""
+        await asyncio.sleep(RETRY_SECONDS)
+        with suppress(Unavailable):
+            return await self._storage.first(stream, last.subject, last.sequence) is None
+        return False
 
     async def _restore(self, cached: CachedSession, stored: Stored, entry: Entry) -> None:
         for event in entry.events:

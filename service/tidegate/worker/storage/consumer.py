@@ -16,6 +16,7 @@ from tidegate.errors import Unavailable
 PAGE_MESSAGES = 512
 PAGE_BYTES = 2**20  # small, since a reader may stop early; a larger message is pulled by itself
 PULL_SECONDS = 2.0
+PULL_TICKS = 8  # that time is counted in ticks, so that the worker's own stall uses up only one
 
 _NO_MORE_MESSAGES = (b"404", b"408")
 _NO_MORE_BYTES = b"409"
@@ -63,8 +64,10 @@ class PageReader:
         self._pulled.clear()
         request = msgspec.json.encode({"batch": messages, "max_bytes": size, "no_wait": True})
         self._bus.post(self._pull_subject, request, self._reply)
-        with contextlib.suppress(TimeoutError):
-            await asyncio.wait_for(self._pulled.wait(), PULL_SECONDS)
+        for _ in range(PULL_TICKS):
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(self._pulled.wait(), PULL_SECONDS / PULL_TICKS)
+                return
 
     def on_message(self, subject: bytes, reply: bytes, header: bytes, data: bytes) -> None:
         if not reply:  # a status
