@@ -13,6 +13,7 @@ MODULES = (
     "shapes",
     "business",
     "pool",
+    "budgets",
     "labels",
     "guard",
     "interfaces",

@@ -107,7 +107,8 @@ async def test_the_demo_denies_the_laundered_send_and_allows_the_clean_one(cli, 
     told = [(line.split()[0], lines[n - 1]) for n, line in enumerate(lines) if line[:14].isspace()]
     told = [(word, call) for word, call in told if word.isupper()]
     expected = [("DENY", "evil"), ("ALLOW", "team@"), ("ASK", "pay"), ("ALLOW", "approves")]
-    expected += [] if options else [("DENY", "evil")]
+    expected += [("ALLOW", "refund 300"), ("DENY", "refund 300"), ("ALLOW", "refund 200")]
+    expected += [] if options else [("DENY", "evil"), ("DENY", "refund 1 ")]
     assert [word for word, _ in told] == [word for word, _ in expected]
     assert all(part in call for (_, call), (_, part) in zip(told, expected, strict=True))
 

@@ -27,14 +27,15 @@ _UNIT: int = 10**DECIMAL_PLACES
 
 def units(amount: str) -> int:
     """An amount as a whole number of its smallest part."""
-    if amount.isdigit():
-        return int(amount) * _UNIT
+    whole, _, part = amount.partition(".")
+    if len(part) <= DECIMAL_PLACES and "e" not in amount:
+        return int(whole + part.ljust(DECIMAL_PLACES, "0"))
     return int(Decimal(amount).scaleb(DECIMAL_PLACES, _EXACT).to_integral_value("ROUND_CEILING"))
 
 
 def amount_of(count: int) -> str:
     whole, part = divmod(count, _UNIT)
-    return f"{whole}.{part:0{DECIMAL_PLACES}}".rstrip("0") if part else str(whole)
+    return f"{whole}.{str(_UNIT + part)[1:].rstrip('0')}" if part else str(whole)
 
 
 class Reserved(Struct, frozen=True, array_like=True, tag="+", gc=False):

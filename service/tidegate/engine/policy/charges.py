@@ -1,9 +1,11 @@
 """Turns a policy's `Charge` and `Budget` rows into what the ledgers are asked."""
 
 from collections.abc import Iterable
+from functools import lru_cache
+from itertools import chain
 from typing import Any
 
-from tidegate.datalog.runtime.execution import Fault, Rows
+from tidegate.datalog.runtime.execution import Fault, Row, Rows
 from tidegate.engine.ledger import MAX_AMOUNT, MAX_WINDOW_SECONDS, amount_of, units
 from tidegate.wire.budgets import Allowance, Charge
 
@@ -45,21 +47,27 @@ class Bill:
 
     def charges(self, budgets: Iterable[Rows]) -> tuple[Charge, ...]:
         """Each limit of a budget applies, so a further `Budget` row can only tighten it."""
-        limits: dict[str, dict[float, Any]] = {name: {} for name, _ in self._places}
-        for name, limit, seconds in (row for rows in budgets for row in rows):
-            if name in limits:
-                _check_limit(name, limit, seconds)
-                windows = limits[name]
-                windows[seconds] = min(limit, windows.get(seconds, MAX_AMOUNT))
         totals = dict.fromkeys(self._places, 0)
         for name, key, amount in self._rows:
             totals[name, key] += units(repr(amount))
-        return tuple(
-            Charge("", name, key, amount_of(total), _allowances(name, limits[name]), place)
-            for ((name, key), total), place in zip(
-                totals.items(), self._places.values(), strict=True
-            )
-        )
+        stated, found = list(chain.from_iterable(budgets)), []
+        for (name, key), place in self._places.items():
+            limits = _allowances(name, *[row for row in stated if row[0] == name])
+            found.append(Charge("", name, key, amount_of(totals[name, key]), limits, place))
+        return tuple(found)
+
+
+@lru_cache(maxsize=256)
+def _allowances(name: str, *stated: Row) -> tuple[Allowance, ...]:
+    limits: dict[int, float] = {}
+    for _, limit, seconds in stated:
+        _check_limit(name, limit, seconds)
+        limits[int(seconds)] = min(limit, limits.get(seconds, MAX_AMOUNT))
+    if not limits:
+        raise Unchargeable(f"no `Budget` row states the limit of `{name}`")
+    if len(limits) > MAX_LIMITS:
+        raise Unchargeable(f"the budget `{name}` has more than {MAX_LIMITS} windows")
+    return tuple(Allowance(amount_of(units(repr(limits[each]))), each) for each in sorted(limits))
 
 
 def _check_limit(name: str, limit: float, seconds: float) -> None:
@@ -69,11 +77,3 @@ def _check_limit(name: str, limit: float, seconds: float) -> None:
         raise Unchargeable(
             f"the window of the budget `{name}` is not 0 to {MAX_WINDOW_SECONDS:,} seconds"
         )
-
-
-def _allowances(name: str, limits: dict[float, Any]) -> tuple[Allowance, ...]:
-    if not limits:
-        raise Unchargeable(f"no `Budget` row states the limit of `{name}`")
-    if len(limits) > MAX_LIMITS:
-        raise Unchargeable(f"the budget `{name}` has more than {MAX_LIMITS} windows")
-    return tuple(Allowance(amount_of(units(repr(limits[s]))), int(s)) for s in sorted(limits))
