@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 import msgspec
 
-from tidegate.wire import admin, subjects
+from tidegate.wire import admin, data, subjects
 from tidegate.wire.envelope import MAX_REQUESTS, Reply, Request
 from tidegate.wire.log import Entry, Event
 from tidegate.wire.results import Done, Failure
@@ -20,7 +20,7 @@ Replies = Reply | list[Reply]
 MESSAGES = {
     "request": Requests,
     "reply": Replies,
-    "adminRequest": admin.AdminRequest,
+    "adminRequest": admin.AdminRequest | data.DataRequest,
     "askNotice": admin.AskNotice,
 }
 ADMIN_RESULTS = (
@@ -33,6 +33,9 @@ ADMIN_RESULTS = (
     admin.Page[admin.Ask],
     admin.Page[admin.SessionSummary],
     admin.Page[Event],
+    data.DataInfo,
+    data.DataListing,
+    data.DataChunk,
 )
 PARAMETERS = {
     "tenant": "The profile's `tenant`.",

@@ -18,6 +18,7 @@ COMMANDS = {
     "init": ["init"],
     "status": ["status"],
     "policy": ["policy", "publish"],
+    "data": ["data"],
     "sessions": ["sessions"],
     "explain": ["explain"],
     "replay": ["replay"],
@@ -28,6 +29,7 @@ COMMANDS = {
 }
 GROUPS = {
     "policy": "Check, test and publish policies.",
+    "data": "Put, list and delete the data sets that policies read.",
     "sessions": "List, show and delete sessions.",
     "approvals": "See, grant and reject the calls that wait for a person.",
     "budgets": "See and reset the budgets that sessions share.",

@@ -25,6 +25,10 @@ ExtraFunctorsOption = Annotated[
     list[str] | None,
     typer.Option(metavar="MODULE:ATTRIBUTE", help="The operator's functors, if not in --settings."),
 ]
+DataOption = Annotated[
+    list[str] | None,
+    typer.Option("--data", metavar="NAME=FILE", help="The rows of a data set. It can be repeated."),
+]
 SessionsArgument = Annotated[
     list[str] | None, typer.Argument(help="Their ids; by default, all of the tenant's.")
 ]

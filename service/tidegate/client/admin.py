@@ -11,14 +11,27 @@ import msgspec
 
 from tidegate.client import blocking, requests
 from tidegate.client.connection import Client, PolicyLike
+from tidegate.client.datarows import DataLike, load_data
 from tidegate.client.loading import load_policy
 from tidegate.client.remote import RemoteTransport
+from tidegate.engine.datasets import DataSet
 from tidegate.errors import InvalidRequest, Unavailable
 from tidegate.text.json import scrub
 from tidegate.wire import admin as wire
 from tidegate.wire import subjects
 from tidegate.wire.admin import Ask, Policies, Published, SessionSummary, Status, StoredRevision
 from tidegate.wire.budgets import BudgetUse
+from tidegate.wire.data import (
+    DataChunk,
+    DataInfo,
+    DataListing,
+    DataRequest,
+    DeleteData,
+    GetChunk,
+    ListData,
+    PutChunk,
+    PutData,
+)
 from tidegate.wire.log import Event
 from tidegate.wire.results import Done
 
@@ -26,6 +39,7 @@ T = TypeVar("T")
 
 READ_SECONDS = 2.0  # for a first try, after which another worker may be asked
 CHANGE_SECONDS = 6.0  # likewise: a change is compiled, and then waits until it binds every worker
+CHUNK_SECONDS = 0.1  # more for each chunk of a data set, which is read back and indexed first
 RETRY_SECONDS = 0.1
 RELIST_SECONDS = 5.0  # a notice is lost while the connection is down, so a watcher also looks
 
@@ -62,6 +76,35 @@ class Admin:
     async def revision(self, revision_id: str) -> StoredRevision:
         """Any revision ever pushed or set as the floor. A session's own is in its `Open`."""
         return await self._read(wire.GetRevision(scrub(revision_id)), StoredRevision)
+
+    async def put_data(self, name: str, data: DataLike) -> DataInfo:
+        """Replace a data set with these rows, or a file's. Returns once that binds every worker.
+
+        If it is cut short, or a pushed policy could not read the rows, the old ones stay in force.
+        """
+        rows = await blocking.on_loop(asyncio.to_thread(load_data, name, data))
+        chunks = rows.chunks or ()
+        for number, chunk in enumerate(chunks):
+            await self._read(PutChunk(rows.version, number, chunk.decode()), Done)
+        put = partial(PutData, name, rows.version, len(chunks), rows.columns)
+        return await self._change(put, DataInfo, CHANGE_SECONDS + CHUNK_SECONDS * len(chunks))
+
+    async def data_sets(self) -> dict[str, DataInfo]:
+        return (await self._read(ListData(), DataListing)).sets
+
+    async def delete_data(self, name: str) -> None:
+        """Refused while the floor or a named policy reads it."""
+        if name not in await self.data_sets():
+            raise InvalidRequest(f"there is no data set {name!r}")
+        await self._change(partial(DeleteData, name), Done)
+
+    async def read_data(self, version: str) -> DataSet:
+        """A version in force or kept for a log. `put_data` takes it, to go back to it."""
+        first = await self._read(GetChunk(scrub(version)), DataChunk)
+        chunks = [first.text.encode()] if first.text else []
+        for number in range(1, first.info.chunks):
+            chunks.append((await self._read(GetChunk(version, number), DataChunk)).text.encode())
+        return DataSet(version, first.info.columns, chunks)
 
     def sessions(self) -> AsyncIterator[SessionSummary]:
         """The sessions that have a log, ended ones included."""
@@ -143,14 +186,19 @@ class Admin:
             if not (cursor := page.next):
                 return
 
-    async def _read(self, request: wire.AdminRequest, kind: type[T]) -> T:
+    async def _read(self, request: wire.AdminRequest | DataRequest, kind: type[T]) -> T:
         return await self._retry(lambda wait: self._once(request, kind, wait), READ_SECONDS)
 
-    async def _change(self, request: Callable[[int], wire.AdminRequest], kind: type[T]) -> T:
+    async def _change(
+        self,
+        request: Callable[[int], wire.AdminRequest | DataRequest],
+        kind: type[T],
+        patience: float = CHANGE_SECONDS,
+    ) -> T:
         async def attempt(wait: float) -> T:
             return await self._once(request((await self.policies()).version), kind, wait)
 
-        return await self._retry(attempt, CHANGE_SECONDS)
+        return await self._retry(attempt, patience)
 
     async def _retry(self, attempt: Callable[[float], Awaitable[T]], patience: float) -> T:
         await self._transport.start()
@@ -167,7 +215,9 @@ class Admin:
                 patience *= 2
             await blocking.on_loop(asyncio.sleep(RETRY_SECONDS))
 
-    async def _once(self, request: wire.AdminRequest, kind: type[T], wait: float) -> T:
+    async def _once(
+        self, request: wire.AdminRequest | DataRequest, kind: type[T], wait: float
+    ) -> T:
         bus, profile = self._transport.bus, self._transport.profile
 
         async def ask_a_live_worker() -> bytes:

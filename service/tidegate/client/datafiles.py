@@ -131,7 +131,7 @@ def _from_table(text: str, header: bool | None, separator: str | None, guess: bo
     titles = next(n for n, (_, row) in enumerate(sample) if _filled(row) > 1 or width == 1)
     (number, first), *below = sample[titles:]
     if header is None:
-        header = _is_header(number, first, [row for _, row in below], guess)
+        header = _is_header(number, first, [row for _, row in below if row != first], guess)
     if not header:
         first, below = [], sample
     width = _filled(first) if header else max(_filled(row) for _, row in sample)

@@ -67,6 +67,10 @@ class DataSet:
         return self.prepare(reading) if self._on_demand else self._tables.get(reading)
 
     @property
+    def rows(self) -> int:
+        return (self._rows or self.fill(self.chunks or ())).count
+
+    @property
     def readings(self) -> list[Reading]:
         return list(self._tables)
 

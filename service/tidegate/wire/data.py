@@ -22,7 +22,7 @@ MAX_DATA_SETS = 256  # of one tenant; its configuration lists them, and is read 
 MAX_TENANT_DATA_BYTES = 512 * 2**20  # of the sets in force, which every worker may have to hold
 
 DataName = Annotated[str, Meta(pattern=ID_PATTERN)]
-DataVersion = Annotated[str, Meta(pattern=r"^[0-9a-f]{24}\Z")]
+DataVersion = Annotated[str, Meta(pattern=ID_PATTERN)]  # as `version_of` gives it
 ChunkNumber = Annotated[int, Meta(ge=0, le=MAX_CHUNKS)]
 Headings = Annotated[
     tuple[Annotated[str, Meta(max_length=128)], ...], Meta(max_length=MAX_DATA_COLUMNS)

@@ -15,6 +15,9 @@ NAME_PATTERN = r"[A-Za-z0-9_-]{1,64}"  # of a tenant or a principal
 QUEUE = "tidegate"
 HEARTBEATS = "tidegate.workers"
 ERASURES = "tidegate.workers.erased"  # carries the log subject of a session that has been erased
+COMING_DATA = (
+    "tidegate.workers.data"  # carries a tenant and the `PutData` that is being carried out
+)
 WORKER_INBOX = "_TIDEGATE.worker"
 STORAGE_INBOX = "_TIDEGATE.storage"
 IMPORTED_REPLIES = "_R_"  # the server's own prefix for a request from another account
@@ -153,6 +156,15 @@ def revision(tenant: str, revision_id: str) -> str:
 
 def retention(tenant: str) -> str:
     return f"tidegate.state.{tenant}.retention"
+
+
+def data_part(tenant: str, version: str = "*", part: str = "*") -> str:
+    """One message of a data set's version, or with parts left out, all of them."""
+    return f"tidegate.state.{tenant}.data.{version}.{part}"
+
+
+def data_retention(tenant: str) -> str:
+    return f"{retention(tenant)}.data"
 
 
 ASKS_STREAM = "TIDEGATE_ASKS"

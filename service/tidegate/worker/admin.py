@@ -16,11 +16,13 @@ from tidegate.errors import InvalidRequest, TidegateError, Unavailable
 from tidegate.wire import admin as wire
 from tidegate.wire import subjects
 from tidegate.wire.admin import AdminReply, Page, Published, SessionSummary
+from tidegate.wire.data import DataRequest
 from tidegate.wire.log import Entry, Event
 from tidegate.wire.operations import End, Open
 from tidegate.wire.policies import revision_of
 from tidegate.wire.results import DONE, Failure
 from tidegate.worker.budgets.ordering import Budgets
+from tidegate.worker.data import DataRequests, refuse_unfit
 from tidegate.worker.intake.parsing import read_json
 from tidegate.worker.sessions.tenants import TenantState
 from tidegate.worker.storage import asks, ledgers, log, registry, retention
@@ -67,6 +69,8 @@ class AdminService:
             raise InvalidRequest(tenant.not_listed(principal))
         request = _authorized(body, principal, configuration.roles[principal])
         room = min(PAGE_BYTES, self.bus.max_body // 2)
+        if isinstance(request, DataRequest):
+            return await DataRequests(self.bus, storage, tenant, principal).answer(request)
         match request:
             case wire.PushPolicy() | wire.SetFloor() | wire.ClearFloor():
                 return await self._publish(tenant, principal, request)
@@ -109,6 +113,7 @@ class AdminService:
         published = None
         if not isinstance(request, wire.ClearFloor):
             source = await tenant.compiled(request.source)
+            await refuse_unfit(tenant, source)
             stored = wire.StoredRevision(
                 revision_of(source, request.metadata), source, request.metadata
             )
@@ -135,11 +140,15 @@ class AdminService:
         return published or DONE
 
 
-def _authorized(body: bytes, principal: str, roles: tuple[str, ...]) -> wire.AdminRequest:
+def _authorized(
+    body: bytes, principal: str, roles: tuple[str, ...]
+) -> wire.AdminRequest | DataRequest:
     if "admin" not in roles and "approver" not in roles:  # before the cost of reading the body
         raise InvalidRequest(f"{principal!r} does not hold the 'admin' or the 'approver' role")
     try:
-        request: wire.AdminRequest = msgspec.convert(read_json(body), wire.AdminRequest)
+        request: wire.AdminRequest = msgspec.convert(
+            read_json(body), wire.AdminRequest | DataRequest
+        )
     except msgspec.ValidationError as error:
         raise InvalidRequest(f"the request is not valid: {str(error)[:500]}") from None
     role = "approver" if isinstance(request, wire.ListAsks | wire.GetAsk) else "admin"

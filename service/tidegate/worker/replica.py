@@ -18,6 +18,7 @@ from tidegate.worker.admin import AdminService
 from tidegate.worker.budgets.keeping import Keeper
 from tidegate.worker.budgets.ordering import Budgets
 from tidegate.worker.courier import Courier
+from tidegate.worker.data import load_ahead
 from tidegate.worker.intake.routing import Intake
 from tidegate.worker.membership import HEARTBEAT_SECONDS, SILENCE_SECONDS, Membership
 from tidegate.worker.metrics import Metrics
@@ -26,7 +27,7 @@ from tidegate.worker.sessions.queues import SessionQueues
 from tidegate.worker.sessions.replies import Replies
 from tidegate.worker.sessions.tenants import TenantState
 from tidegate.worker.settings import WorkerSettings
-from tidegate.worker.storage import ledgers, registry, retention
+from tidegate.worker.storage import data, ledgers, registry, retention
 from tidegate.worker.storage.jetstream import Storage
 from tidegate.worker.storage.registry import CONFIRM_SECONDS
 from tidegate.worker.tasks import Tasks
@@ -77,6 +78,7 @@ class Replica:
         await self._budgets.start()
         await self._bus.listen(subjects.worker_status(self.membership.id), self._on_status)
         await self._bus.listen(subjects.ERASURES, self._on_erased)
+        await self._bus.listen(subjects.COMING_DATA, self._on_coming_data)
 
     async def join(self) -> None:
         await self.membership.join()
@@ -150,7 +152,7 @@ class Replica:
         self._storage_answered = monotonic()
 
     async def sweep(self) -> None:
-        """Erase expired sessions and ledgers. The tenants are shared out among the workers."""
+        """Erase expired sessions, ledgers and data. The tenants are shared out among workers."""
         seconds = self._settings.retention_seconds
         # A ledger with a long window is passed over, so each of these reads all the old ones.
         if ledgers_too := monotonic() - self._ledgers_swept > seconds / LEDGER_SWEEPS:
@@ -159,6 +161,7 @@ class Replica:
             if self.membership.home(tenant, "") == self.membership.id:
                 try:
                     await retention.sweep(self._storage, self._bus, tenant, seconds)
+                    await data.sweep(self._storage, tenant, seconds)
                     if ledgers_too:
                         await ledgers.sweep(self._storage, tenant, seconds)
                 except TidegateError as error:
@@ -181,6 +184,9 @@ class Replica:
         tenant = self.queues.tenants.get(subjects.tenant_of(log))
         if tenant is not None and (cached := tenant.sessions.get(subjects.session_of(log))):
             cached.used = float("-inf")  # it may be busy, so the next `tidy` evicts it
+
+    def _on_coming_data(self, _subject: bytes, _reply: bytes, _header: bytes, body: bytes) -> None:
+        self.tasks.spawn(load_ahead(self.queues.tenants, body))
 
     async def _pool_status(self, tenant: str) -> list[WorkerStatus]:
         async def ask(worker: str) -> WorkerStatus | None:

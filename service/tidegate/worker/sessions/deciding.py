@@ -5,6 +5,7 @@ from time import monotonic
 from msgspec.structs import replace
 
 from tidegate.engine.budgets import NeedsCharging
+from tidegate.engine.datasets import DataNotReady
 from tidegate.errors import TidegateError
 from tidegate.provenance.search.index import TextIndex
 from tidegate.wire.budgets import Charge
@@ -106,6 +107,10 @@ def decide(
                     result, event = session.apply(operation, caller, clock.now())
                 except NeedsCharging as check:
                     raise NeedsLedgers(check, events) from None
+                except DataNotReady:
+                    if decided:
+                        break
+                    raise
                 except TidegateError as error:
                     result = Failure.of(error)
                 else:

@@ -16,6 +16,7 @@ from typing import Any
 import msgspec
 
 from tidegate.bus.connection import Bus
+from tidegate.engine.datasets import DataNotReady
 from tidegate.engine.policy import Functors
 from tidegate.engine.session import SessionState
 from tidegate.errors import TidegateError, Unavailable
@@ -151,6 +152,9 @@ class SessionQueues:
         except deciding.NeedsCompiling:
             self._in_task(cached, self._compile(cached))
             return
+        except DataNotReady as unready:
+            self._in_task(cached, self._load_data(cached, unready))
+            return
         except deciding.NeedsIndexing as needed:
             self._in_task(cached, self._index(cached, needed.index))
             return
@@ -284,6 +288,10 @@ class SessionQueues:
             deciding.use_policy(job, await cached.tenant.compiled(operation.policy))
         except TidegateError as error:
             deciding.use_policy(job, Failure.of(error))
+        self._next(cached)
+
+    async def _load_data(self, cached: CachedSession, unready: DataNotReady) -> None:
+        await cached.tenant.data.load(unready.readings)
         self._next(cached)
 
     async def _index(self, cached: CachedSession, index: TextIndex) -> None:

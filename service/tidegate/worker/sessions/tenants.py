@@ -9,6 +9,7 @@ from msgspec import field
 
 from tidegate.client.loading import load_policy
 from tidegate.engine.budgets import Releases
+from tidegate.engine.datasets import DataSets
 from tidegate.engine.history import Caller
 from tidegate.engine.policy import Functors, compile_policy
 from tidegate.engine.session import SessionState
@@ -19,6 +20,7 @@ from tidegate.wire.admin import Published
 from tidegate.wire.policies import PolicySource
 from tidegate.wire.results import Failure, Result
 from tidegate.worker.sessions.batches import Job
+from tidegate.worker.sessions.data import TenantData
 from tidegate.worker.settings import WorkerSettings
 from tidegate.worker.storage import registry, retention
 from tidegate.worker.storage.jetstream import Storage, log_settings
@@ -72,9 +74,10 @@ class TenantState:
         self.name = name
         self.stream = subjects.log_stream(name)
         self.engine = Tenant(name, functors=functors, limits=settings.limits, ledgers=None)
+        self.data = TenantData(name, storage, self._use_data)
         self.callers: dict[str, Caller] = {}
         self.readmitted: dict[str, registry.Readmission] = {}
-        self.policy_epoch = 1  # changes with the floor and the named policies
+        self.policy_epoch = 1  # changes with the floor, the named policies and the data sets
         self.confirmed = float("-inf")  # when the last good read of the configuration began
         self.broken = ""  # why no check can be decided, if none can
         self.sessions: dict[str, CachedSession] = {}
@@ -180,8 +183,12 @@ class TenantState:
         self.engine.named = {name: revision for name, revision in named.items() if revision}
         self.callers = {p: Caller(self.name, p, roles) for p, roles in configuration.roles.items()}
         self.readmitted = configuration.readmitted
-        self.policy_epoch += 1
+        self.data.follow(configuration.data)
         self._configuration = configuration
+
+    def _use_data(self, data: DataSets) -> None:
+        self.engine.data = data
+        self.policy_epoch += 1
 
     async def _revision(self, published: Published) -> Revision | None:
         # Sessions compare revisions by identity, so an unchanged one must stay the same object.

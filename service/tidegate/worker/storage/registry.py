@@ -13,6 +13,7 @@ from tidegate.errors import InvalidRequest, Unavailable
 from tidegate.wire import subjects
 from tidegate.wire.admin import Published, StoredRevision
 from tidegate.wire.base import Tolerant
+from tidegate.wire.data import DataInfo
 from tidegate.wire.log import FORMAT_VERSION
 from tidegate.worker.storage.jetstream import (
     ASKS,
@@ -39,12 +40,13 @@ class Readmission(Tolerant, frozen=True):
 
 
 class Configuration(Versioned, frozen=True):
-    """A tenant's principals with their roles, and the policies in force."""
+    """A tenant's principals with their roles, and the policies and data sets in force."""
 
     roles: dict[str, tuple[str, ...]] = field(default_factory=dict)
     floor: Published | None = None
     named: dict[str, Published] = field(default_factory=dict)
     readmitted: dict[str, Readmission] = field(default_factory=dict)
+    data: dict[str, DataInfo] = field(default_factory=dict)
 
 
 class _RevisionRecord(Versioned, frozen=True):
