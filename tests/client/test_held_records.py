@@ -201,6 +201,20 @@ async def test_a_record_outlasts_a_timeout_and_a_cancelled_check(make_stack):
     assert [op for ops in await appends(stack, session.id) for op in ops].count("record") == 1
 
 
+async def test_a_record_that_a_closing_client_cannot_send_still_holds_checks_back(make_stack):
+    stack = make_stack()
+    client = tidegate.connect(stack.agent, timeout=1)
+    session = await client.session(TAINT).open()
+    pause(stack.server)
+    await session.record("text", **SECRET, wait=False)
+    with pytest.raises(Unavailable):
+        await client.close()
+    resume(stack.server)
+    async with tidegate.connect(stack.agent) as other:
+        with pytest.raises(InvalidRequest, match="earlier record failed"):
+            await verdict(other.attach(session.id))
+
+
 @pytest.mark.parametrize(
     "limit", [("MAX_HELD_RECORDS", 2), ("MAX_HELD_BYTES", 3_000), ("MAX_PROCESS_BYTES", 3_000)]
 )

@@ -11,6 +11,7 @@ import pytest
 import tidegate
 from tests.integrations.world import ALLOW, FRAMEWORKS, TAINT, Spy, World, pay, read, send
 from tests.stacks import pause, resume
+from tidegate.client import lingering
 
 
 def driver(name):
@@ -64,6 +65,7 @@ async def test_no_tool_runs_while_the_service_stalls_or_is_down(world, make_stac
             for name in FRAMEWORKS:
                 await chats[name].say(gates[name], "Pay", pay())
             await host.call_tool("pay", {"amount": 5})
+            await lingering.drain()  # its result, or closing the client would raise for it
 
         async def none_sends(host):
             proxied, *errors = await asyncio.gather(

@@ -42,7 +42,13 @@ def sent(monkeypatch):
         texts.extend(each.contents for each in operations if isinstance(each, Record))
         return await put(self, operations, **options)
 
+    def holding(self, record, renew, hold=Session.hold):
+        if held := hold(self, record, renew):
+            texts.append(record.contents)
+        return held
+
     monkeypatch.setattr(Session, "put", counting)
+    monkeypatch.setattr(Session, "hold", holding)
     return texts
 
 

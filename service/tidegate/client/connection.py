@@ -59,7 +59,8 @@ class Client:
             requests.new_id(), policy, policy_name, policy_metadata, entity, share_with
         )
         name = secrets.token_hex(12) if session_id is None else _session_id(session_id)
-        return Session(self.transport, name, opening, end_on_exit)
+        private = session_id is None and not opening.share_with
+        return Session(self.transport, name, opening, end_on_exit, private)
 
     def attach(self, session_id: str) -> Session:
         """A handle on a session that is already open, here or in another service."""
@@ -105,6 +106,8 @@ class Client:
             await lingering.drain(self.transport)
         finally:
             await self.transport.close()
+            with contextlib.suppress(TidegateError):  # what is still held fails now, for good
+                await lingering.drain(self.transport)
 
     async def _review(
         self, decision_id: str, grant: bool, by: str, seconds: float, remember: bool = False

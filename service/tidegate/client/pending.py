@@ -9,7 +9,7 @@ neither a timeout, a cancellation nor a fork can lose it.
 """
 
 import asyncio
-from collections.abc import Awaitable, Callable, Hashable
+from collections.abc import Callable, Hashable
 from concurrent.futures import Future
 from itertools import count
 from operator import attrgetter
@@ -33,8 +33,8 @@ MAX_HELD_RECORDS = 48
 MAX_HELD_BYTES = 192 * 1024
 MAX_PROCESS_BYTES = 64 * 2**20
 
-# Given a record that was refused, returns it under another id if its own was taken.
-Renew = Callable[[Record], Awaitable[Record | None]]
+# Gives a held record another id, if another process turns out to have taken its own.
+Renew = Callable[[], str]
 
 next_place = count(1).__next__  # the order in which this process made its calls
 
@@ -147,16 +147,24 @@ class PendingRecords:
             while sent.waiters:
                 sent.waiters.pop().set_result(None)
 
-    def release(self, done: list[PendingRecord], error: TidegateError | None = None) -> None:
-        """Stop holding these records: they are in, or with an `error` refused for good."""
+    def release(self, done: list[PendingRecord]) -> None:
+        """Stop holding these records."""
         with _lock:
-            for sent in self.held:
-                if sent in done:
-                    PendingRecords.process_bytes -= sent.size
-                    if error is not None:
-                        self.fail_quietly(sent, error)
+            PendingRecords.process_bytes -= sum(sent.size for sent in self.held if sent in done)
             self.held = [sent for sent in self.held if sent not in done]
             self._tidy()
+
+    def refuse(self, sent: PendingRecord, id: str, error: TidegateError | None) -> None:
+        """A held record was refused under `id`: for good, or with no `error` as that was taken."""
+        with _lock:
+            if sent not in self.held or sent.record.id != id:  # another caller was here first
+                return
+            if error is not None:
+                self.fail_quietly(sent, error)
+                self.release([sent])
+            elif sent.renew is not None:
+                self.renamed[id] = renewed = sent.renew()
+                sent.record = replace(sent.record, id=renewed)
 
     def fail_quietly(self, sent: PendingRecord, error: BaseException) -> None:
         """Note the failure of a record that nobody waits for."""

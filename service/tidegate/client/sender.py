@@ -9,10 +9,11 @@ from msgspec.structs import replace
 
 from tidegate.client import lingering
 from tidegate.client.pending import MAX_HELD_BYTES, PendingRecord, PendingRecords, Renew, next_place
+from tidegate.client.requests import new_id
 from tidegate.client.transport import Route, Transport
 from tidegate.errors import InvalidRequest
-from tidegate.wire.operations import Check, Operation, Record
-from tidegate.wire.results import Done, Failure, Result
+from tidegate.wire.operations import Check, Lookup, Operation, Record
+from tidegate.wire.results import Done, Failure, Missing, Result
 
 RECORD_OVERHEAD_BYTES = 200  # its request's envelope, or what keeps it in memory
 
@@ -107,14 +108,15 @@ class Sender:
         return answers[len(run) :] if last else None  # type: ignore[return-value]
 
     async def _refused(self, sent: PendingRecord, record: Record, failure: Failure) -> None:
-        renewed = await sent.renew(record) if sent.renew else None
-        if sent.record.id != record.id:  # another caller has renewed it meanwhile
-            return
-        if renewed is None:
-            self.records.release([sent], failure.exception())
-        else:
-            self.records.renamed[record.id] = renewed.id
-            sent.record = renewed
+        taken = sent.renew is not None and await sent.sender._holds(record.id)
+        self.records.refuse(sent, record.id, None if taken else failure.exception())
+
+    async def _holds(self, message_id: str) -> bool:
+        try:
+            found = await self.transport.send(self.route, Lookup(new_id(), (message_id,)))
+        except InvalidRequest:
+            return False
+        return type(found) is Missing and not found.messages
 
     def _renamed(self, operation: Op) -> Op:
         if not isinstance(operation, Record | Check) or not operation.inputs:

@@ -24,6 +24,7 @@ from tidegate.wire.operations import (
     Open,
     Operation,
     Poll,
+    Protect,
     Record,
 )
 from tidegate.wire.results import Approval, Missing, Result
@@ -63,9 +64,12 @@ class Session:
         session_id: str,
         opening: Open | None = None,
         end_on_exit: bool = False,
+        private: bool = False,
     ) -> None:
         self.id = session_id
         self.key = transport.service, session_id  # equal for all handles on one session
+        self.private = private  # whether its id was made up here, and it is shared with no one
+        self.remote = transport.remote
         self._transport = transport
         self._route = Route(session_id)
         self._opening = opening
@@ -73,6 +77,11 @@ class Session:
         self._sender = Sender(transport, self._route)
         self._records = self._sender.records
         self._kept: list[tuple[object, Any]] = []
+
+    @property
+    def guarded(self) -> bool:
+        """Whether this process has put a guard on the session, or heard of one."""
+        return self._records.guarded
 
     async def open(self) -> Self:
         """Start or resume the session. A bad policy raises `PolicyError` here."""
@@ -84,7 +93,11 @@ class Session:
 
     async def end(self) -> None:
         await self._sender.drain()
-        await self._transport.send(self._route, End(requests.new_id()))
+        try:
+            await self._transport.send(self._route, End(requests.new_id()))
+        except InvalidRequest:
+            self._records.untold = None  # this is why they failed
+            raise
         try:
             self._records.tell()
         finally:
@@ -105,8 +118,11 @@ class Session:
     async def send(self, operation: Operation) -> Result:
         """Send a wire operation as it is. Records and checks go through `put` and `decide`."""
         if self._records.held:
-            return (await self._sender.send([operation]))[0]
-        return await self._transport.send(self._route, operation)
+            result = (await self._sender.send([operation]))[0]
+        else:
+            result = await self._transport.send(self._route, operation)
+        self._records.guarded |= type(operation) is Protect
+        return result
 
     def record(
         self, contents: object, *, wait: bool = True, **options: Unpack[RecordOptions]
@@ -135,7 +151,7 @@ class Session:
 
     def hold(self, record: Record, renew: Renew | None = None) -> bool:
         """Keep a record for the next check, if that saves a round trip and there is room."""
-        return self._transport.remote and self._sender.hold(record, renew)
+        return self.remote and self._sender.hold(record, renew)
 
     async def put(
         self, operations: Sequence[Record | Check], *, unread: bool = False

@@ -100,10 +100,16 @@ class Guard:
         return self
 
     async def close_async(self) -> None:
-        """End the session, if the guard opened it."""
-        if self._started and self._owns_session and not self._ended:
+        """Send what it has observed, and end the session if the guard opened it."""
+        if self._started and not self._owns_session:
+            await self.session.leave()
+        elif self._started and not self._ended:
             await self.session.end()
             self._ended = True
+
+    async def flush_async(self) -> None:
+        """Return once all that it has observed is in the session: see `Session.flush`."""
+        await self.session.flush()
 
     def check_call_async(
         self,
@@ -165,6 +171,7 @@ class Guard:
 
     open = sync_form(open_async)
     close = sync_form(close_async)
+    flush = sync_form(flush_async)
     check_call = sync_form(check_call_async)
     observe_tool_return = sync_form(observe_tool_return_async)
     observe_text = sync_form(observe_text_async)
@@ -186,6 +193,8 @@ class Guard:
             # An error on its way out keeps a session from minding that it has ended already.
             await self.session.__aexit__(InvalidRequest if self._ended else kind)
             self._ended = self._ended or self._choice.end_on_exit
+        elif kind is None:
+            await self.session.leave()
 
     def __enter__(self) -> Self:
         return blocking.run(self.__aenter__())
@@ -235,7 +244,9 @@ class Guard:
             known: Any = {"role": "user"} if kind == "user" else {"result_of": (tool, args)}
             recorder.session.note_failed(record or requests.stand_in(value, known), failure)
             raise
-        return await recorder.session.put_one(record, named="id" in options), shown
+        # Another process may check in a session that is not private, and would miss a held record.
+        session, wait = recorder.session, not (recorder.session.private and recorder.session.remote)
+        return await session.put_one(record, named="id" in options, wait=wait), shown
 
 
 def _elsewhere(current: Session) -> InvalidRequest:

@@ -5,11 +5,12 @@ from a list of messages which of them the session lacks.
 """
 
 import re
-import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 
+from tidegate import forking
 from tidegate.client import requests
 from tidegate.client.requests import RecordOptions
 from tidegate.errors import InvalidRequest
@@ -44,7 +45,7 @@ class Conversation:
         self.cleaned: dict[str, str] = {}  # results that a history holds unsanitized, by their text
         self._held: dict[str, int] = {}  # by digest, how many turns are known to be recorded
         self._claimed: set[tuple[str, int]] = set()
-        self._lock = threading.Lock()
+        self._lock = forking.new_lock()
         # Shared by all that work in the session, as each gives the same message a different id.
         self._checked: set[tuple[str, str]] = self.session.kept("checked calls", set)
 
@@ -84,8 +85,27 @@ class Conversation:
     async def put(self, operations: Sequence[Record | Check]) -> list[Result]:
         return self._heeded(await self._send(operations))
 
+    async def put_turns(self, operations: Sequence[Record | Check]) -> None:
+        """As `put`, for numbered turns and the checks among them. Outside a hook a check comes
+        next, so those at the end travel with it."""
+        sent = len(operations)
+        while sent and not self.hooked and type(operations[sent - 1]) is Record:
+            sent -= 1
+        await self.put(operations[:sent])
+        for place, record in enumerate(operations[sent:], sent):
+            assert type(record) is Record
+            if not self._hold(record):
+                await self.put(operations[place:])
+                return
+
     async def add(
-        self, turn: Turn, value: object, seen_as: Turn | None = None, reply: str = ""
+        self,
+        turn: Turn,
+        value: object,
+        seen_as: Turn | None = None,
+        reply: str = "",
+        *,
+        wait: bool = True,
     ) -> tuple[Record, str]:
         """Record something that has just happened, even if the same has happened before.
 
@@ -93,6 +113,7 @@ class Conversation:
         the reply that a result answers. Returns what `Recorder.record_of` does.
         """
         digest = (seen_as or turn).digest()
+        await self.recorder.open()
         while True:
             with self._claim(digest) as repeat:
                 each = NumberedTurn(turn, digest, repeat)
@@ -103,7 +124,7 @@ class Conversation:
                     options["inputs"] = (reply,)
                 record, shown = self.recorder.record_of(turn, value, options)
                 try:
-                    results = await self._send([record])
+                    results = await self._send([record]) if wait or not self._hold(record) else []
                 except InvalidRequest:
                     if (await self.look_up([each.id])).messages:
                         raise
@@ -121,7 +142,18 @@ class Conversation:
     async def _send(self, operations: Sequence[Record | Check]) -> list[Result]:
         """A failure stops a hook, so the model never reads that turn and checks need not wait."""
         await self.recorder.open()
-        return await self.session.put(operations, unread=self.hooked)
+        return await self.session.put(operations, unread=self.hooked) if operations else []
+
+    def _hold(self, record: Record) -> bool:
+        if self.if_guarded and self.session.guarded:
+            return False  # its answer has to be heeded before a model reads it
+        return self.session.hold(record, partial(self._next_id, record.id))
+
+    def _next_id(self, taken: str) -> str:
+        digest = taken.rpartition("-")[0]
+        with self._lock, self._claim(digest) as repeat:
+            self._held[digest] = repeat + 1
+        return f"{digest}-{repeat}"
 
     def _heeded(self, results: list[Result]) -> list[Result]:
         if self.if_guarded and any(type(each) is Done and each.guarded for each in results):

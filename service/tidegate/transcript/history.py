@@ -1,6 +1,5 @@
 """Finds what is new in a list of messages, without going through the rest again."""
 
-import threading
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import groupby
@@ -9,6 +8,7 @@ from typing import Any, NamedTuple
 from msgspec import Struct
 from msgspec.structs import replace
 
+from tidegate import forking
 from tidegate.transcript.pairing import OpenCalls
 from tidegate.transcript.turns import Call, Turn
 
@@ -42,7 +42,7 @@ class HistoryReader:
 
     def __init__(self) -> None:
         self.progress = Progress()
-        self._lock = threading.Lock()
+        self._lock = forking.new_lock()
 
     def peek(self, items: list[Any], translate: Translate) -> tuple[Progress, list[NumberedTurn]]:
         """The part of `items` that was read before, and the turns after it.

@@ -110,7 +110,7 @@ class Participant:
                 first = first and turn.kind not in ("reply", "result")
             if each.turn.kind == "reply":
                 reply = each
-        await conversation.put(batch)
+        await conversation.put_turns(batch)
         conversation.note(lacking)
 
     async def _count(

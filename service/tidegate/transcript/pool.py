@@ -6,14 +6,13 @@ judged. Two conversations therefore part at their first difference, and share no
 
 import atexit
 import contextlib
-import os
-import threading
 import weakref
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 
+from tidegate import forking
 from tidegate.client import blocking
 from tidegate.client.connection import Client
 from tidegate.client.session import Session
@@ -52,7 +51,7 @@ class Pool:
         self._choice = choice
         self._client: Client | None = None
         self._held: dict[int, PooledSession] = {}
-        self._lock = threading.Lock()
+        self._lock = forking.new_lock()
         _pools.add(self)
         weakref.finalize(self, _retire_all, self._held).atexit = False
 
@@ -149,8 +148,6 @@ def _forget_all() -> None:
     _retired.clear()
     for pool in _pools:
         pool._held.clear()
-        pool._lock = threading.Lock()
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_forget_all)
+forking.in_child(_forget_all)

@@ -1,7 +1,6 @@
 """An integration's settings, and the conversations that are under way."""
 
 import re
-import threading
 import uuid
 from collections import OrderedDict
 from contextlib import suppress
@@ -9,6 +8,7 @@ from functools import partial
 from typing import Unpack
 from weakref import WeakKeyDictionary
 
+from tidegate import forking
 from tidegate.client import blocking
 from tidegate.client.connection import Client
 from tidegate.client.embedded import EmbeddedTransport
@@ -32,7 +32,7 @@ _UNGUARDED = (
 # By client and not by gatekeeper, since many applications make their middleware for each request.
 _tables: WeakKeyDictionary[Client, OrderedDict[str, tuple[Settings, Conversation]]]
 _tables = WeakKeyDictionary()
-_lock = threading.Lock()
+_lock = forking.new_lock()
 
 
 def new_name() -> str:

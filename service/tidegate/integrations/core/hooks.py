@@ -50,6 +50,9 @@ class AgentHooks(Participant):
     ) -> None:
         super().__init__(conversation, reader, agent, nested)
         self.settings = settings
+        # A result may travel with the next check, as long as no other process can act on it unseen.
+        # One that resumes the run finds it in the history, and records what the session lacks.
+        self.holds_results = True
         self._sanitizes = settings.sanitizes
         self._reply = ""  # the id of the model's latest reply
         self._calls: Sequence[Call] = ()  # and the calls that it made
@@ -138,8 +141,11 @@ class AgentHooks(Participant):
     async def replied(self, turns: Sequence[Turn]) -> None:
         """Record what the model has just answered, with the results of its provider's tools."""
         self._calls = ()
+        ends_run = not any(turn.calls for turn in turns)  # and so goes to the application
         for turn in turns:
-            self._reply = (await self.conversation.add(self.as_recorded(turn), turn.text))[0].id
+            wait = ends_run or not (turn.kind == "reply" or self.holds_results)
+            added = await self.conversation.add(self.as_recorded(turn), turn.text, wait=wait)
+            self._reply = added[0].id
         self._calls = [call for turn in turns for call in turn.calls]
 
     def forget_reply(self) -> None:
@@ -167,7 +173,8 @@ class AgentHooks(Participant):
         if decision:
             return None
         refusal = self._result(call, decision.feedback, error=True)
-        await self.conversation.add(refusal, refusal.text, reply=self._made_by(call))
+        reply, wait = self._made_by(call), not self.holds_results
+        await self.conversation.add(refusal, refusal.text, reply=reply, wait=wait)
         return decision.feedback
 
     async def result(
@@ -245,7 +252,8 @@ class AgentHooks(Participant):
         self, turn: Turn, value: object, seen_as: Turn, *, final: bool = False
     ) -> str | None:
         value = text_of(value) if self.settings.guard is None else value
-        record, shown = await self.conversation.add(turn, value, seen_as, self._made_by(turn.call))
+        reply, wait = self._made_by(turn.call), final or not self.holds_results
+        record, shown = await self.conversation.add(turn, value, seen_as, reply, wait=wait)
         clean = None if shown == record.contents else shown
         if final and (answer := await self.answer(clean or turn.text)) != turn.text:
             clean = answer
@@ -253,7 +261,7 @@ class AgentHooks(Participant):
             return None
         # The history will hold this text, and must not be taken for a second result.
         relayed = Turn("relayed", clean, agent=self.agent)
-        await self.conversation.add(relayed, clean, replace(seen_as, text=clean))
+        await self.conversation.add(relayed, clean, replace(seen_as, text=clean), wait=wait)
         return clean
 
     def _made_by(self, call: Call) -> str:

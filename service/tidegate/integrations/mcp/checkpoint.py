@@ -73,6 +73,7 @@ class Checkpoint:
         options["guard"] = self._contracts.guard_options
         self.gatekeeper = Gatekeeper(**options)
         self.conversation = conversation or new_name()
+        self._named = bool(conversation)
         self._task = Turn("user", task)
         self._opened: Conversation | None = None
         self._tasks: dict[str, Call] = {}
@@ -80,6 +81,9 @@ class Checkpoint:
     async def open(self) -> AgentHooks:
         """Connect, and open the session. Every other method does this first."""
         hooks = self.gatekeeper.hooks(self.conversation)
+        # The host may take a result to another proxy on the same session, if there can be one.
+        session = hooks.conversation.session
+        hooks.holds_results = session.private if hooks.recorder.joined else not self._named
         if hooks.conversation is not self._opened:
             await hooks.recorder.open()
             if self._task.text:

@@ -4,7 +4,6 @@ The SDK has guardrails for each tool and none for a run, and an agent that is us
 not inherit the run's hooks. So they are added to the agents and tools themselves, once.
 """
 
-import threading
 from collections.abc import Callable, Iterable
 from functools import partial, wraps
 from typing import Any
@@ -14,6 +13,7 @@ from agents import AgentHooks as SdkHooks
 from agents._public_agent import get_public_agent
 from openai.types.responses import ResponseOutputMessage, ResponseOutputText
 
+from tidegate import forking
 from tidegate.errors import InvalidRequest
 from tidegate.integrations.core.hooks import AgentHooks
 from tidegate.integrations.openai_agents.guardrails import guard_server, guard_tool, was_checked
@@ -28,7 +28,7 @@ from tidegate.integrations.openai_agents.request import (
 from tidegate.integrations.openai_agents.state import current
 from tidegate.transcript.providers import content_text
 
-_covering = threading.RLock()
+_covering = forking.new_lock()
 _watching: set[Callable[..., Any]] = set()
 
 

@@ -81,6 +81,8 @@ class TidegateRunner:
         if isinstance(input, RunState) and input._current_agent is not None:  # no public reference
             cover(input._current_agent)
         run = CheckedRun(self.gatekeeper, name, config, opening=not resumed, resumed=resumed)
+        chained = ("conversation_id", "previous_response_id", "auto_previous_response_id")
+        run.provider_history = resumed or any(map(options.get, chained))
         if config is not None and config.session_input_callback is not None:
             merge = partial(_merged, run, config.session_input_callback)
             options["run_config"] = replace(config, session_input_callback=merge)

@@ -29,6 +29,7 @@ class CheckedRun:
     config: RunConfig | None
     opening: bool = False
     resumed: bool = False
+    provider_history: bool = False  # whether the provider keeps it, where no hook can read it
     given: list[Any] | None = None  # the input before a `session_input_callback` had it
     hooks_by_agent: dict[str, AgentHooks] = field(default_factory=dict)
     listings: dict[int, ToolListing] = field(
@@ -38,7 +39,8 @@ class CheckedRun:
 
     def hooks(self, agent: Agent[Any]) -> AgentHooks:
         if agent.name not in self.hooks_by_agent:
-            self.hooks_by_agent[agent.name] = self.gatekeeper.hooks(self.name, agent.name)
+            hooks = self.hooks_by_agent[agent.name] = self.gatekeeper.hooks(self.name, agent.name)
+            hooks.holds_results = not self.provider_history
         return self.hooks_by_agent[agent.name]
 
 
