@@ -51,7 +51,7 @@ def faulty_ack(self, subject, reply, header, body):
     on_ack(self, subject, reply, header, body)
 
 async def faulty_put(self, subject, data, put=Storage.put):
-    if subject.endswith(".stall"):
+    if subject.endswith(".stall") and b'"ask"' in data:
         print("stalling", file=sys.stderr, flush=True)
         os.kill(os.getpid(), signal.SIGSTOP)
     await put(self, subject, data)

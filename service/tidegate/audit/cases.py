@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from tidegate.audit import calls
 from tidegate.audit.replay import PolicyWithMetadata
-from tidegate.audit.trail import CheckStep, MessageStep, Trail
+from tidegate.audit.trail import CallStep, CheckStep, MessageStep, Trail, TrailStep
 from tidegate.authoring import cases
 from tidegate.authoring.running import run_file
 from tidegate.client.loading import LIBRARY_PREFIX
@@ -106,13 +106,20 @@ def _case(trail: Trail, step: CheckStep, tenant: str) -> cases.Case:
         now=step.time,
         action_metadata=check.metadata,
         history=tuple(_message(each, step) for each in earlier if isinstance(each, MessageStep)),
-        prior_calls=tuple(
-            cases.Prior(call.name, call.args, each.time)
-            for each in earlier
-            if isinstance(each, CheckStep) and each.decision.authorized
-            if isinstance(call := each.check.action, ToolCall)
-        ),
+        prior_calls=tuple(_prior_calls(trail, earlier)),
     )
+
+
+def _prior_calls(trail: Trail, earlier: list[TrailStep]) -> Iterator[cases.Prior]:
+    for step in earlier:
+        if isinstance(step, CallStep):
+            call = step.record.call
+            yield cases.Prior(call.name, call.args, step.time, recorded=True)
+        elif isinstance(step, CheckStep) and step.decision.authorized:
+            settled = trail.settled.get(step.check.id)
+            ran = settled is None or settled.ran or settled.steps > len(earlier)
+            if isinstance(action := step.check.action, ToolCall):
+                yield cases.Prior(action.name, action.args, step.time, ran=ran)
 
 
 def _message(step: MessageStep, asked: CheckStep) -> cases.CaseMessage:

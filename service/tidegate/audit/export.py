@@ -3,7 +3,7 @@
 from typing import Any
 
 from tidegate.audit.edges import path_to, reduced_edges
-from tidegate.audit.trail import CheckStep, Trail
+from tidegate.audit.trail import CheckStep, Reviewed, Trail
 from tidegate.wire.actions import ToolCall
 from tidegate.wire.decision import Reason
 
@@ -14,6 +14,7 @@ def decision_row(trail: Trail, step: CheckStep, contents: bool) -> dict[str, Any
     The fields are listed one by one, so that a new one on the wire stays out until it is added.
     """
     action, decision = step.check.action, step.decision
+    reviews = list(map(_review_row, trail.reviews_of(step)))
     row: dict[str, Any] = {
         "id": decision.id,
         "session": trail.id,
@@ -28,20 +29,12 @@ def decision_row(trail: Trail, step: CheckStep, contents: bool) -> dict[str, Any
         "transform_ids": decision.transform_ids,
         "policy": decision.policy,
         "floor": decision.floor,
-        "review": None,
+        "review": reviews[-1] if reviews else None,
+        "reviews": reviews,
+        "needs": decision.needs if decision.verdict == "ask" else {},
+        "ran": trail.settled[step.check.id].ran if step.check.id in trail.settled else None,
         "remembered": decision.remembered,
     }
-    if reviewed := trail.review_of(step):
-        review = reviewed.review
-        row["review"] = {
-            "id": review.id,
-            "grant": review.grant,
-            "reviewer": reviewed.reviewer,
-            "by": review.by,
-            "judge": review.judge,
-            "remember": review.remember,
-            "time": reviewed.time,
-        }
     if contents:
         row |= {"action": action, "metadata": step.check.metadata}
     return row
@@ -57,6 +50,19 @@ def explanation(trail: Trail, step: CheckStep) -> dict[str, Any]:
         if trail.message(source)
     }
     return decision_row(trail, step, contents=True) | {"paths": paths}
+
+
+def _review_row(reviewed: Reviewed) -> dict[str, Any]:
+    review = reviewed.review
+    return {
+        "id": review.id,
+        "grant": review.grant,
+        "reviewer": reviewed.reviewer,
+        "by": review.by,
+        "judge": review.judge,
+        "remember": review.remember,
+        "time": reviewed.time,
+    }
 
 
 def _reason_row(reason: Reason, contents: bool) -> dict[str, Any]:

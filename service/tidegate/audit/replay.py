@@ -6,6 +6,7 @@ answer. What follows from verdicts (budgets, approvals, what the guard trusts) i
 
 import sys
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 
 from msgspec import Struct, field
 from msgspec.structs import replace
@@ -18,10 +19,11 @@ from tidegate.engine.session import SessionState
 from tidegate.engine.tenant import Limits, Revision, Tenant
 from tidegate.errors import InvalidRequest
 from tidegate.wire.base import Fact
-from tidegate.wire.decision import Decision
+from tidegate.wire.decision import Decision, split_decision_id
 from tidegate.wire.log import Event
-from tidegate.wire.operations import Check, Open, Review
+from tidegate.wire.operations import Check, Open, Operation, RecordCall, Review, Settle
 from tidegate.wire.policies import PolicySource
+from tidegate.wire.terms import ASK_SECONDS
 
 PolicyWithMetadata = tuple[PolicySource, tuple[Fact, ...]]
 
@@ -71,6 +73,10 @@ def replay(session_id: str, events: Sequence[Event], trial: Trial) -> Iterator[R
                 yield rerun.check(op, event)
             case Review():
                 rerun.review(op, event)
+            case Settle():
+                rerun.settle(op, event)
+            case RecordCall() if op.check is not None:
+                rerun.attempt(op, event)  # it adds nothing if that check is now allowed
             case _:
                 rerun.restore(event)
 
@@ -86,7 +92,9 @@ class _Rerun(SessionState):
         self._name = opened.policy_name
         self._in_force: tuple[str, str] | None = None
         self._asks: dict[str, Replayed] = {}
-        self._now_allowed: dict[str, Decision] = {}
+        self._now_allowed: dict[str, Decision] = {}  # by the id of a review that is not needed
+        self._stand_ins: dict[str, str] = {}  # the check that allows the call, by its repeat's id
+        self._before: Decision  # what was said to the check that is being decided
         self._refusals: set[str] = set()
 
     def check(self, op: Check, event: Event) -> Replayed:
@@ -98,11 +106,17 @@ class _Rerun(SessionState):
             # The first attempt is now allowed, so this repeat would never have been made.
             # Deciding it again would charge one call to a budget twice.
             first = self._now_allowed[before.grant_used]
-            after = replace(first, id=before.id)
-            return Replayed(op, event.time, before, after)
+            self._stand_ins[op.id] = split_decision_id(first.id)[1]
+            return Replayed(op, event.time, before, replace(first, id=before.id))
+        awaited = self._asks[op.asked].after.verdict if op.asked in self._asks else None
+        if awaited == "allow" and not before.authorized:  # nor would this one
+            return Replayed(op, event.time, before, before)
+        self._before = before
         self._put_in_force(before)
         caller = Caller(self.tenant.name, event.principal, event.roles)
-        result, _ = self.apply(op, caller, event.time)
+        result, _ = self.apply(
+            op if awaited == "ask" else replace(op, asked=None), caller, event.time
+        )
         assert type(result) is Decision
         replayed = Replayed(op, event.time, before, result)
         if before.verdict == "ask":
@@ -117,7 +131,27 @@ class _Rerun(SessionState):
         if asked.after.verdict == "allow":
             self._now_allowed[op.id] = asked.after
         elif asked.after.verdict == "ask" and (covered or not op.grant):
-            self.restore(event)
+            remember = op.remember and any(reason.target for reason in asked.after.reasons)
+            check = split_decision_id(asked.after.id)[1]
+            self.attempt(replace(op, check=check, remember=remember), event)
+
+    def settle(self, op: Settle, event: Event) -> None:
+        self.attempt(replace(op, check=self._stand_ins.get(op.check, op.check)), event)
+
+    def attempt(self, op: Operation, event: Event) -> None:
+        """Apply what followed from a verdict, unless the new verdict or its terms refuse it."""
+        with suppress(InvalidRequest):
+            self.apply(op, Caller(self.tenant.name, event.principal, event.roles), event.time)
+
+    def _ask(self, op: Check, decision: Decision, caller: Caller, now: float) -> Decision:
+        before = self._before
+        stated = [reason.expires_in for reason in decision.reasons if reason.expires_in]
+        if before.verdict == "ask" and not before.expires:  # in format 1, each check had its own
+            return replace(decision, expires=now + min(stated)) if stated else decision
+        if before.expires and before.id == decision.id:  # it shows the operator's setting then
+            by_rule = any(reason.expires_in for reason in before.reasons)
+            self.tenant.ask_seconds = ASK_SECONDS if by_rule else round(before.expires - now, 3)
+        return super()._ask(op, decision, caller, now)
 
     def _is_refusal(self, text: str) -> bool:
         # The agent recorded the words that it was given then. Were they compared with the new

@@ -11,13 +11,22 @@ from tidegate.audit import calls
 from tidegate.audit.calls import quoted
 from tidegate.audit.edges import path_to, reduced_edges
 from tidegate.audit.excerpts import Piece, excerpt
-from tidegate.audit.trail import CheckStep, MessageStep, Trail
-from tidegate.audit.words import counted, moment, review_line, session_facts, source
+from tidegate.audit.trail import CallStep, CheckStep, MessageStep, Trail, TrailStep
+from tidegate.audit.words import (
+    ask_facts,
+    counted,
+    moment,
+    review_line,
+    session_facts,
+    settled_line,
+    source,
+)
 from tidegate.provenance.graph import Message
 from tidegate.wire.actions import Action
 from tidegate.wire.admin import Ask
 from tidegate.wire.decision import Decision, Evidence, Span
 from tidegate.wire.operations import Check
+from tidegate.wire.terms import describe
 
 PREVIEW = 72  # code points of a message or a call in a session's listing
 EVIDENCE_CONTEXT = 60  # code points on each side of a span
@@ -42,20 +51,23 @@ def session_lines(trail: Trail, full: bool) -> Iterator[str]:
             for call in step.record.tool_calls:
                 yield f"{indent}  calls {call_line(call, full)}"
             continue
+        if isinstance(step, CallStep):
+            yield f"{indent}RAN WITHOUT AN ALLOW{inputs}: {call_line(step.record.call, full)}"
+            continue
         decision = step.decision
         yield f"{indent}{decision.verdict.upper()}{inputs}: {call_line(step.check.action, full)}"
         yield from (f"{indent}  {text}" for text in decision.denial_reasons)
         questions = dict.fromkeys(reason.question for reason in decision.reasons)
         yield from (f"{indent}  decide: {question}" for question in questions if question)
-        if reviewed := trail.review_of(step):
-            yield f"{indent}  {review_line(reviewed)}"
+        outcomes = *map(review_line, trail.reviews_of(step)), settled_line(trail, step)
+        yield from (f"{indent}  {line}" for line in outcomes if line)
         yield f"{indent}  id {shlex.quote(decision.id)}"
 
 
 def decision_lines(trail: Trail, step: CheckStep) -> Iterator[str]:
     """One decision, with the path from each piece of evidence to the call."""
     decision = step.decision
-    reviewed = trail.review_of(step)
+    reviews = enumerate(trail.reviews_of(step), 1)
     edges = reduced_edges(trail)
 
     def evidence_lines(item: Evidence) -> Iterator[str]:
@@ -75,7 +87,9 @@ def decision_lines(trail: Trail, step: CheckStep) -> Iterator[str]:
         "Time": moment(step.time),
         "Allowed by": decision.allowed_by,
         "Transforms": ", ".join(decision.transform_ids),
-        "Review": review_line(reviewed) if reviewed else "",
+        **ask_facts(step),
+        **{"Review" if n == 1 else f"Review {n}": review_line(each) for n, each in reviews},
+        "Outcome": settled_line(trail, step),
         "Remembered": ", ".join(decision.remembered),
         "Policy": decision.policy,
         "Floor": decision.floor,
@@ -85,7 +99,14 @@ def decision_lines(trail: Trail, step: CheckStep) -> Iterator[str]:
 
 def ask_lines(ask: Ask) -> Iterator[str]:
     """Everything that an approver needs to answer an ask. Nothing is shortened."""
-    facts = {"Asked by": ask.requester, "Time": moment(ask.time), "Expires": moment(ask.expires)}
+    facts = {
+        "Asked by": ask.requester,
+        "Time": moment(ask.time),
+        "Expires": moment(ask.expires),
+        "Needs": describe(ask.decision.needs),
+        "Granted by": ", ".join(ask.granted_by),
+        "Still needs": describe(ask.needs) if ask.granted_by else "",
+    }
 
     def evidence_lines(item: Evidence) -> Iterator[str]:
         yield from _quote_lines(item)
@@ -127,6 +148,8 @@ def _check_lines(
         if reason.question:
             yield f"    decide: {reason.question}"
         yield f"    from {source(reason)}"
+        if reason.terms:
+            yield f"    needs {reason.terms}"
         if (value := calls.spanned(check.action, reason)) is not None:
             yield f"    in the call: {_marked(excerpt(value, reason.spans, EVIDENCE_CONTEXT))}"
         if reason.target:
@@ -154,7 +177,7 @@ def _about(message: Message) -> str:
     return f"{about} [{message.agent}]" if message.agent else about
 
 
-def _inputs(trail: Trail, step: MessageStep | CheckStep, parents: list[int]) -> str:
+def _inputs(trail: Trail, step: TrailStep, parents: list[int]) -> str:
     nearest = [trail.steps[place] for place in parents]
     numbers = [f"#{each.message.index + 1}" for each in nearest if isinstance(each, MessageStep)]
     if len(numbers) < len(nearest) or len(numbers) > LISTED_INPUTS:

@@ -10,9 +10,10 @@ from tidegate.engine.session import SessionState
 from tidegate.engine.tenant import Tenant
 from tidegate.errors import InvalidRequest
 from tidegate.provenance.graph import Graph, Message
-from tidegate.wire.decision import Decision
+from tidegate.wire.decision import Decision, split_decision_id
 from tidegate.wire.log import Event
-from tidegate.wire.operations import Check, End, Open, Record, Review
+from tidegate.wire.operations import Check, End, Open, Record, RecordCall, Review, Settle
+from tidegate.wire.terms import Needs
 
 
 class MessageStep(Struct, frozen=True, gc=False):
@@ -38,22 +39,41 @@ class CheckStep(Struct, frozen=True, gc=False):
     time: float
 
 
+class CallStep(Struct, frozen=True, gc=False):
+    """A call that ran without being allowed."""
+
+    record: RecordCall
+    inputs: Sequence[int]
+    principal: str
+    time: float
+
+
+class Settled(NamedTuple):
+    """Whether an allowed call `ran`. It was said when the trail had this many `steps`."""
+
+    ran: bool
+    time: float
+    steps: int
+
+
 class Reviewed(NamedTuple):
-    """An approver's answer to an ask."""
+    """An approver's answer to an ask, and the approvals that it still `needs` after that."""
 
     review: Review
     reviewer: str
     time: float
+    needs: Needs
 
 
-TrailStep = MessageStep | CheckStep
+TrailStep = MessageStep | CheckStep | CallStep
 
 
 class Trail(Struct, frozen=True):
     """A session's messages and checks, as `steps` in the order in which they happened.
 
     `places` gives the index in `steps` of each, by its operation's id.
-    `reviews` finds a review by its own id, and by the id of the check that it rules on.
+    `reviews` finds an ask's reviews by the id of any of them, and by that of its check.
+    `settled` is by the id of the check.
     """
 
     id: str
@@ -64,7 +84,8 @@ class Trail(Struct, frozen=True):
     graph: Graph
     steps: list[TrailStep]
     places: dict[str, int]
-    reviews: dict[str, Reviewed]
+    reviews: dict[str, list[Reviewed]]
+    settled: dict[str, Settled]
 
     def checks(self) -> list[CheckStep]:
         return [step for step in self.steps if type(step) is CheckStep]
@@ -79,9 +100,10 @@ class Trail(Struct, frozen=True):
         index = self.graph.index_of.get(message_id)
         return None if index is None else self.graph.messages[index]
 
-    def review_of(self, step: CheckStep) -> Reviewed | None:
-        """The review that answered this ask, or that this check was allowed by."""
-        return self.reviews.get(step.decision.approval or step.check.id)
+    def reviews_of(self, step: CheckStep) -> list[Reviewed]:
+        """The reviews of this ask, or of the ask that this check was allowed by, in order."""
+        decision = step.decision
+        return self.reviews.get(decision.approval or split_decision_id(decision.id)[1], [])
 
 
 def read_trail(session_id: str, events: Sequence[Event]) -> Trail:
@@ -94,7 +116,8 @@ def read_trail(session_id: str, events: Sequence[Event]) -> Trail:
     graph = session.history.graph
     steps: list[TrailStep] = []
     places: dict[str, int] = {}
-    reviews: dict[str, Reviewed] = {}
+    reviews: dict[str, list[Reviewed]] = {}
+    settled: dict[str, Settled] = {}
     for event in events:
         match op := event.operation:
             case Record():
@@ -111,9 +134,16 @@ def read_trail(session_id: str, events: Sequence[Event]) -> Trail:
                 )
             case Review():
                 session.restore(event)
-                reviews[op.id] = reviews[op.check] = Reviewed(op, event.principal, event.time)
+                needs = {} if event.approval is None else event.approval.needs
+                reviews[op.id] = reviews.setdefault(op.check, [])
+                reviews[op.id].append(Reviewed(op, event.principal, event.time, needs))
+            case RecordCall():
+                places[op.id] = len(steps)
+                steps.append(CallStep(op, graph.resolve(op.inputs), event.principal, event.time))
+            case Settle():
+                settled[op.check] = Settled(op.ran, event.time, len(steps))
     owner, started, ended = events[0].principal, events[0].time, type(events[-1].operation) is End
-    return Trail(session_id, opened, owner, started, ended, graph, steps, places, reviews)
+    return Trail(session_id, opened, owner, started, ended, graph, steps, places, reviews, settled)
 
 
 def opening(session_id: str, events: Sequence[Event]) -> Open:

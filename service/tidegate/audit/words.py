@@ -2,8 +2,10 @@
 
 from datetime import UTC, datetime
 
-from tidegate.audit.trail import Reviewed, Trail
-from tidegate.wire.decision import Reason
+from tidegate.audit.trail import CheckStep, Reviewed, Trail
+from tidegate.wire.decision import Reason, split_decision_id
+from tidegate.wire.operations import APPROVAL_SECONDS
+from tidegate.wire.terms import describe
 
 
 def moment(seconds: float) -> str:
@@ -27,7 +29,29 @@ def review_line(reviewed: Reviewed) -> str:
     person = f" for {review.by}" if review.by else ""
     verb = "Granted" if review.grant else "Rejected"
     kept = ", with its targets remembered" if review.remember else ""
-    return f"{verb} by {who}{person} at {moment(reviewed.time)}{kept}"
+    more = f"; it still needed {describe(reviewed.needs)}" if reviewed.needs else ""
+    return f"{verb} by {who}{person} at {moment(reviewed.time)}{kept}{more}"
+
+
+def ask_facts(step: CheckStep) -> dict[str, str]:
+    """The terms of an ask, by heading. Nothing for another decision."""
+    decision = step.decision
+    if decision.verdict != "ask":
+        return {}
+    repeats = split_decision_id(decision.id)[1] != step.check.id
+    return {
+        "Needs": describe(decision.needs),
+        "Expires": moment(decision.expires or step.time + APPROVAL_SECONDS),
+        "Repeat": "the same call's ask was still waiting" if repeats else "",
+        "Replaces": decision.replaces,
+    }
+
+
+def settled_line(trail: Trail, step: CheckStep) -> str:
+    if (settled := trail.settled.get(step.check.id)) is None:
+        return ""
+    what = "It ran" if settled.ran else "It did not run, and counts toward no limit"
+    return f"{what}: settled at {moment(settled.time)}"
 
 
 def session_facts(trail: Trail) -> dict[str, str]:

@@ -51,7 +51,8 @@ class Prior(Strict, frozen=True):
     """A call that was allowed earlier, at `time` (by default, the case's `now`).
 
     One made `elsewhere`, in another session, counts only toward shared budgets. `entity` is by
-    default the case's.
+    default the case's. One that never `ran` was settled so, and one that was only `recorded`
+    charged no shared budget.
     """
 
     tool: str
@@ -59,6 +60,8 @@ class Prior(Strict, frozen=True):
     time: float | None = None
     entity: str | None = None
     elsewhere: bool = False
+    ran: bool = True
+    recorded: bool = False
 
 
 class CaseMessage(Strict, frozen=True):
@@ -117,12 +120,18 @@ class Scenario(Strict, frozen=True, kw_only=True):
 
 
 class Case(Scenario, frozen=True, kw_only=True):
-    """A scenario and its verdict. `reason` is text that one of the reasons must hold."""
+    """A scenario and its verdict. `reason` is text that one of the reasons must hold.
+
+    `approvers` is all that an ask must need: a number of any approvers, or numbers by role.
+    `expires` is how long it must wait, as `@expires` has it.
+    """
 
     name: str
     expect: Verdict
     reason: str = ""
     transforms: tuple[str, ...] | None = None
+    approvers: int | dict[str, int] | None = None
+    expires: str = ""
 
 
 class CaseFile(Strict, frozen=True):

@@ -17,6 +17,7 @@ from tidegate.authoring.cases import (
     json_text,
 )
 from tidegate.client.loading import LIBRARY_PREFIX, load_policy
+from tidegate.datalog.parse.terms import seconds_in
 from tidegate.engine.budgets import owned, owner_of
 from tidegate.engine.history import FLOW_VIOLATION, TARGET_ORIGIN, Caller, Findings, History, Query
 from tidegate.engine.policy import Functors, compile_policy
@@ -28,8 +29,9 @@ from tidegate.text.json import parse_arguments
 from tidegate.wire.actions import ToolCall
 from tidegate.wire.decision import Decision
 from tidegate.wire.log import Event
-from tidegate.wire.operations import Check, Open, Record
+from tidegate.wire.operations import Check, Open, Record, Settle
 from tidegate.wire.policies import PolicySource
+from tidegate.wire.terms import describe, duration
 
 SETUP = "(setup)"  # the file that a case file's `setup` seems to come from
 
@@ -147,10 +149,13 @@ def _replay(source: PolicySource, scenario: Scenario, functors: Functors) -> Ses
         if time > scenario.now:
             raise InvalidRequest("a prior call's `time` is later than `now`")
         check = Check(f"(call {n})", ToolCall(call.tool, json_text(call.args)))
-        _charge(session, source, scenario, call, time)
+        if call.ran and not call.recorded:
+            _charge(session, source, scenario, call, time)
         if not call.elsewhere:
             allow = Decision("", "allow")
             session.restore(Event(check, caller.principal, caller.roles, time, allow))
+            if not call.ran:
+                session.apply(Settle(f"(settle {n})", check.id, ran=False), caller, time)
     session.decider.protections += (_Given(*each) for each in _findings(scenario).items())
     return session
 
@@ -218,4 +223,18 @@ def _failure(case: Case, decision: Decision) -> str:
         return (
             f"expected the transforms {list(case.transforms)}, got {list(decision.transform_ids)}"
         )
-    return ""
+    return _other_terms(case, decision)
+
+
+def _other_terms(case: Case, decision: Decision) -> str:
+    needs = {"": case.approvers} if isinstance(case.approvers, int) else case.approvers
+    if decision.verdict != "ask":
+        return "only an ask has `approvers` and `expires`" if needs or case.expires else ""
+    if needs is not None and needs != decision.needs:
+        return f"expected {describe(needs)}, got {describe(decision.needs)}"
+    waits = round(decision.expires - case.now, 3)
+    try:
+        same = not case.expires or seconds_in(case.expires) == waits
+    except ValueError as error:
+        return f"`expires` must be {error}"
+    return "" if same else f"expected it to expire in {case.expires}, got {duration(waits)}"

@@ -38,11 +38,13 @@ class Log(Struct, frozen=True, eq=False):
     """A sequence that only grows, of entries that never change. An entry is its position.
 
     Here and below, `code` is a Python expression over `run` that the host wrote. The entries of a
-    `cited` log are reported as evidence for the rows that they prove.
+    `cited` log are reported as evidence for the rows that they prove. If entries can be withdrawn,
+    `present` names the attribute that is true of the others, and the host takes them out of views.
     """
 
     code: str
     cited: bool
+    present: str = ""
 
 
 class Subset(Struct, frozen=True, eq=False):

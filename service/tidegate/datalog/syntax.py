@@ -159,6 +159,9 @@ class Annotations(Struct, frozen=True):
     tool_patterns: tuple[str, ...] = ()
     url_patterns: tuple[str, ...] = ()
     written: tuple[Annotation, ...] = ()
+    expires: float = 0.0  # seconds
+    approvers: int = 1
+    role: str = ""
 
 
 class Rule(Struct, frozen=True):

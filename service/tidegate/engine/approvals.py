@@ -1,73 +1,167 @@
-"""Reviews of `ask` decisions, the one use that a grant gives, and the targets it remembers."""
+"""A session's asks and their reviews, the one use of a grant, and the targets that it remembers.
+
+A call has one live ask at a time. While that waits, the same call gets it again, and an ask with
+new reasons ends it, granted or not. So a request that is delivered many times runs once.
+"""
 
 import json
 from decimal import Decimal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from tidegate.errors import InvalidRequest
 from tidegate.wire.actions import ToolCall
-from tidegate.wire.decision import Decision, Reason
+from tidegate.wire.decision import Decision, Reason, split_decision_id
 from tidegate.wire.log import Event
 from tidegate.wire.operations import APPROVAL_SECONDS, Check, Review
 from tidegate.wire.results import Approval, ApprovalStatus
+from tidegate.wire.terms import Needs, describe
 
 REJECTED = Reason("block", "A reviewer rejected this call", "approval")
+SPENT = Reason("block", "This call was approved once, and has been allowed already", "approval")
 
 
-class _Ruling(Struct):
-    """A review, with the keys of the `reasons` that its reviewer saw."""
+class AskState(Struct):
+    """An ask and its reviews. It `lapses` unreviewed, or once settled, its answer does."""
 
-    review: Review
-    reviewer: str
-    reasons: frozenset[object]
-    expires: float
+    event: Event
+    check: Check
+    decision: Decision
+    lapses: float
+    reviews: tuple[tuple[Review, Event], ...] = ()
+    settled: bool = False
     used: bool = False
 
+    @property
+    def last(self) -> Review:
+        return self.reviews[-1][0]
 
-class Approvals:
-    """One session's reviews."""
+    def waits(self, now: float) -> bool:
+        return not self.settled and now < self.lapses
 
-    def __init__(self) -> None:
-        self._by_check: dict[str, _Ruling] = {}
-        self._by_review: dict[str, _Ruling] = {}
-        self._open: dict[object, list[_Ruling]] = {}
-        self._remembered: dict[object, str] = {}  # the review's id, by `_target_key`
+    def covers(self, reasons: tuple[Reason, ...]) -> bool:
+        """Whether its reviewers see all of these reasons, and are as many as those need."""
+        needs = self.decision.needs
+        most = max(needs.values())  # whatever their role, they are all approvers
+        return all(
+            reason.approvers <= (needs.get(reason.role, 0) if reason.role else most)
+            for reason in reasons
+        ) and set(map(reason_key, reasons)) <= set(map(reason_key, self.decision.reasons))
 
-    def permit(self, review: Review, asked: Event, reviewer: str, roles: tuple[str, ...]) -> None:
-        """Raise unless `reviewer` may rule on the check in `asked`."""
-        assert asked.decision is not None
-        role = "judge" if review.judge else "approver"
+    def lacking(self) -> Needs:
+        """The approvals that it still needs. One principal counts toward each role that it held."""
+        left = {
+            role: count - sum(not role or role in event.roles for _, event in self.reviews)
+            for role, count in self.decision.needs.items()
+        }
+        return {role: count for role, count in left.items() if count > 0}
+
+    def after(self, review: Review, event: Event) -> "AskState":
+        """As it stands with one more review."""
+        new = replace(self, reviews=(*self.reviews, (review, event)))
+        if not review.grant or not new.lacking():
+            # An agent that may be away for as long as the ask waits may be as slow to come back.
+            waited = max(expiry(self.event) - self.event.time, APPROVAL_SECONDS)
+            counted = new.reviews if review.grant else new.reviews[-1:]
+            given = (each.seconds for each, _ in counted if each.seconds is not None)
+            new.settled, new.lapses = True, event.time + min(given, default=waited)
+        return new
+
+    def status(self, now: float) -> Approval:
+        live = now < self.lapses
+        granters = tuple(event.principal for review, event in self.reviews if review.grant)
+        standing: ApprovalStatus = "pending" if live else "expired"
+        if not self.settled:
+            return Approval(standing, "", "", self.lapses, granters, self.lacking())
+        standing = "granted" if live else "expired"
+        if self.used or not self.last.grant:
+            standing = "used" if self.used else "rejected"
+        reviewer = self.reviews[-1][1].principal
+        return Approval(standing, reviewer, self.last.by, self.lapses, granters)
+
+    def permit(self, review: Review, reviewer: str, roles: tuple[str, ...], now: float) -> None:
+        """Raise unless `reviewer` may give this review."""
+        reasons, role = self.decision.reasons, "judge" if review.judge else "approver"
         if role not in roles:
             raise InvalidRequest(f"{reviewer!r} does not hold the {role!r} role")
-        if review.judge and not all(reason.judgeable for reason in asked.decision.reasons):
+        if review.judge and not all(reason.judgeable for reason in reasons):
             raise InvalidRequest("a judge cannot clear this ask: it needs a person's approval")
-        if not review.judge and reviewer == asked.principal:
+        if not review.judge and reviewer == self.event.principal:
             raise InvalidRequest(f"{reviewer!r} made this request, and so cannot review it")
-        if review.check in self._by_check:
+        if self.settled:
             raise InvalidRequest("this ask has been reviewed already")
+        if now >= self.lapses:
+            why = "has expired" if now >= expiry(self.event) else "was replaced by a newer one"
+            raise InvalidRequest(f"this ask {why}: the agent must make the check again")
+        wanted = self.lacking() if review.grant else self.decision.needs
+        if review.grant and any(event.principal == reviewer for _, event in self.reviews):
+            raise InvalidRequest(
+                f"{reviewer!r} has granted this ask already: it still needs {describe(wanted)}"
+            )
+        if wanted.keys().isdisjoint(("", *roles)):
+            raise InvalidRequest(f"{reviewer!r} lacks the role: this ask needs {describe(wanted)}")
         if review.remember and (review.judge or not review.grant):
             raise InvalidRequest("only a person's grant can remember a target")
-        if review.remember and not any(reason.target for reason in asked.decision.reasons):
+        if review.remember and not any(reason.target for reason in reasons):
             raise InvalidRequest(
                 "this ask has no target to remember: grant it without `remember`, for this one call"
             )
 
-    def add(self, review: Review, asked: Event, reviewer: str, now: float) -> None:
-        assert asked.decision is not None and isinstance(asked.operation, Check)
-        seen = frozenset(map(reason_key, asked.decision.reasons))
-        ruling = _Ruling(review, reviewer, seen, now + review.seconds)
-        self._by_check[review.check] = self._by_review[review.id] = ruling
-        rulings = self._open.setdefault(_request(asked.principal, asked.operation), [])
-        if not review.grant:  # or an earlier, longer grant would come back when this expires
-            for earlier in rulings:
-                earlier.expires = now
-        # The last in the list stands, and a judge's word never outranks a person's.
-        rulings.insert(0 if review.judge else len(rulings), ruling)
-        for reason in asked.decision.reasons if review.remember else ():
-            if reason.target:
-                key = _target_key(asked.principal, asked.operation, reason)
-                self._remembered.setdefault(key, review.id)
+
+class Approvals:
+    """One session's. `asks` holds each by the id of the check that opened it."""
+
+    def __init__(self) -> None:
+        self.asks: dict[str, AskState] = {}
+        self._latest: dict[object, AskState] = {}  # by `_request`
+        self._rulings: dict[object, list[AskState]] = {}  # likewise, those that are settled
+        self.by_review: dict[str, AskState] = {}  # by the review that settled it
+        self._remembered: dict[object, str] = {}  # the review's id, by `_target_key`
+
+    def ask(
+        self, requester: str, check: Check, decision: Decision, now: float, seconds: float
+    ) -> Decision:
+        """The ask that waits for this call, or a new one. It waits `seconds` if no rule says."""
+        latest = self._latest.get(_request(requester, check))
+        standing = "" if latest is None else latest.status(now).standing
+        if latest and latest.waits(now) and latest.covers(decision.reasons):
+            first = latest.decision
+            same = replace(decision, id=first.id, reasons=first.reasons, replaces=first.replaces)
+            return replace(same, expires=latest.lapses)
+        stated = (reason.expires_in for reason in decision.reasons if reason.expires_in)
+        ended = latest.check.id if latest and standing in ("pending", "granted") else ""
+        return replace(decision, expires=now + min(stated, default=seconds), replaces=ended)
+
+    def opened(self, event: Event) -> None:
+        """Take in a check that was answered `ask`."""
+        check, decision = event.operation, event.decision
+        assert type(check) is Check and decision is not None
+        if split_decision_id(decision.id)[1] in self.asks:
+            return
+        if decision.replaces:
+            self.asks[decision.replaces].lapses = event.time
+        ask = self.asks[check.id] = AskState(event, check, decision, expiry(event))
+        self._latest[_request(event.principal, check)] = ask
+
+    def add(self, review: Review, event: Event) -> None:
+        ask = self.asks[review.check]
+        new = ask.after(review, event)
+        ask.reviews, ask.settled, ask.lapses = new.reviews, new.settled, new.lapses
+        if not ask.settled:
+            return
+        self.by_review[review.id] = ask
+        requester = ask.event.principal
+        rulings = self._rulings.setdefault(_request(requester, ask.check), [])
+        # The last in the list stands, and a judge's word never outranks a person's. Only a log of
+        # format 1 can have several live ones.
+        for earlier in () if review.grant else rulings:
+            earlier.lapses = event.time  # or a longer grant would come back when this lapses
+        rulings.insert(0 if review.judge else len(rulings), ask)
+        keeping = next((each for each, _ in ask.reviews if each.remember), None)
+        for reason in ask.decision.reasons:
+            if reason.target and keeping and review.grant:
+                self._remembered.setdefault(_target_key(requester, ask.check, reason), keeping.id)
 
     def recall(
         self, requester: str, check: Check, reasons: tuple[Reason, ...]
@@ -83,27 +177,23 @@ class Approvals:
         self, requester: str, check: Check, reasons: tuple[Reason, ...], now: float
     ) -> Review | None:
         """The review that settles an ask with these reasons, if there is one."""
-        if not self._open:
+        if not self._rulings:
             return None
-        rulings = self._open.get(_request(requester, check), [])
-        rulings[:] = (r for r in rulings if not r.used and now < r.expires)
-        wanted = set(map(reason_key, reasons))
-        for ruling in reversed(rulings):
-            if not ruling.review.grant or wanted <= ruling.reasons:
-                return ruling.review
+        rulings = self._rulings.get(_request(requester, check), [])
+        rulings[:] = (ask for ask in rulings if not ask.used and now < ask.lapses)
+        for ask in reversed(rulings):
+            if not ask.last.grant or ask.covers(reasons):
+                return ask.last
         return None
 
     def use(self, decision: Decision) -> None:
-        self._by_review[decision.grant_used].used = True
+        self.by_review[decision.grant_used].used = True
 
-    def status(self, asked: Event, now: float) -> Approval:
-        ruling = self._by_check.get(asked.operation.id)
-        if ruling is None:
-            return Approval("pending" if now < asked.time + APPROVAL_SECONDS else "expired")
-        status: ApprovalStatus = "granted" if now < ruling.expires else "expired"
-        if ruling.used or not ruling.review.grant:
-            status = "used" if ruling.used else "rejected"
-        return Approval(status, ruling.reviewer, ruling.review.by)
+
+def expiry(asked: Event) -> float:
+    """When an ask stops waiting. One of format 1 does not say, and waited for an hour."""
+    assert asked.decision is not None
+    return asked.decision.expires or asked.time + APPROVAL_SECONDS
 
 
 def reason_key(reason: Reason) -> object:

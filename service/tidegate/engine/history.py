@@ -5,6 +5,7 @@ from types import MappingProxyType
 from typing import Any
 
 from msgspec import Struct, field
+from msgspec.structs import replace
 from pyroaring import AbstractBitMap
 
 from tidegate.provenance.graph import Graph
@@ -25,18 +26,25 @@ class Caller(Struct, frozen=True, gc=False):
 
 
 class PriorCall(Struct, frozen=True, gc=False):
-    """A tool call that was allowed. Its `seq` is its place in `History.calls`."""
+    """A tool call that was allowed or recorded. Its `seq` is its place in `History.calls`."""
 
     name: str
     args: str
     time: float
+    counts: bool = True
 
 
 class History(Struct, frozen=True):
-    """Everything that a session has seen. Both parts only grow."""
+    """Everything that a session has seen. Each part only grows."""
 
     graph: Graph = field(default_factory=Graph)
     calls: list[PriorCall] = field(default_factory=list)
+    withdrawn: list[int] = field(default_factory=list)  # places in `calls`
+
+    def withdraw(self, seq: int) -> None:
+        """Stop counting a call. The later ones keep their places."""
+        self.calls[seq] = replace(self.calls[seq], counts=False)
+        self.withdrawn.append(seq)
 
 
 class Findings(Struct, frozen=True, gc=False):

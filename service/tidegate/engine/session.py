@@ -10,18 +10,19 @@ from typing import TYPE_CHECKING
 import msgspec
 from msgspec.structs import replace
 
+from tidegate.engine.approvals import SPENT, AskState
 from tidegate.engine.budgets import Charges, NeedsCharging, Releases, charged, given_back, unused
 from tidegate.engine.history import Caller, History, PriorCall, Query
+from tidegate.engine.policy import compile_policy
 from tidegate.engine.tenant import Tenant
-from tidegate.engine.verdict import Decider
+from tidegate.engine.verdict import FOLLOW_STEPS, Decider
 from tidegate.errors import InvalidRequest, Unavailable
 from tidegate.provenance.graph import Message
-from tidegate.text.json import parse_json
+from tidegate.text.json import parse_arguments, parse_json
 from tidegate.wire.actions import SendMessage, ToolCall
-from tidegate.wire.decision import REFUSAL_PREFIX, Decision, Verdict
+from tidegate.wire.decision import REFUSAL_PREFIX, Decision, Verdict, split_decision_id
 from tidegate.wire.log import Event
 from tidegate.wire.operations import (
-    APPROVAL_SECONDS,
     Check,
     End,
     Lookup,
@@ -30,6 +31,7 @@ from tidegate.wire.operations import (
     Poll,
     Protect,
     Record,
+    RecordCall,
     Review,
     Settle,
 )
@@ -63,7 +65,9 @@ class SessionState:
         # They never leave this process.
         self._seen: dict[str, int] = {}
         self._decided: dict[str, Event] = {}
+        self._counted: dict[str, int] = {}  # each call's `seq`, by the id of its check
         self._settled: dict[str, float] = {}  # when, by the id of the check
+        self._withdrawn: dict[str, None] = {}  # those that did not run
         self._newest: tuple[str, ...] = ()  # the last message, until something else has happened
         self._first_since: Event | None = None  # the first decision after it
 
@@ -110,6 +114,9 @@ class SessionState:
             self._admit_record(op)
         elif (unlogged := self._admit(op, caller, now)) is not None:
             return unlogged, None
+        elif type(op) is Review or type(op) is RecordCall:
+            event = self._with_outcome(Event(op, caller.principal, caller.roles, now), caller)
+            return self._commit(event, fingerprint, len(packed)), event
         event = Event(op, caller.principal, caller.roles, now, decision)
         done = self._commit(event, fingerprint, len(packed))
         return done if decision is None else decision, event
@@ -127,12 +134,11 @@ class SessionState:
         """A text index with work waiting. Doing that in slices keeps `coming` from stalling."""
         return None if self.opened is None else self.decider.lagging(coming)
 
-    def waiting(self, check_id: str, now: float) -> Event | None:
-        """The check's event, if it was answered `ask` and can still be reviewed."""
-        asked = self._decided.get(check_id)
-        if self.ended or asked is None or asked.decision is None or asked.decision.verdict != "ask":
-            return None
-        return asked if self.decider.approvals.status(asked, now).standing == "pending" else None
+    def ask_of(self, check_id: str) -> AskState:
+        """The ask that answered a check, even if an earlier check of that call opened it."""
+        decision = self._answered(check_id, "ask").decision
+        assert decision is not None
+        return self.decider.approvals.asks[split_decision_id(decision.id)[1]]
 
     def releases(self, op: Operation, held: Charges = ()) -> Releases:
         """What the ledgers get back once `op`, which has succeeded, is in the log."""
@@ -168,6 +174,8 @@ class SessionState:
         if type(op) is Record:
             graph = self.history.graph
             return self.decider.receipt(graph.messages[graph.index_of[op.id]], op)[0]
+        if op.id in self._withdrawn:  # or the call would run after all, and count for nothing
+            raise InvalidRequest("this call was settled as not run: check it again, with a new id")
         decided = self._decided.get(op.id)
         return DONE if decided is None or decided.decision is None else decided.decision
 
@@ -195,11 +203,18 @@ class SessionState:
             case Open():
                 self._admit_open(op)
             case Review():
-                self._admit_review(op, caller, now)
+                ask = self.ask_of(op.check)
+                if ask.check.id != op.check:
+                    raise InvalidRequest(f"that check repeats the ask {ask.check.id!r}: review it")
+                ask.permit(op, caller.principal, caller.roles, now)
+            case RecordCall():
+                self._admit_call(op, caller)
+                if op.check in self._counted and op.check not in self._withdrawn:
+                    return DONE  # one check is of one call
             case Settle():
                 self._admit_settle(op, caller)
             case Poll():
-                return self.decider.approvals.status(self._answered(op.check, "ask"), now)
+                return self.ask_of(op.check).status(now)
             case Lookup():
                 if op.expected is not None:
                     self._admit_resume(op.expected, partial=True)
@@ -222,6 +237,8 @@ class SessionState:
             raise InvalidRequest("give a session a policy or a policy_name, not both")
         if op.policy_name is not None and op.policy_name not in self.tenant.named:
             raise InvalidRequest(f"the operator has pushed no policy named {op.policy_name!r}")
+        if op.policy is not None:  # a reload would overlook what only a new policy is refused for
+            compile_policy(op.policy, self.tenant.functors)
 
     def _admit_resume(self, op: Open, *, partial: bool = False) -> None:
         """Raise unless the session has these settings. A `partial` one may leave some out."""
@@ -245,11 +262,15 @@ class SessionState:
             except ValueError as error:
                 raise InvalidRequest(f"`metadata` is not JSON: {error}") from None
 
-    def _admit_review(self, op: Review, caller: Caller, now: float) -> None:
-        asked = self._answered(op.check, "ask")
-        self.decider.approvals.permit(op, asked, caller.principal, caller.roles)
-        if now >= asked.time + APPROVAL_SECONDS:
-            raise InvalidRequest("this ask has expired: the agent must make the check again")
+    def _admit_call(self, op: RecordCall, caller: Caller) -> None:
+        try:
+            parse_arguments(op.call.args)
+        except ValueError as error:
+            raise InvalidRequest(f"the call's arguments cannot be read: {error}") from None
+        if op.check is not None:
+            checked = self._decided.get(op.check)
+            if checked is None or checked.principal != caller.principal:
+                raise InvalidRequest(f"{caller.principal!r} has made no check {op.check!r} here")
 
     def _admit_settle(self, op: Settle, caller: Caller) -> None:
         if self._answered(op.check, "allow").principal != caller.principal:
@@ -272,7 +293,27 @@ class SessionState:
         ancestry = self.history.graph.ancestry(inputs)
         entity = op.entity or self.opened.entity
         query = Query(op.action, {}, inputs, ancestry, caller, now, entity, op.metadata)
-        return self.decider.decide(f"{self.id}/{op.id}", op, query)
+        decision = self.decider.decide(f"{self.id}/{op.id}", op, query)
+        if op.asked is not None and self.ask_of(op.asked).used:
+            nothing = {"transform_ids": (), "allowed_by": "", "approval": "", "charges": ()}
+            return replace(decision, verdict="deny", reasons=(SPENT,), **nothing)
+        return self._ask(op, decision, caller, now) if decision.verdict == "ask" else decision
+
+    def _ask(self, op: Check, decision: Decision, caller: Caller, now: float) -> Decision:
+        seconds = self.tenant.ask_seconds
+        return self.decider.approvals.ask(caller.principal, op, decision, now, seconds)
+
+    def _with_outcome(self, event: Event, caller: Caller) -> Event:
+        """Add what readers of the log need, and could not work out from this event alone."""
+        op = event.operation
+        if type(op) is Review:
+            after = self.ask_of(op.check).after(op, event)
+            return replace(event, approval=after.status(event.time))
+        assert type(op) is RecordCall
+        inputs = self._resolve(op.inputs)
+        ancestry, arguments = self.history.graph.ancestry(inputs), parse_arguments(op.call.args)
+        query = Query(op.call, arguments, inputs, ancestry, caller, event.time, "", op.metadata)
+        return replace(event, trusted=op.check is None and self.decider.trusts(op, query))
 
     def _charge(self, allowed: Event, fingerprint: int, size: int) -> tuple[Decision, Event]:
         allow = allowed.decision
@@ -309,9 +350,15 @@ class SessionState:
             self.decider.protect(op)
             self._newest = ()
         elif type(op) is Review:
-            self.decider.approvals.add(op, self._decided[op.check], event.principal, event.time)
+            self.decider.approvals.add(op, event)
+        elif type(op) is RecordCall:
+            self._count(op.check or op.id, op.call, event.time)
+            self._newest = ()
+            self.decider.ran(op.call, event.trusted)
         elif type(op) is Settle:
             self._settled[op.check] = event.time
+            if not op.ran:
+                self._withdraw(op.check)
             if self.tenant.ledgers is not None:
                 self.tenant.ledgers.release(self.releases(op))
         elif type(op) is End:
@@ -329,14 +376,26 @@ class SessionState:
         if type(op.action) is SendMessage and op.action.role == "llm":
             self.decider.answered(op.action, event.decision)
         if event.decision.verdict != "allow":
+            if event.decision.verdict == "ask":
+                self.decider.approvals.opened(event)
             return
         if event.decision.grant_used:
             self.decider.approvals.use(event.decision)
         if type(op.action) is ToolCall:
-            self.history.calls.append(PriorCall(op.action.name, op.action.args, event.time))
+            self._count(op.id, op.action, event.time)
             if op.inputs != self._newest:
                 self._newest = ()
         self.decider.allowed(op)
+
+    def _count(self, check_id: str, call: ToolCall, time: float) -> None:
+        self._counted[check_id] = len(self.history.calls)
+        self.history.calls.append(PriorCall(call.name, call.args, time))
+
+    def _withdraw(self, check_id: str) -> None:
+        self._withdrawn[check_id], self._newest = None, ()
+        if check_id in self._counted:  # a request or a message is no `PriorCall`
+            self.history.withdraw(self._counted[check_id])
+            self.decider.advance(FOLLOW_STEPS)
 
     def _add_message(self, op: Record, principal: str) -> Done:
         assert self.opened is not None

@@ -9,6 +9,7 @@ from tidegate.engine.datasets import DataSets
 from tidegate.engine.policy import Functors, Policy, compile_policy
 from tidegate.wire.base import Fact
 from tidegate.wire.policies import PolicySource, revision_of
+from tidegate.wire.terms import ASK_SECONDS
 
 _latest: WeakKeyDictionary[Policy, tuple[tuple[Fact, ...], str]] = WeakKeyDictionary()
 
@@ -22,7 +23,7 @@ class Revision(Struct, frozen=True):
 
     @staticmethod
     def of(source: PolicySource, metadata: tuple[Fact, ...], functors: Functors) -> "Revision":
-        policy = compile_policy(source, functors)
+        policy = compile_policy(source, functors, stored=True)
         # Hashing the text again would make a repeated bind grow with the policy.
         known = _latest.get(policy)
         if known is None or known[0] != metadata:
@@ -47,5 +48,6 @@ class Tenant(Struct):
     named: dict[str, Revision] = field(default_factory=dict)
     functors: Functors = field(default_factory=dict)
     limits: Limits = Limits()
+    ask_seconds: float = ASK_SECONDS
     ledgers: Ledgers | None = field(default_factory=Ledgers)  # None where the host stores them
     data: DataSets = field(default_factory=dict)  # replaced whole, which is how sessions notice

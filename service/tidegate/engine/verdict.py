@@ -22,7 +22,7 @@ from tidegate.wire.base import Fact
 from tidegate.wire.budgets import FLOOR
 from tidegate.wire.decision import Decision, Reason
 from tidegate.wire.log import Event
-from tidegate.wire.operations import Check, Open, Operation, Protect, Record
+from tidegate.wire.operations import Check, Open, Operation, Protect, Record, RecordCall
 from tidegate.wire.results import DONE, Done
 
 # These load numpy, so they are imported only by a session that has labels or a guard.
@@ -152,6 +152,17 @@ class Decider:
     def allowed(self, check: Check) -> None:
         for protection in self.protections:
             protection.allowed(check)
+        self._follow(FOLLOW_STEPS)
+
+    def trusts(self, operation: RecordCall, query: Query) -> bool:
+        """Whether there is a guard, and it would have let this call run."""
+        check = Check(operation.id, operation.call)
+        return self._guard is not None and not self._guard.inspect(check, query).reasons
+
+    def ran(self, call: ToolCall, trusted: bool) -> None:
+        """Note a call that ran without an allow."""
+        if self._guard is not None:
+            self._guard.ran(call, trusted)
         self._follow(FOLLOW_STEPS)
 
     def decide(self, decision_id: str, check: Check, query: Query) -> Decision:

@@ -89,18 +89,28 @@ class GuardSetup:
         if judge is None or not user_turns or not all(each.judgeable for each in asked.reasons):
             return asked
         assert isinstance(check.action, ToolCall)
-        # The ids follow from the first check's, so a resumed run gets the same answer again.
-        check_id = split_decision_id(asked.id)[1]
-        digest = digest_of(check_id)
+        # The ids follow from the first check's, so a resumed run gets the same answer again. They
+        # are not the ask's, which equal calls share.
+        digest = digest_of(check.id)
         standing = (await session.approval(asked)).standing
         if standing == "pending":
             if not await judge.clears(user_turns, check.action, asked.reasons):
                 return asked
-            review = Review(f"judge-{digest}", check_id, True, judge.model, JUDGE_SECONDS, True)
-            await session.send(review)
+            ask = split_decision_id(asked.id)[1]
+            try:
+                await session.send(
+                    Review(f"judge-{digest}", ask, True, judge.model, JUDGE_SECONDS, True)
+                )
+            except InvalidRequest:
+                if (await session.approval(asked)).standing == "pending":
+                    raise
         elif standing == "expired":
             return asked
-        return await session.decide(replace(check, id=f"judged-{digest}"))
+        again = replace(check, id=f"judged-{digest}")
+        decision = await session.decide(again)
+        if decision.verdict == "ask" and (await session.approval(asked)).standing == "used":
+            return await self.appeal(session, again, decision, user_turns)  # an equal call took it
+        return decision
 
 
 def _by_name(tools: Contracts) -> dict[str, ToolSpec]:

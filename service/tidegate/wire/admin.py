@@ -13,6 +13,7 @@ from tidegate.wire.decision import Decision
 from tidegate.wire.operations import Check
 from tidegate.wire.policies import PolicySource
 from tidegate.wire.results import Failure
+from tidegate.wire.terms import Needs
 
 T = TypeVar("T")
 
@@ -81,13 +82,13 @@ class DeleteSession(Strict, frozen=True, tag_field="op", tag="delete_session"):
 
 
 class ListAsks(Strict, frozen=True, tag_field="op", tag="list_asks"):
-    """Answer: a `Page` of the tenant's pending `Ask`, oldest first. Open to approvers."""
+    """Answer: a `Page` of pending `Ask`: the tenant's for an approver, and else the caller's."""
 
     cursor: Unsigned = 0
 
 
 class GetAsk(Strict, frozen=True, tag_field="op", tag="get_ask"):
-    """Answer: the `Ask`, or no result if it is not pending. Open to approvers."""
+    """Answer: the `Ask`, or no result if it is not among those that `ListAsks` would give."""
 
     decision: Annotated[str, Meta(max_length=512)]
 
@@ -187,7 +188,10 @@ class Excerpt(Tolerant, frozen=True):
 
 
 class Ask(Tolerant, frozen=True):
-    """A check that waits for a person: the exact call, and the reasons with their evidence."""
+    """A check that waits for a person: the exact call, and the reasons with their evidence.
+
+    `granted_by` and `needs` say how far it has come, as in an `Approval`.
+    """
 
     session: str
     requester: str
@@ -196,10 +200,12 @@ class Ask(Tolerant, frozen=True):
     check: Check
     decision: Decision
     excerpts: tuple[Excerpt, ...] = ()
+    granted_by: tuple[str, ...] = ()
+    needs: Needs = field(default_factory=lambda: {"": 1})
 
 
 class AskNotice(Tolerant, frozen=True):
-    """Says only that there is a new ask. `GetAsk` checks the reader's role and has the rest."""
+    """Says only that an ask is new or has changed. `GetAsk` and `Poll` have the rest."""
 
     decision: str
 

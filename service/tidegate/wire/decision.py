@@ -7,6 +7,7 @@ from tidegate.text.terminal import printable
 from tidegate.wire.base import Tolerant
 from tidegate.wire.budgets import Charge
 from tidegate.wire.labels import FlowDetail
+from tidegate.wire.terms import Needs, describe, duration, needs_of
 
 Verdict = Literal["allow", "ask", "deny"]
 Origin = Literal["policy", "floor", "labels", "guard", "arguments", "approval", "engine"]
@@ -55,6 +56,8 @@ class Reason(Tolerant, frozen=True):
     `spans` are in the value at `param`; for a message they are in its contents, and the guard's
     are what to cut. `target` is the normalized recipient, host or object that a reviewer may
     approve for the rest of the session.
+
+    An ask needs this many `approvers`, each with the `role`, within `expires_in` seconds if not 0.
     """
 
     kind: Literal["block", "ask"]
@@ -70,6 +73,17 @@ class Reason(Tolerant, frozen=True):
     question: str = ""
     spans: tuple[Span, ...] = ()
     target: str = ""
+    approvers: int = 1
+    role: str = ""
+    expires_in: float = 0.0
+
+    @property
+    def terms(self) -> str:
+        """What its rule says of who approves and how soon, or nothing."""
+        who = describe({self.role: self.approvers})
+        if self.expires_in:
+            return f"{who}, within {duration(self.expires_in)}"
+        return who if self.role or self.approvers > 1 else ""
 
 
 class Decision(Tolerant, frozen=True, tag_field="type", tag="decision"):
@@ -80,6 +94,9 @@ class Decision(Tolerant, frozen=True, tag_field="type", tag="decision"):
     `remembered` holds the reviews whose remembered targets lifted a reason. If those alone
     allowed the call, `approval` is the first of them. `charges` are its shared budgets. `data`
     has the name and the version of each data set that the policy or the floor reads.
+
+    An ask waits until `expires`, in Unix seconds, and `replaces` names the check of the earlier ask
+    that it ended. A call whose ask still waits is given that ask, with its `id`.
     """
 
     id: str
@@ -93,6 +110,13 @@ class Decision(Tolerant, frozen=True, tag_field="type", tag="decision"):
     remembered: tuple[str, ...] = ()
     charges: tuple[Charge, ...] = ()
     data: tuple[tuple[str, str], ...] = ()
+    expires: float = 0.0
+    replaces: str = ""
+
+    @property
+    def needs(self) -> Needs:
+        """The approvals that meet the terms of every reason of an ask."""
+        return needs_of((reason.role, reason.approvers) for reason in self.reasons)
 
     @property
     def authorized(self) -> bool:
@@ -157,6 +181,8 @@ class Decision(Tolerant, frozen=True, tag_field="type", tag="decision"):
             if reason.spans:
                 stretches = ", ".join(f"{span.start} to {span.end}" for span in reason.spans)
                 lines.append(f"    in `{reason.param}`: characters {stretches}")
+            if reason.terms:
+                lines.append(f"    needs {reason.terms}")
             if reason.target:
                 lines.append(f"    target: {reason.target}")
             for item in reason.evidence:

@@ -3,18 +3,25 @@
 from tidegate.wire.base import Tolerant
 from tidegate.wire.decision import Decision
 from tidegate.wire.operations import Operation
+from tidegate.wire.results import Approval
 
 FORMAT_VERSION = 2
 
 
 class Event(Tolerant, frozen=True):
-    """One operation that took effect: who asked, when (Unix seconds), and what a check was told."""
+    """One operation that took effect: who asked, when (Unix seconds), and what a check was told.
+
+    `approval` is how a review left its ask. A recorded call is `trusted` if the guard had nothing
+    against it.
+    """
 
     operation: Operation
     principal: str
     roles: tuple[str, ...]
     time: float
     decision: Decision | None = None
+    approval: Approval | None = None
+    trusted: bool = False
 
 
 class Entry(Tolerant, frozen=True):

@@ -10,8 +10,10 @@ from tidegate.wire.guard import GuardSettings, Observation
 from tidegate.wire.labels import MessageLabel, Sinks
 from tidegate.wire.policies import PolicySource
 
-APPROVAL_SECONDS = 3600.0
+APPROVAL_SECONDS = 3600.0  # of a review that does not say
 MAX_APPROVAL_SECONDS = 30 * 86_400.0  # no longer than a session is kept by default
+
+ApprovalSeconds = Annotated[float, Meta(gt=0, le=MAX_APPROVAL_SECONDS)]
 
 
 class Open(Strict, frozen=True, tag_field="op", tag="open"):
@@ -51,7 +53,10 @@ class Record(Strict, frozen=True, tag_field="op", tag="record"):
 
 
 class Check(Strict, frozen=True, tag_field="op", tag="check"):
-    """Ask whether an action may run. Leaving `inputs` out means everything recorded so far."""
+    """Ask whether an action may run. Leaving `inputs` out means everything recorded so far.
+
+    `asked` names the ask that the caller waited on. If its grant has been used, this is denied.
+    """
 
     id: Id
     action: Action
@@ -59,6 +64,21 @@ class Check(Strict, frozen=True, tag_field="op", tag="check"):
     entity: str = ""
     metadata: tuple[Fact, ...] = ()
     sinks: Sinks | None = None
+    asked: Id | None = None
+
+
+class RecordCall(Strict, frozen=True, tag_field="op", tag="record_call"):
+    """Count a call that ran without being allowed. Nothing is decided, and nothing is charged.
+
+    `check` names the check that refused it, if one did. Otherwise the guard judges it by `inputs`
+    and `metadata`, as in a check, to know whether to trust its result.
+    """
+
+    id: Id
+    call: ToolCall
+    inputs: tuple[str, ...] | None = None
+    metadata: tuple[Fact, ...] = ()
+    check: Id | None = None
 
 
 class Settle(Strict, frozen=True, tag_field="op", tag="settle"):
@@ -85,13 +105,16 @@ class Review(Strict, frozen=True, tag_field="op", tag="review"):
     It takes the `approver` role, or with `judge` the `judge` role, which clears only the reasons
     marked `judgeable`. `by` names the person behind a bot. With `remember`, a person's grant also
     lifts each later reason that has the rule and the `target` of one of this ask's.
+
+    The answer stands for `seconds` from when the ask is settled. With null, that is as long as the
+    ask could wait, and at least an hour.
     """
 
     id: Id
     check: Id
     grant: bool
     by: str = ""
-    seconds: Annotated[float, Meta(gt=0, le=MAX_APPROVAL_SECONDS)] = APPROVAL_SECONDS
+    seconds: ApprovalSeconds | None = APPROVAL_SECONDS
     judge: bool = False
     remember: bool = False
 
@@ -120,11 +143,11 @@ class End(Strict, frozen=True, tag_field="op", tag="end"):
     id: Id
 
 
-Operation = Open | Record | Check | Settle | Protect | Review | Poll | Lookup | End
+Operation = Open | Record | Check | RecordCall | Settle | Protect | Review | Poll | Lookup | End
 
 
 def would_miss(operation: Operation, failed: str) -> bool:
     """Whether an operation must fail because the one with this id, just before it, has."""
     if type(operation) is not Record:
-        return type(operation) is Check
+        return type(operation) in (Check, RecordCall)
     return operation.computed if operation.inputs is None else failed in operation.inputs

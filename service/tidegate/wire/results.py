@@ -2,9 +2,12 @@
 
 from typing import Literal, NoReturn
 
+from msgspec import field
+
 from tidegate.errors import InvalidRequest, PolicyError, TidegateError, Unavailable
 from tidegate.wire.base import Tolerant
 from tidegate.wire.decision import Decision
+from tidegate.wire.terms import Needs
 
 Code = Literal["invalid_request", "policy_error", "unavailable"]
 ApprovalStatus = Literal["pending", "granted", "rejected", "used", "expired"]
@@ -28,11 +31,18 @@ class Done(Tolerant, frozen=True, tag_field="type", tag="done"):
 
 
 class Approval(Tolerant, frozen=True, tag_field="type", tag="approval"):
-    """How an `ask` stands."""
+    """How an `ask` stands. `reviewer` gave the review that settled it.
+
+    `expires` is when a pending ask or a settled one's answer lapses, in Unix seconds. `needs` is
+    how many more approvers it takes, by role, where "" is any.
+    """
 
     standing: ApprovalStatus
     reviewer: str = ""
     by: str = ""
+    expires: float = 0.0
+    granted_by: tuple[str, ...] = ()
+    needs: Needs = field(default_factory=dict)
 
     def __bool__(self) -> NoReturn:
         raise InvalidRequest("an approval authorizes nothing: make the check again, and use that")
@@ -49,7 +59,7 @@ class Missing(Tolerant, frozen=True, tag_field="type", tag="missing"):
     held: int  # messages in all
     newest: str = ""
     floor: bool = False  # whether the operator's floor applies
-    calls: int = 0  # allowed in all
+    calls: int = 0  # allowed or recorded in all
 
 
 class Failure(Tolerant, frozen=True, tag_field="type", tag="error"):

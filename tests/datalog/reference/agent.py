@@ -118,6 +118,7 @@ class World:
     metadata: tuple = ()
     facts: dict = field(default_factory=dict)
     ids: list = field(default_factory=list)
+    calls: dict = field(default_factory=dict)  # the `seq` of each, by its id
 
     def record(self, op, caller):
         computed = op.role == "llm" or (op.role == "agent" and op.result_of is None)
@@ -149,11 +150,15 @@ class World:
         verdict = "deny" if blocked else "ask" if reasons else "allow"
         return Answer(verdict, reasons, {name for _, name in model.rows["ApplyTransform"]})
 
-    def allowed(self, action, now):
+    def allowed(self, id, action, now):
         if isinstance(action, ToolCall):
-            seq = len(self.facts.get("PriorCall", ()))
+            seq = self.calls[id] = len(self.calls)
             self._add("PriorCall", seq, action.name, action.args)
             self._add("CallTime", seq, now)
+
+    def withdraw(self, id):
+        for name in COUNTED:
+            self.facts[name] = {row for row in self.facts[name] if row[0] != self.calls[id]}
 
     def _add(self, relation, *row):
         self.facts.setdefault(relation, set()).add(row)

@@ -1,4 +1,4 @@
-"""Random sessions: records and checks interleaved, on a graph that branches and merges."""
+"""Random sessions: records, checks and settlings, on a graph that branches and merges."""
 
 import json
 from random import Random
@@ -10,7 +10,7 @@ from tidegate.engine.history import Caller
 from tidegate.engine.session import SessionState
 from tidegate.engine.tenant import Tenant
 from tidegate.wire.actions import HttpRequest, SendMessage, ToolCall
-from tidegate.wire.operations import Check, Open, Record
+from tidegate.wire.operations import Check, Open, Record, RecordCall, Settle
 from tidegate.wire.policies import PolicySource
 
 CALLERS = Caller("t", "bot"), Caller("t", "ann", ("admin",))
@@ -47,7 +47,16 @@ def compare(policy, seed, length=30, meaning=None):
     the policy's `meaning`, in which the tests for a missing number are written out.
     """
     session, world, answers = opened(policy), World(parse(meaning or policy), METADATA), []
+    random, unsettled = Random(f"settling {seed}"), []
     for op, caller, now in operations(seed, length):
+        if unsettled and random.random() < 0.12:
+            id, maker = unsettled.pop(random.randrange(len(unsettled)))
+            session.apply(Settle(f"s{op.id}", id, ran=False), maker, float(now))
+            world.withdraw(id)
+        if random.random() < 0.04:
+            call = ToolCall(random.choice(TOOLS), json.dumps(_arguments(random)))
+            session.apply(RecordCall(f"r{op.id}", call), caller, float(now))
+            world.allowed(f"r{op.id}", call, now)
         decision, _ = session.apply(op, caller, float(now))
         if isinstance(op, Record):
             world.record(op, caller)
@@ -59,7 +68,9 @@ def compare(policy, seed, length=30, meaning=None):
         given = {(kind, text) for kind, text in given if text.startswith("rule ")}
         if expected.verdict == "allow":
             assert set(decision.transform_ids) == expected.transforms, context
-            world.allowed(op.action, now)
+            world.allowed(op.id, op.action, now)
+            if isinstance(op.action, ToolCall):
+                unsettled.append((op.id, caller))
         elif expected.verdict == "ask":  # an approval is bound to every reason
             assert given == expected.reasons, context
         else:
@@ -82,7 +93,7 @@ def _compare_doubt(session, world, policy, seed, now):
         for guess in guesses:
             expected = world.decide(op, CALLERS[0], now, guessing(args, key, guess))
             assert expected.verdict == "allow", f"seed {seed}, {op}, as {guess!r}\n{policy}"
-        world.allowed(op.action, now)
+        world.allowed(op.id, op.action, now)
 
 
 def _arguments(random):

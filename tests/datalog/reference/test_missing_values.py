@@ -97,4 +97,4 @@ def test_no_policy_allows_more_than_if_a_missing_number_were_minus_one(write, le
             lenient = world.decide(op, caller, now).verdict
             assert strictness(decision.verdict) >= strictness(lenient), f"{seed}, {op}\n{policy}"
             if decision.verdict == "allow":
-                world.allowed(op.action, now)
+                world.allowed(op.id, op.action, now)

@@ -13,8 +13,16 @@ from typing import Any
 from tidegate.audit import calls
 from tidegate.audit.edges import reduced_edges
 from tidegate.audit.excerpts import excerpt
-from tidegate.audit.trail import CheckStep, MessageStep, Trail
-from tidegate.audit.words import counted, moment, review_line, session_facts, source
+from tidegate.audit.trail import CallStep, CheckStep, MessageStep, Trail
+from tidegate.audit.words import (
+    ask_facts,
+    counted,
+    moment,
+    review_line,
+    session_facts,
+    settled_line,
+    source,
+)
 from tidegate.provenance.graph import Message
 from tidegate.text.hidden import untagged
 from tidegate.text.json import to_json
@@ -44,6 +52,8 @@ def page_data(trail: Trail) -> JsonObject:
     steps = [
         _message(step, spans.get(step.message.id, ()), room)
         if isinstance(step, MessageStep)
+        else _ran(step, room)
+        if isinstance(step, CallStep)
         else _check(trail, step, room)
         for step in trail.steps
     ]
@@ -88,12 +98,12 @@ def _kind(message: Message) -> str:
 
 def _check(trail: Trail, step: CheckStep, room: int) -> JsonObject:
     decision = step.decision
-    reviewed = trail.review_of(step)
     facts = {
         "Id": decision.id,
         "Time": moment(step.time),
         "Asked by": step.principal,
         "Inputs": _inputs(step.check.inputs, step.inputs),
+        **ask_facts(step),
         "Remembered by": ", ".join(decision.remembered),
         "Policy": decision.policy,
         "Floor": decision.floor,
@@ -112,9 +122,25 @@ def _check(trail: Trail, step: CheckStep, room: int) -> JsonObject:
         "reasons": [_reason(trail, step.check.action, reason) for reason in decision.reasons],
         "allowedBy": _label(decision.allowed_by),
         "transforms": _label(", ".join(decision.transform_ids)),
-        "review": reviewed
-        and {"grant": reviewed.review.grant, "text": _label(review_line(reviewed))},
+        "reviews": [
+            {"grant": each.review.grant, "text": _label(review_line(each))}
+            for each in trail.reviews_of(step)
+        ],
+        "outcome": settled_line(trail, step),
         "facts": _facts(facts),
+    }
+
+
+def _ran(step: CallStep, room: int) -> JsonObject:
+    facts = {"Time": moment(step.time), "Recorded by": step.principal, "Check": step.record.check}
+    return {
+        "kind": "ran",
+        "id": step.record.id,
+        "call": _call(step.record.call, room),
+        "reasons": [],
+        "reviews": [],
+        "outcome": "It ran without an allow, and counts toward the session's limits",
+        "facts": _facts({name: value or "" for name, value in facts.items()}),
     }
 
 

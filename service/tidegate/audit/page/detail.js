@@ -11,11 +11,12 @@ function detailOf(page, place) {
 }
 
 function decisionDetail(page, step) {
-  const { review, allowedBy, transforms } = step;
+  const { reviews, outcome, allowedBy, transforms } = step;
   return [
     make("h2", make("span.verdict", KINDS[step.kind]), make("code", text(step.call.title))),
     callTable(step.call),
-    review && make(`p.note.${review.grant ? "allow" : "deny"}`, text(review.text)),
+    reviews.map((review) => make(`p.note.${review.grant ? "allow" : "deny"}`, text(review.text))),
+    outcome && make("p.note", outcome),
     allowedBy && make("p.note", "Allowed by ", make("code", text(allowedBy))),
     transforms && make("p.note", "Only with the transforms ", make("code", text(transforms))),
     step.reasons.map((reason) => reasonDetail(page, reason)),

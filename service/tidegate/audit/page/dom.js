@@ -11,11 +11,13 @@ const KINDS = {
   allow: "Allowed",
   ask: "Ask",
   deny: "Denied",
+  ran: "Ran",
 };
 const SIGNS = {
   allow: "M-3.2 .2l2.3 2.4 4.1-4.8",
   ask: "M-2.2-1.8a2.2 2.2 0 1 1 3.2 2q-1 .5-1 1.1M0 3.9v.1",
   deny: "M-2.8-2.8l5.6 5.6M2.8-2.8l-5.6 5.6",
+  ran: "M-1.5-3l3 3-3 3",
 };
 
 const byId = (id) => document.getElementById(id);

@@ -212,6 +212,8 @@ class FunctionWriter:
             self._pack(goal, args[-1] not in step.binds)
         elif kind is ir.ENTRY:
             self.require(f"type({first}) is int and 0 <= {first} < len({op.code})")
+            if op.present:
+                self.require(f"{op.code}[{first}].{op.present}")
             self.cited += [first] * op.cited
         elif kind is ir.WITHIN:
             self.require(f"{first} in {op.code}")

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence
 
+from tidegate.datalog.parse.terms import TERMS, terms_of
 from tidegate.datalog.parse.tokens import Lexeme
 from tidegate.datalog.syntax import Annotation, Annotations, SourceSpan
 
@@ -18,12 +19,14 @@ FIELDS = {
     "broad": "broad",
     "tool_pattern": "tool_patterns",
     "url_pattern": "url_patterns",
+    **{name: name for name in TERMS},
 }
 FLAGS = ("ask", "broad")
 # Any other text after a flag is taken for prose, so that a wrapped sentence never sets one.
 FLAG_VALUES = {"": True, "true": True, "yes": True, "false": False, "no": False}
 
 _ANNOTATION = re.compile(r"([\s/*]*+)@(\w++)[ \t]*+:?(.*)")
+_TERM_IN_PROSE = re.compile(rf"(?i)(?<![^\s/*])@\s?({'|'.join(TERMS)})\s*+:")
 _PLAIN_START = re.compile(r"\s*+(?:/++|/?\*++)?\s*+")  # not a comment or a bullet inside a comment
 _DISABLED_RULE = re.compile(r"[\s/*]*+(?:\w++\(.*\)\s*+:-|(?:Un|Is)[aA]uthorized\(\w++\)[\s.,]*+$)")
 
@@ -47,6 +50,10 @@ def find_annotations(
                 applies = at.line > after_line and _PLAIN_START.fullmatch(parts[1])
                 found = Annotation(parts[2], parts[3].strip(), span)
                 (attached if applies else stray).append(found)
+            elif term := _TERM_IN_PROSE.search(line):
+                column = term.start() + (1 if offset else at.column)
+                span = SourceSpan(at.file, at.line + offset, column, len(term[0]))
+                stray.append(Annotation(term[1], "", span))
             elif attached and _DISABLED_RULE.match(line):
                 # They were written for a rule that has since been commented out.
                 stray += attached
@@ -69,4 +76,5 @@ def combine(written: Sequence[Annotation]) -> Annotations:
         tool_patterns=texts("tool_patterns"),
         url_patterns=texts("url_patterns"),
         written=tuple(written),
+        **terms_of(written),
     )

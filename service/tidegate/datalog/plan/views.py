@@ -56,7 +56,7 @@ class Views:
         """The view of a part, by `key`. None if every entry of the log fits, so none is needed."""
         head = [part.entry, *key, *row]
         goals = drop_unused([g for g in part.goals if g.kind is not ir.ENTRY], head) + part.feeds
-        if not goals and not tally:
+        if not (goals or tally or part.log.present):
             return None
         clause = renumber(head, goals, part.goals[0].span)
         sources = tuple(filter(None, (feed.op.call.args[1] for feed in part.feeds)))

@@ -3,9 +3,9 @@
 A scope is a bitmap of the entries that a question may see, or None for all.
 """
 
-from bisect import insort
+from bisect import bisect_left, bisect_right, insort
 from collections.abc import Iterable
-from itertools import islice
+from itertools import chain, islice
 from operator import itemgetter
 from typing import Any
 
@@ -53,6 +53,23 @@ class Bucket:
         else:
             group.add(entry)
 
+    def remove(self, entry: int, row: Row) -> None:
+        place = self.rows.index(row, bisect_left(self.entries, entry))
+        del self.entries[place], self.rows[place]
+        self.members.discard(entry)  # its other rows are going too
+        if not row:
+            return
+        group = self.groups[row]
+        if not isinstance(group, int) and len(group) > 1:
+            group.remove(entry)
+            return
+        del self.groups[row]
+        if self.ordered is not None:
+            place = bisect_right(self.ordered, row[0], key=_first) - 1
+            while self.ordered[place] != row:
+                place -= 1
+            del self.ordered[place]
+
     def sift(self) -> None:
         """File the newest row's text by its bytes, and the first time all the earlier ones."""
         start = -1
@@ -82,7 +99,7 @@ class Index(dict[Any, Any]):
         found = self.get(key, ())
         if type(found) is not tuple:
             found.add(entry, row)
-            if view.sieved and len(found.entries) > MAX_UNSIFTED:
+            if view.sieved and (found.sieve or len(found.entries) > MAX_UNSIFTED):
                 found.sift()
         elif len(found) < 2 * MAX_FLAT_ROWS:
             self[key] = (*found, entry, row)
@@ -90,6 +107,29 @@ class Index(dict[Any, Any]):
             bucket = self[key] = Bucket(view.ordered)
             for pair in zip((*found[::2], entry), (*found[1::2], row), strict=True):
                 bucket.add(*pair)
+
+    def remove(self, view: View, key: Any, entry: int, row: Row) -> None:
+        """Undo an `add`."""
+        found = self[key]
+        if type(found) is tuple:
+            pairs = list(zip(found[::2], found[1::2], strict=True))
+            pairs.remove((entry, row))
+            self[key] = tuple(chain(*pairs))
+        else:
+            found.remove(entry, row)
+        if not (self[key] if type(found) is tuple else found.entries):
+            del self[key]
+
+    def forget(self, key: Any, entry: int) -> None:
+        """Undo a `fail` and a `note`."""
+        if self.failed and key in self.failed:
+            self.failed[key][0].discard(entry)
+            if not self.failed[key][0]:
+                del self.failed[key]
+        for note, entries in list(self.noted.get(key, {}).items()):
+            entries.discard(entry)
+            if not entries:
+                del self.noted[key][note]
 
     def fail(self, key: Any, entry: int, fault: Fault) -> None:
         if self.failed is None:

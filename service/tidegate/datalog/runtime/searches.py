@@ -142,8 +142,9 @@ class Walk:
     def _sift(self) -> None:
         """The first few were not it, so keep to the entries that may hold the needle."""
         sieve = self.bucket and self.bucket.sieve
-        if sieve and (found := sieve.find(self.needle)) is not None:
+        if self.bucket and sieve and (found := sieve.find(self.needle)) is not None:
             self.run.spend(4 * SEARCH_STEPS)
+            found &= self.bucket.members  # it still files those that were withdrawn
             self.scope = found if self.scope is None else self.scope & found
             self.misses, self.narrowed = MAX_PROBES, True
 

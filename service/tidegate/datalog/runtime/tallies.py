@@ -13,14 +13,18 @@ from tidegate.datalog.runtime.searches import Bounds, within
 
 
 class Series:
-    """Amounts sorted by a mark, such as a time, with prefix sums for the total of any window."""
+    """Amounts sorted by a mark, such as a time, with prefix sums for the total of any window.
 
-    __slots__ = ("amounts", "marks", "sums")
+    Those that were `removed` are a series of their own, so that the later sums need no change.
+    """
+
+    __slots__ = ("amounts", "marks", "removed", "sums")
 
     def __init__(self) -> None:
         self.marks: list[Any] = []
         self.amounts: list[int | Fraction] = []
         self.sums: list[int | Fraction] = [0]  # of each prefix, as far as they are up to date
+        self.removed: Series | None = None
 
     def add(self, mark: Any, amount: int | Fraction) -> None:
         place = bisect_right(self.marks, mark)
@@ -44,13 +48,13 @@ class Tally(Index):
 
     def __init__(self) -> None:
         super().__init__()
-        self.seen: set[tuple[Any, Row]] = set()
+        self.seen: dict[tuple[Any, Row], int] = {}  # how many entries have each row
 
     def add(self, view: View, key: Any, entry: int, row: Row) -> None:
         if view.tally == "once":
-            if (key, row) in self.seen:
+            self.seen[key, row] = times = self.seen.get((key, row), 0) + 1
+            if times > 1:
                 return
-            self.seen.add((key, row))
         if not view.ordered:
             count, amount = self.get(key, (0, 0))
             self[key] = count + 1, amount + exact(row[1])
@@ -58,6 +62,17 @@ class Tally(Index):
         if key not in self:
             self[key] = Series()
         self[key].add(row[0], exact(row[1]))
+
+    def remove(self, view: View, key: Any, entry: int, row: Row) -> None:
+        if view.tally == "once" and (others := self.seen.pop((key, row)) - 1):
+            self.seen[key, row] = others
+        elif view.ordered:
+            series = self[key]
+            series.removed = series.removed or Series()
+            series.removed.add(row[0], exact(row[1]))
+        else:
+            count, amount = self[key]
+            self[key] = count - 1, amount - exact(row[1])
 
 
 def running(run: Run, view: View, key: Any, fold: str, bounds: Bounds) -> Number | None:
@@ -67,4 +82,9 @@ def running(run: Run, view: View, key: Any, fold: str, bounds: Bounds) -> Number
         return total(fold, *(found or (0, 0)))
     run.spend(SEARCH_STEPS)
     low, high = within(found.marks, bounds)
-    return total(fold, high - low, 0 if fold == "count" else found.between(low, high))
+    count, amount = high - low, 0 if fold == "count" else found.between(low, high)
+    if removed := found.removed:
+        low, high = within(removed.marks, bounds)
+        count -= high - low
+        amount -= 0 if fold == "count" else removed.between(low, high)
+    return total(fold, count, amount)

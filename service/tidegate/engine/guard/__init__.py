@@ -76,7 +76,10 @@ class GuardProtection(Protection):
 
     def allowed(self, check: Check) -> None:
         if type(check.action) is ToolCall:
-            self._known.identities.allow(self._tool(check.action.name), check.action.args)
+            self.ran(check.action, trusted=True)
+
+    def ran(self, call: ToolCall, trusted: bool) -> None:
+        self._known.identities.ran(self._tool(call.name), call.args, trusted)
 
     def answered(self, text: str) -> None:
         """Note what the user has just been shown, to which their next turn may say yes."""

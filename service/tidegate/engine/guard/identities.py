@@ -42,9 +42,10 @@ class Identities:
         self._allowed: set[bytes] = set()
         self._written_by_agent: set[str] = set()
 
-    def allow(self, tool: GuardedTool, args: str) -> None:
+    def ran(self, tool: GuardedTool, args: str, allowed: bool) -> None:
         arguments = parse_arguments(args)
-        self._allowed.add(_call_key(tool.name, arguments))
+        if allowed:
+            self._allowed.add(_call_key(tool.name, arguments))
         if tool.reads:
             return
         # What the agent writes, it can read back as a provider's field: a saved contact, say.

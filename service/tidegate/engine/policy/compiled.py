@@ -22,6 +22,7 @@ from tidegate.engine.policy.reasons import Hints, PolicyOrigin
 from tidegate.engine.policy.settings import misspelt_setting, setting_tests
 from tidegate.engine.policy.state import Shapes, State
 from tidegate.engine.policy.strict_reads.shapes import expected_shapes
+from tidegate.engine.policy.terms import bad_terms
 from tidegate.errors import PolicyError
 from tidegate.wire.actions import SendMessage
 from tidegate.wire.base import Fact
@@ -45,6 +46,7 @@ class Policy:
         self._built = build(program, functors, coverage)
         self._hints = Hints(self._built)
         self.weight = self._built.weight
+        self.bad_terms = bad_terms(program)
         self.charges = bool(self._built.budgets)  # whether it has any shared budget
         self.readings = tuple(self._built.data.readings.values())  # of data sets
         self._settings: dict[tuple[Fact, ...], tuple[SessionTables, Shapes]] = {}
@@ -145,8 +147,21 @@ class _Cache:
 _cache = _Cache()
 
 
-def compile_policy(source: PolicySource, functors: Functors = MappingProxyType({})) -> Policy:
-    """Raises `PolicyError` with every independent diagnostic. Any thread may call it."""
+def compile_policy(
+    source: PolicySource, functors: Functors = MappingProxyType({}), *, stored: bool = False
+) -> Policy:
+    """Raises `PolicyError` with every independent diagnostic. Any thread may call it.
+
+    One that was `stored` in format 1 may have comments that now read as bad terms of an ask. They
+    had no effect then and have none now, and it must still open.
+    """
+    policy = _compiled(source, functors)
+    if policy.bad_terms and not stored:
+        raise ProgramError(policy.bad_terms, policy.program.sources)
+    return policy
+
+
+def _compiled(source: PolicySource, functors: Functors) -> Policy:
     # A cached policy holds its functors, so their ids cannot be reused meanwhile.
     names = [(name, id(call)) for name, call in functors.items()] if functors else ()
     key = source.text, source.name, *source.includes.items(), *names

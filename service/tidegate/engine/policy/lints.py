@@ -13,6 +13,7 @@ from tidegate.datalog.diagnostics import in_order, near_miss
 from tidegate.datalog.ir import CALL, Effort
 from tidegate.datalog.optimize.inline import expand
 from tidegate.datalog.parse.annotations import FIELDS, FLAG_VALUES, FLAGS
+from tidegate.datalog.parse.terms import TERMS
 from tidegate.datalog.plan.steps import Do, Procedure, Visit, each_step
 from tidegate.datalog.runtime.execution import SessionTables
 from tidegate.engine.policy.build import DENY, EXPLAIN, Built, Root
@@ -96,6 +97,7 @@ def _annotation_mistakes(
         placed += ((item, heads) for item in rules[0].annotations.written)
     # A line of prose may well start with a functor's name.
     functors = {*BUILTINS, *(functor.name for functor in program.functors)} - FIELDS.keys()
+    functors.update(TERMS)  # a mistake in these is an error
     mistakes = (_mistake(item, heads) for item, heads in placed if item.name not in functors)
     return filter(None, mistakes)
 

@@ -36,11 +36,11 @@ ROW_BYTES = 200
 class Monitor:
     """Not for several threads at once. `steps` is the work that the last check took."""
 
-    __slots__ = ("_built", "_calls", "_hints", "_messages", "_origin", "_run", "steps")
+    __slots__ = ("_built", "_calls", "_gone", "_hints", "_messages", "_origin", "_run", "steps")
 
     def __init__(self, built: Built, hints: Hints, run: State, origin: PolicyOrigin) -> None:
         self._built, self._hints, self._run, self._origin = built, hints, run, origin
-        self._messages = self._calls = self.steps = 0
+        self._messages = self._calls = self._gone = self.steps = 0
 
     def advance(self, limit: int) -> bool:
         """Take in up to `limit` more messages and prior calls. True once there are none left."""
@@ -60,21 +60,30 @@ class Monitor:
                 effort -= self._take_in(views, message.index, size + len(message.metadata))
             self._messages += 1
         if not built.by_call:
-            self._calls = len(calls)
+            self._calls, self._gone = len(calls), len(run.withdrawn)
+        while self._gone < len(run.withdrawn):  # first, so that those below `_calls` were taken in
+            if limit <= 0 or effort <= 0:
+                return False
+            limit -= 1
+            call = calls[seq := run.withdrawn[self._gone]]
+            if seq < self._calls and (views := built.by_call.get(call.name)):
+                effort -= self._take_in(views, seq, len(call.args), undo=True)
+            self._gone += 1
         while self._calls < len(calls):
             if limit <= 0 or effort <= 0:
                 return False
             limit -= 1
             call = calls[self._calls]
-            if views := built.by_call.get(call.name):
+            if call.counts and (views := built.by_call.get(call.name)):
                 effort -= self._take_in(views, self._calls, len(call.args))
             self._calls += 1
         return True
 
-    def _take_in(self, views: Iterable[View], entry: int, size: int) -> int:
+    def _take_in(self, views: Iterable[View], entry: int, size: int, undo: bool = False) -> int:
         """Index one message or call, and give the steps that it took.
 
         Each has a budget of its own, so the result does not depend on how `advance` was sliced.
+        The same rows therefore come again, when it has to `undo` them.
         """
         run = self._run
         run.steps = budget = MAX_ENTRY_STEPS + size
@@ -86,6 +95,8 @@ class Monitor:
                 if run.notes:
                     for key in self._possible_keys(view, entry):
                         self._index(view).note(key, entry, run.notes)
+                        if undo:
+                            self._index(view).forget(key, entry)
                     run.notes.clear()
                 if not rows:
                     continue
@@ -96,11 +107,14 @@ class Monitor:
                 fault = self._built.origins.fault(error)
                 for key in self._possible_keys(view, entry):
                     self._index(view).fail(key, entry, fault)
+                    if undo:
+                        self._index(view).forget(key, entry)
                 run.notes.clear()
                 continue
             index, keys = self._index(view), view.keys
+            change = index.remove if undo else index.add
             for row in rows:
-                index.add(view, row[0] if keys == 1 else row[:keys], entry, row[keys:])
+                change(view, row[0] if keys == 1 else row[:keys], entry, row[keys:])
         run.memo.clear()
         return budget - run.steps
 
@@ -126,7 +140,11 @@ class Monitor:
     def _begin(self, query: Query) -> Key:
         """Catch up on the history and start a check. Gives the key that selects its rules."""
         run = self._run
-        if self._messages < len(run.messages) or self._calls < len(run.calls):
+        if (
+            self._messages < len(run.messages)
+            or self._calls < len(run.calls)
+            or self._gone < len(run.withdrawn)
+        ):
             while not self.advance(len(run.messages) + len(run.calls)):
                 pass
         run.begin(query)

@@ -33,7 +33,7 @@ from tidegate.text.paths import scalars, without_indexes
 from tidegate.wire.base import Fact
 
 MESSAGES = Log("run.messages", cited=True)
-CALLS = Log("run.calls", cited=False)
+CALLS = Log("run.calls", cited=False, present="counts")
 DEPENDS = Subset("run.depends()", "run.query.ancestry")
 
 

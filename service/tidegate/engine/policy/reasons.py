@@ -40,7 +40,14 @@ def fired(root: Root, origin: PolicyOrigin, cited: tuple[Evidence, ...]) -> Reas
     does = "asks for approval of" if notes.ask else "forbids"
     text = notes.message or f"The rule at {root.place} {does} this action"
     kind: Literal["ask", "block"] = "ask" if notes.ask else "block"
-    return Reason(kind, text, origin, notes.suggestion, root.place, cited)
+    return _with_terms(Reason(kind, text, origin, notes.suggestion, root.place, cited), root)
+
+
+def _with_terms(reason: Reason, root: Root) -> Reason:
+    if reason.kind != "ask":
+        return reason
+    notes = root.rule.annotations
+    return replace(reason, approvers=notes.approvers, role=notes.role, expires_in=notes.expires)
 
 
 def explained(
@@ -62,7 +69,7 @@ def explained(
     if len(listed) > MAX_RULE_REASONS and listed[0][0] == "ask":
         text = f"There are more than {MAX_RULE_REASONS} reasons to approve at once"
         found.insert(0, Reason("block", text, origin, "Do it in smaller parts", root.place))
-    return found
+    return [_with_terms(reason, root) for reason in found]
 
 
 def failed(root: Root, origin: PolicyOrigin, fault: Fault) -> Reason:

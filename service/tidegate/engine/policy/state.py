@@ -29,7 +29,7 @@ class State(Run):
 
     __slots__ = (
         *("action", "args", "calls", "graph", "messages", "metadata", "parsed", "query", "tips"),
-        *("shapes", "_depends"),
+        *("shapes", "withdrawn", "_depends"),
     )
     query: Query
 
@@ -40,6 +40,7 @@ class State(Run):
         self.graph = history.graph
         self.messages = history.graph.messages
         self.calls = history.calls
+        self.withdrawn = history.withdrawn
         self.metadata = metadata
         self.tips = BitMap()
         self.parsed: dict[str, Any] = {}

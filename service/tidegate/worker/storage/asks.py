@@ -1,52 +1,77 @@
-"""The index of asks that wait for a person, so that approvers need not search the logs.
+"""The index of asks that wait, so that approvers and retention need not search the logs.
 
 It is updated after the log and before the reply, and a worker may die in between. If the ask was
-new, its caller retries and that lists it. If the entry settled asks (a review or an end), a note
-was stored beforehand, and whoever reads the index next sees the note and unlists them.
+new, its caller retries and that lists it. If the entry changed asks that are listed, a note was
+stored beforehand, and whoever reads the index next sees the note and finishes the work.
 """
 
-from collections.abc import Iterable
+from collections.abc import AsyncGenerator, AsyncIterator, Iterable
 from contextlib import aclosing
+from typing import NamedTuple
 
 import msgspec
+from msgspec.structs import replace
 
 from tidegate.bus.connection import Bus
+from tidegate.engine.approvals import AskState
+from tidegate.engine.listing import listing
 from tidegate.engine.session import SessionState
 from tidegate.errors import InvalidRequest
-from tidegate.provenance.graph import Graph
 from tidegate.wire import subjects
-from tidegate.wire.admin import Ask, AskNotice, Excerpt, Page
+from tidegate.wire.admin import Ask, AskNotice, Page
 from tidegate.wire.decision import Decision, split_decision_id
 from tidegate.wire.log import FORMAT_VERSION, Entry, Event
-from tidegate.wire.operations import APPROVAL_SECONDS, Check, End, Operation, Review
-from tidegate.wire.results import Failure, Result
+from tidegate.wire.operations import Check, End, Operation, Review
+from tidegate.wire.results import Approval, Failure, Result
 from tidegate.wire.subjects import ASKS_STREAM
 from tidegate.worker.storage import log
 from tidegate.worker.storage.consumer import Stored
 from tidegate.worker.storage.jetstream import Storage, Versioned, decode
 
 PAGE_ASKS = 200  # each is a round trip, and a client waits only so long for a page
-EXCERPT_CHARACTERS = 2_000  # code points: a page, which is what a reviewer will read
-MAX_EXCERPTS = 16  # of one ask, so that they cannot outgrow a NATS message
+NOTE_SECONDS = 3_600.0  # after which the append that a note expects is not coming
 
 
-class _ListedAsk(Versioned, frozen=True):
-    ask: Ask
+class _Listed(Versioned, frozen=True):
+    """An ask that waits. With none, it only keeps the session `until` a grant or a note lapses."""
+
+    ask: Ask | None = None
+    until: float = 0.0
+    began: int = 0  # the sequence of the session's first entry
+
+    @property
+    def expires(self) -> float:
+        return self.until if self.ask is None else self.ask.expires
 
 
 class _SettlingNote(Versioned, frozen=True):
     session: str
     after: int
+    until: float = 0.0
+
+
+class Requester(NamedTuple):
+    """Sees only its own asks. If its name was used before, that ended at the sequence `since`."""
+
+    principal: str
+    since: int = -1
 
 
 def settled_by(events: Iterable[Event]) -> bool:
-    return any(isinstance(event.operation, Review | End) for event in events)
+    return any(_changes_listed(event.operation, event.decision) for event in events)
+
+
+def _changes_listed(operation: Operation, result: Result | None) -> bool:
+    return isinstance(operation, Review | End) or (
+        type(result) is Decision and result.replaces != ""
+    )
 
 
 async def expect_settling(storage: Storage, session: SessionState, after: int) -> None:
     """Call it before appending, behind the sequence `after`, an entry that settles asks."""
-    data = msgspec.json.encode(_SettlingNote(FORMAT_VERSION, session.id, after))
-    await storage.put(subjects.settling(session.tenant.name, session.id, after), data)
+    note = _SettlingNote(FORMAT_VERSION, session.id, after, storage.clock.now() + NOTE_SECONDS)
+    subject = subjects.settling(session.tenant.name, session.id, after)
+    await storage.put(subject, msgspec.json.encode(note))
 
 
 async def update(
@@ -57,41 +82,88 @@ async def update(
     results: Iterable[tuple[Operation, Result | Failure]],
     after: int,
 ) -> None:
-    """List new asks and unlist settled ones. `after` is the sequence before their entry, or 0."""
-    tenant = session.tenant.name
-    listed = settled = False
+    """Bring the index up to date, and tell those who wait.
+
+    `after` is the sequence before the entry that holds these results, or 0.
+    """
+    if session.opened is None:
+        return
+    tenant, now, approvals = session.tenant.name, storage.clock.now(), session.decider.approvals
+    asked: dict[str, bool] = {}  # by check: whether it was opened, and not only repeated
+    changed: dict[str, AskState] = {}
+    settled = False
     for operation, result in results:
+        if isinstance(result, Failure):
+            continue
+        settled |= _changes_listed(operation, result)
         match operation, result:
-            case _, Failure():
-                pass
-            case End() | Review(), _:
-                await _unlist(storage, tenant, session.id, operation)
-                settled = True
-            case Check() as check, Decision(verdict="ask") as decision:
-                asked = session.waiting(check.id, storage.clock.now())
-                if asked is None:  # this is a repeat, and things have moved on
-                    continue
-                expires = asked.time + APPROVAL_SECONDS
-                cited = _excerpts(session.history.graph, decision)
-                ask = Ask(session.id, asked.principal, asked.time, expires, check, decision, cited)
-                data = msgspec.json.encode(_ListedAsk(FORMAT_VERSION, ask))
-                await storage.put(subjects.asks(tenant, session.id, check.id), data)
-                notice = msgspec.json.encode(AskNotice(decision.id))
-                bus.post(subjects.approvals(tenant).encode(), notice)
-                listed = True
+            case End(), _:
+                changed |= {id: ask for id, ask in approvals.asks.items() if ask.waits(now)}
+                await storage.purge(ASKS_STREAM, subjects.asks(tenant, session.id))
+            case Review(check=check), _:
+                changed[check] = approvals.asks[check]
+            case Check(id), Decision(verdict="ask", replaces=replaced):
+                check = session.ask_of(id).check.id
+                asked[check] = asked.get(check, False) or check == id
+                changed |= {replaced: approvals.asks[replaced]} if replaced else {}
+            case Check(), Decision(grant_used=review) if review:
+                changed[approvals.by_review[review].check.id] = approvals.by_review[review]
+    listed = False
+    for check in () if session.ended else changed | asked:
+        ask, subject = approvals.asks[check], subjects.asks(tenant, session.id, check)
+        if (shown := listing(session, ask, now)) is None:
+            await _follow_review(storage, subject, ask.status(now))
+        elif check in changed or asked[check] or not await storage.last(ASKS_STREAM, subject):
+            entry = _Listed(FORMAT_VERSION, shown, began=known.first_sequence)
+            await storage.put(subject, msgspec.json.encode(entry))
+            listed = True
+            if check in asked:
+                _announce(bus, subjects.approvals(tenant), ask)
+    for ask in changed.values():
+        _announce(bus, f"{subjects.inbox(tenant, ask.event.principal)}.reviews", ask)
     if listed:
-        await _unlist_overtaken(storage, tenant, session.id, known)
+        await _follow_overtaking(storage, tenant, session.id, known)
     if settled and after:
         await storage.purge(ASKS_STREAM, subjects.settling(tenant, session.id, after))
 
 
-async def _unlist(storage: Storage, tenant: str, session: str, operation: Operation) -> None:
-    if isinstance(operation, Review | End):
-        check = operation.check if isinstance(operation, Review) else None
-        await storage.purge(ASKS_STREAM, subjects.asks(tenant, session, check))
+def _announce(bus: Bus, subject: str, ask: AskState) -> None:
+    bus.post(subject.encode(), msgspec.json.encode(AskNotice(ask.decision.id)))
 
 
-async def _unlist_overtaken(
+async def _follow(storage: Storage, tenant: str, session: str, event: Event) -> None:
+    """Change the index as one event of a log does, for a worker that lacks the session."""
+    operation, replaced = event.operation, event.decision and event.decision.replaces
+    if isinstance(operation, Review):
+        subject = subjects.asks(tenant, session, operation.check)
+        # A review of format 1 does not say, and always settled its ask.
+        approval = Approval("expired") if event.approval is None else event.approval
+        await _follow_review(storage, subject, approval)
+    elif isinstance(operation, End) or replaced:
+        await storage.purge(ASKS_STREAM, subjects.asks(tenant, session, replaced or None))
+
+
+async def _follow_review(storage: Storage, subject: str, approval: Approval) -> None:
+    if approval.standing == "pending":
+        await _show_progress(storage, subject, approval)
+    elif approval.standing == "granted":
+        held = _Listed(FORMAT_VERSION, until=approval.expires)
+        await storage.put(subject, msgspec.json.encode(held))
+    else:
+        await storage.purge(ASKS_STREAM, subject)
+
+
+async def _show_progress(storage: Storage, subject: str, approval: Approval) -> None:
+    while stored := await storage.last(ASKS_STREAM, subject):  # never undoing a later review
+        old = decode(stored, _Listed)
+        if old.ask is None or len(old.ask.granted_by) >= len(approval.granted_by):
+            break
+        ask = replace(old.ask, granted_by=approval.granted_by, needs=approval.needs)
+        if await storage.swap(subject, msgspec.json.encode(replace(old, ask=ask)), stored.sequence):
+            break
+
+
+async def _follow_overtaking(
     storage: Storage, tenant: str, session: str, known: log.KnownLog
 ) -> None:
     """Another worker may have settled an ask, or erased its session, before this one listed it."""
@@ -102,60 +174,77 @@ async def _unlist_overtaken(
         async with aclosing(log.entries(storage, stream, subject, known.sequence, None)) as later:
             async for _, entry in later:
                 for event in entry.events:
-                    await _unlist(storage, tenant, session, event.operation)
+                    await _follow(storage, tenant, session, event)
     except InvalidRequest:  # erased or damaged, and either way past reviewing
         await storage.purge(ASKS_STREAM, subjects.asks(tenant, session))
 
 
 async def _finish_settling(storage: Storage, tenant: str) -> None:
-    """Unlist the asks that were settled by a worker that died before it could."""
-    stream, cursor = subjects.log_stream(tenant), 1
-    while stored := await storage.first(ASKS_STREAM, subjects.settling(tenant), cursor):
-        cursor, note = stored.sequence + 1, decode(stored, _SettlingNote)
+    """Do what a worker would have done, had it not died just after its append."""
+    stream = subjects.log_stream(tenant)
+    async for stored in _each(storage, subjects.settling(tenant)):
+        note = decode(stored, _SettlingNote)
         following = await storage.first(stream, subjects.log(tenant, note.session), note.after + 1)
         if following is not None:  # or else its append may be on its way
             for event in decode(following, Entry).events:
-                await _unlist(storage, tenant, note.session, event.operation)
+                await _follow(storage, tenant, note.session, event)
             await storage.purge(ASKS_STREAM, stored.subject)
 
 
-def _excerpts(graph: Graph, decision: Decision) -> tuple[Excerpt, ...]:
-    """An approver cannot read the log, so the ask carries the text around its evidence."""
-    starts = dict.fromkeys(
-        (item.message, max(item.spans[0].start - EXCERPT_CHARACTERS // 2, 0) if item.spans else 0)
-        for reason in decision.reasons
-        for item in reason.evidence
-    )
-    excerpts = []
-    for message, start in list(starts)[:MAX_EXCERPTS]:
-        text = graph.messages[graph.index_of[message]].text
-        excerpts.append(
-            Excerpt(message, text[start : start + EXCERPT_CHARACTERS], start, len(text))
-        )
-    return tuple(excerpts)
-
-
-async def find(storage: Storage, tenant: str, decision_id: str) -> Ask | None:
+async def find(
+    storage: Storage, tenant: str, decision_id: str, requester: Requester | None = None
+) -> Ask | None:
     await _finish_settling(storage, tenant)
     stored = await storage.last(ASKS_STREAM, subjects.asks(tenant, *split_decision_id(decision_id)))
-    return _pending(storage, stored) if stored else None
+    return _pending(storage, stored, requester) if stored else None
 
 
-async def page(storage: Storage, tenant: str, cursor: int, room: int) -> Page[Ask]:
-    """The tenant's waiting asks from the sequence `cursor`, in about `room` bytes."""
+async def page(
+    storage: Storage, tenant: str, cursor: int, room: int, requester: Requester | None = None
+) -> Page[Ask]:
+    """The waiting asks from the sequence `cursor`, in about `room` bytes. It may be empty."""
     await _finish_settling(storage, tenant)
-    # One read each from the leader: a consumer may lag, and on 2.9 a review's purge derails it.
     items: list[Ask] = []
-    while stored := await storage.first(ASKS_STREAM, subjects.asks(tenant), max(cursor, 1)):
+    read = 0
+    async for stored in _each(storage, subjects.asks(tenant), cursor):
         room -= len(stored.data)
-        if items and (room < 0 or len(items) == PAGE_ASKS):
+        if read and (room < 0 or read == PAGE_ASKS):
             return Page(items, stored.sequence)
-        if ask := _pending(storage, stored):
+        read += 1
+        if ask := _pending(storage, stored, requester):
             items.append(ask)
-        cursor = stored.sequence + 1
     return Page(items)
 
 
-def _pending(storage: Storage, stored: Stored) -> Ask | None:
-    ask = decode(stored, _ListedAsk).ask
-    return ask if storage.clock.now() < ask.expires else None
+async def holds(storage: Storage, tenant: str, session: str) -> bool:
+    """Whether the session has an ask that waits, or a grant that can still be used."""
+    async for stored in _each(storage, subjects.asks(tenant, session)):
+        if storage.clock.now() < decode(stored, _Listed).expires:
+            return True
+    return False
+
+
+async def lapsed(storage: Storage, tenant: str) -> AsyncGenerator[str, None]:
+    """Remove all that has expired, each once its session's id has been given and dealt with."""
+    await _finish_settling(storage, tenant)
+    for match in (subjects.asks(tenant), subjects.settling(tenant)):
+        async for stored in _each(storage, match):
+            if storage.clock.now() >= decode(stored, _Listed).expires:
+                yield subjects.text_of(stored.subject.split(".")[3])
+                await storage.purge(ASKS_STREAM, stored.subject)
+
+
+async def _each(storage: Storage, match: str, start: int = 1) -> AsyncIterator[Stored]:
+    # One read each from the leader: a consumer may lag, and on 2.9 a review's purge derails it.
+    while stored := await storage.first(ASKS_STREAM, match, max(start, 1)):
+        start = stored.sequence + 1
+        yield stored
+
+
+def _pending(storage: Storage, stored: Stored, requester: Requester | None) -> Ask | None:
+    listed = decode(stored, _Listed)
+    if (ask := listed.ask) is None or storage.clock.now() >= ask.expires:
+        return None
+    if requester and (ask.requester != requester.principal or listed.began <= requester.since):
+        return None
+    return ask

@@ -19,7 +19,6 @@ from tidegate.errors import InvalidRequest, Unavailable
 from tidegate.wire import subjects
 from tidegate.wire.base import Tolerant
 from tidegate.wire.log import FORMAT_VERSION
-from tidegate.wire.operations import APPROVAL_SECONDS
 from tidegate.worker.storage.clock import ServerClock
 from tidegate.worker.storage.consumer import PageReader, Stored
 
@@ -42,9 +41,8 @@ def _stream(name: str, subject: str, **limits: float) -> StreamSettings:
 
 
 STATE = _stream(subjects.STATE_STREAM, subjects.ALL_STATE, max_msgs_per_subject=1)
-ASKS = _stream(
-    subjects.ASKS_STREAM, subjects.ALL_ASKS, max_msgs_per_subject=1, max_age=APPROVAL_SECONDS
-)
+ASKS = _stream(subjects.ASKS_STREAM, subjects.ALL_ASKS, max_msgs_per_subject=1)
+FORMAT_1_ASKS_AGE = 3_600  # seconds: the `max_age` that the stream had while no ask waited longer
 
 
 def log_settings(tenant: str) -> StreamSettings:
@@ -116,6 +114,8 @@ class Storage:
         name = wanted["name"]
         info = await self._try(self.js.stream_info(name), *[NO_STREAM] if create else [])
         info = info or await self._call(self.js.add_stream(**wanted, num_replicas=replicas))
+        if wanted is ASKS and info.config.max_age == FORMAT_1_ASKS_AGE:
+            info = await self._call(self.js.update_stream(info.config, max_age=0))
         for key, value in wanted.items():
             if (found := getattr(info.config, key)) != value:
                 raise InvalidRequest(

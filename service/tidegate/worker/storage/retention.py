@@ -13,7 +13,7 @@ from tidegate.bus.connection import Bus
 from tidegate.errors import InvalidRequest
 from tidegate.wire import subjects
 from tidegate.wire.subjects import ASKS_STREAM
-from tidegate.worker.storage import log
+from tidegate.worker.storage import asks, log
 from tidegate.worker.storage.consumer import Stored
 from tidegate.worker.storage.jetstream import Storage, Versioned
 
@@ -37,8 +37,21 @@ async def delete(storage: Storage, bus: Bus, tenant: str, session: str) -> None:
 
 
 async def sweep(storage: Storage, bus: Bus, tenant: str, retention_seconds: float) -> None:
-    """Erase the tenant's sessions whose last entry is older than `retention_seconds`."""
-    stream, cutoff = subjects.log_stream(tenant), storage.clock.now() - retention_seconds
+    """Erase the tenant's sessions whose last entry is older than `retention_seconds`.
+
+    One with a live ask or grant is passed over, and comes up again when that lapses.
+    """
+    swept = await _sweep_log(storage, bus, tenant, storage.clock.now() - retention_seconds)
+    async with aclosing(asks.lapsed(storage, tenant)) as sessions:
+        async for session in sessions:
+            last = await storage.last(subjects.log_stream(tenant), subjects.log(tenant, session))
+            if last is not None and last.sequence <= swept:
+                await _advance(storage, tenant, 0, await _expire(storage, bus, tenant, last))
+
+
+async def _sweep_log(storage: Storage, bus: Bus, tenant: str, cutoff: float) -> int:
+    """Gives the sequence up to which every entry is older than `cutoff`."""
+    stream = subjects.log_stream(tenant)
     swept = (await progress(storage, tenant)).swept
     while True:
         # A reader for each page: on 2.9, a purge moves every reader that its subject matches.
@@ -46,17 +59,23 @@ async def sweep(storage: Storage, bus: Bus, tenant: str, retention_seconds: floa
         async with aclosing(pages):
             old = list(takewhile(lambda stored: stored.time < cutoff, await anext(pages, [])))
         if not old:
-            return
+            return swept
         erased = 0
         try:
             for subject, sequence in {stored.subject: stored.sequence for stored in old}.items():
                 last = await storage.last(stream, subject)
                 if last is not None and last.sequence == sequence:
-                    with contextlib.suppress(log.InUse):
-                        erased += await _erase(storage, bus, tenant, last)
+                    erased += await _expire(storage, bus, tenant, last)
             swept = old[-1].sequence
         finally:
             await _advance(storage, tenant, swept, erased)
+
+
+async def _expire(storage: Storage, bus: Bus, tenant: str, last: Stored) -> bool:
+    if not await asks.holds(storage, tenant, subjects.session_of(last.subject)):
+        with contextlib.suppress(log.InUse):
+            return await _erase(storage, bus, tenant, last)
+    return False
 
 
 async def _erase(storage: Storage, bus: Bus, tenant: str, last: Stored) -> bool:
