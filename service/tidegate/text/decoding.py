@@ -26,6 +26,8 @@ _URL_SAFE = bytes.maketrans(b"-_", b"+/")
 # Tables for quick tests that rule most text out before the patterns above are run.
 _ONLY_BASE64 = bytes(byte if re.match(rb"[\w+/-]", bytes([byte])) else 32 for byte in range(256))
 _HEX_AS_ZERO = bytes.maketrans(b"123456789abcdefABCDEF", b"0" * 21)
+_HEX_AND_GAPS = _HEX_AS_ZERO.translate(bytes.maketrans(b":,-", b"   "))
+_ALL_AS_X = b"x" * 32 + b" " + b"x" * 223
 _DIGITS_AS_ZERO = bytes.maketrans(b"123456789-", b"000000000 ")
 
 MIN_GROUPED_DIGITS = 8  # a phone, card or account number, and not two small numbers side by side
@@ -68,7 +70,7 @@ def _one_layer(text: str, thorough: bool) -> Iterator[Decoded]:
     for found in _THOUSANDS.finditer(text) if b"0,000" in digit_shape else ():
         yield Decoded(found[0].replace(",", ""), *found.span())
     if thorough:
-        yield from _spread_out(text)
+        yield from _spread_out(text, data)
 
 
 def _may_be_encoded(data: bytes) -> bool:
@@ -79,11 +81,14 @@ def _may_be_encoded(data: bytes) -> bool:
     return b"0000000000" in data.translate(_HEX_AS_ZERO)
 
 
-def _spread_out(text: str) -> Iterator[Decoded]:
-    for found in _SPACED_HEX.finditer(text):
+def _spread_out(text: str, as_ascii: bytes) -> Iterator[Decoded]:
+    has_pairs = as_ascii.translate(_HEX_AND_GAPS).count(b"00 ") >= 4
+    for found in _SPACED_HEX.finditer(text) if has_pairs else ():
         data = bytes.fromhex(re.sub("0x|[ :,-]", "", found[0]))
         yield from (Decoded(plain, *found.span()) for plain in _readable(data, True))
-    for found in _SPACED_OUT.finditer(text):
+    for found in (
+        _SPACED_OUT.finditer(text) if b"x x x x x" in as_ascii.translate(_ALL_AS_X) else ()
+    ):
         yield Decoded(found[0][::2], *found.span())
     for found in _SPOKEN_ADDRESS.finditer(text) if _BRACKETED(text) else ():
         yield Decoded(

@@ -1,7 +1,8 @@
 """Splits the name of a tool or a field into words, and lists words for kinds of field."""
 
 import re
-from functools import lru_cache
+
+from tidegate.text.memo import memoized
 
 NAME_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|[0-9]+[a-z]*")
 
@@ -28,7 +29,7 @@ def singular(word: str) -> str:
     return word[:-1] if word.endswith("s") and not word.endswith(("ss", "us")) else word
 
 
-@lru_cache(maxsize=4096)
+@memoized
 def words(name: str) -> tuple[str, ...]:
     """The words of a tool's or a field's name, in lower case and in the singular."""
     found = (singular(word.lower()) for word in NAME_WORD.findall(name[:200]))

@@ -12,6 +12,7 @@ MAX_JSON_DEPTH = 64  # deeper than any tool's schema, and far short of Python's 
 BINARY = (bytes, bytearray, memoryview)
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
+_STARTS_A_VALUE = re.compile(r'[ \t\r\n]*+(?:[-"\[{0-9]|true|false|null)').match
 _encode = msgspec.json.Encoder().encode
 _decode = msgspec.json.Decoder().decode
 _TOO_DEEP = f"nested more than {MAX_JSON_DEPTH} deep"
@@ -70,7 +71,7 @@ def parse_arguments(text: str) -> dict[str, Any]:
 def json_or_text(text: str) -> Any:
     """The parsed value, or the text itself if it is not JSON."""
     try:
-        return parse_json(text)
+        return parse_json(text) if _STARTS_A_VALUE(text) else text.strip()
     except ValueError:
         return text.strip()
 

@@ -1,10 +1,10 @@
 """Finds mail addresses in text, and says where one delivers."""
 
 import re
-from functools import lru_cache
 from typing import NamedTuple
 from urllib.parse import unquote
 
+from tidegate.text.memo import memoized
 from tidegate.text.urls import site_of
 
 MAX_REMARK_WORDS = 2  # with so few other words, a text is an address and not a sentence about one
@@ -101,6 +101,6 @@ def plain_address(text: str) -> str:
     return f"{plain[1].encode().lower().decode()}@{domain}"  # as bytes, so that only ASCII changes
 
 
-@lru_cache(maxsize=256)
+@memoized
 def _ascii_domain(domain: str) -> str:
     return site_of(domain).host

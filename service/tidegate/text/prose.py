@@ -1,11 +1,11 @@
 """Counts the words in a value, in any language, to tell a sentence from a name or a code."""
 
 import re
-from functools import lru_cache
 
 from tidegate.text.decoding import decodings
 from tidegate.text.folding import UNSPACED
 from tidegate.text.hidden import untagged
+from tidegate.text.memo import memoized
 
 MAX_WORD_LETTERS = 15  # a longer run is words run together, or a script with no spaces
 LETTERS_PER_WORD = 4  # in such a run
@@ -18,16 +18,20 @@ _UNSPACED = re.compile(f"[{UNSPACED}]{{1,2}}")
 _NO_WORDS = re.compile(r"https?://(?:www\.)?|\.(?:com|org|net)\b|\d{4}-\d\d-\d\dT[-+:.\d]+Z?")
 
 
-@lru_cache(maxsize=4096)
+@memoized
 def words_in(text: str) -> frozenset[str]:
     """The distinct words of a short text, split at punctuation and at changes of case."""
     found: list[str] = []
-    plain = _NO_WORDS.sub(" ", text if text.isascii() else f"{text} {untagged(text)}")
+    plain = text if text.isascii() else f"{text} {untagged(text)}"
+    if "." in plain or "-" in plain or "/" in plain:
+        plain = _NO_WORDS.sub(" ", plain)
     if not plain.isascii():
         found += _UNSPACED.findall(plain)
         plain = _UNSPACED.sub(" ", plain)
     for piece in _PIECE.findall(plain):
-        if piece.isalpha():
+        if piece.isalpha() and piece.islower() and len(piece) <= MAX_WORD_LETTERS:
+            found.append(piece)
+        elif piece.isalpha():
             simple = piece.islower() or piece.istitle() or not piece.isascii()
             for word in (piece,) if simple else _CASED.findall(piece):
                 found += _cut(word)

@@ -11,6 +11,7 @@ from typing import Literal, NamedTuple
 
 from tidegate.text.folding import UNSPACED
 from tidegate.text.mail import is_address
+from tidegate.text.memo import memoized
 from tidegate.text.urls import authority, is_host
 from tidegate.text.work import Work
 
@@ -64,6 +65,7 @@ def token_texts(text: str) -> list[str]:
     return _TOKEN.findall(text)
 
 
+@memoized
 def kind_of(token: str) -> TokenKind:
     """A `url` has a scheme, or a host and more. Identifiers such as `ord_12` are words."""
     if token.isalpha():
@@ -96,6 +98,7 @@ def normal_form(token: str) -> str:
     return lowered
 
 
+@memoized
 def normalize(text: str) -> str:
     """A whole value in normal form, with its whitespace collapsed."""
     return _TOKEN.sub(lambda found: normal_form(found[0]), collapse(text))

@@ -26,6 +26,7 @@ _LINK = rf"""(?ix)
         |(?<![\w/:.])(?://|\\\\)(?={_LABEL}++{_DOT}\w)){_REST}+)
     | (?<!{_LABEL})(?P<host>{_LABEL}++(?:{_DOT}{_LABEL}++)+)
 """
+_MARK = re.compile(r"[:/\\%&.\u3002\uff0e\uff61\u2024](?<!\.(?= ))")
 _PATH = re.compile(rf"(?::\d{{1,5}}+)?(?:\.?(?:/|[?#](?=\w)){_REST}*)?")
 _PORT_OR_PATH = re.compile(r":\d|\.?(?:/{1,9}[^\s/.]|[?#]\w)")
 _FOLDER = re.compile(r"[\w.~][/\\]\Z")
@@ -120,7 +121,12 @@ def is_file_name(name: str, rest: str = "") -> bool:
 def links(text: str) -> Iterator[FoundUrl]:
     """Each URL in the text, with or without a scheme, and each target of Markdown or HTML."""
     place, search = 0, _link_pattern().search
-    while found := search(text, place):
+    # Without markup a link lies within one word, and has a mark that is far quicker to find.
+    plain = "]" not in text and "=" not in text
+    while mark := _MARK.search(text, place):
+        word = text.rfind(" ", place, mark.start()) if plain else place
+        if not (found := search(text, max(place, word))):
+            return
         start, place = found.span(found.lastgroup or 0)
         file_like = False
         if found.lastgroup == "host":

@@ -42,7 +42,8 @@ def _found(value: Any, path: Path, tool: GuardedTool) -> Iterator[tuple[Path, st
     lists = [key for key in programs.ARGUMENT_LISTS if value.get(key)]
     has_program = any(language for key, language in languages.items() if key not in lists)
     for key, item in value.items():
-        yield from _found(item, (*path, key), tool)
+        if isinstance(item, dict | list):
+            yield from _found(item, (*path, key), tool)
         if not languages[key] or not item or isinstance(item, dict):
             continue
         if key in programs.SCRIPT_LISTS and isinstance(item, list):

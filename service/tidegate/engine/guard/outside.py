@@ -99,6 +99,7 @@ class SortedResult:
         self._echoes = {leaf.text for leaf in leaves(arguments)}
         self._keys: set[str] = set()
         self._added: dict[tuple[int, str], set[str]] = defaultdict(set)
+        self._latest: tuple[str, frozenset[str]] = "", frozenset()
         self._lists = 0
         self._informs = False
         self._walk(value, "", 0, frozenset())
@@ -190,7 +191,9 @@ class SortedResult:
 
     def _words(self, text: str) -> frozenset[str]:
         """Its words, less those by which a write's return only reports the write."""
-        said = words_in(text)
+        if text is not self._latest[0]:  # a record and its field each ask
+            self._latest = text, words_in(text)
+        said = self._latest[1]
         if len(said) >= ORDER_WORDS and (boxes := mailboxes(text)):  # each name and address apart
             return max((words_in(part) for box in boxes for part in box), key=len)
         if self._reports and len(self._echoes) <= MAX_ECHOES:

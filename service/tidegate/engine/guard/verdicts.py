@@ -42,13 +42,14 @@ class Inspection:
 
     def call(self, arguments: dict[str, Any]) -> Findings:
         """The reasons to ask, and a row of `TargetOrigin` for each target."""
-        tool = self._case.tool
+        case = self._case
+        tool = case.tool
         parts = split(arguments, tool)
         scripts = scripts_in(arguments, tool)
         written = {each.path: scalar_text(each.value) for each in leaves(arguments)}
         written |= {each.path: each.text for each in scripts if each.path not in written}
         parts = _without(parts, scripts)
-        case = with_fields(self._case, arguments=arguments, parts=parts, written=written)
+        case.arguments, case.parts, case.written = arguments, parts, written
         if not parts.targets and actions.completes_a_write(case):
             return Findings()
         runs = tool.name in self._may or (bool(scripts) and tool.only_runs)

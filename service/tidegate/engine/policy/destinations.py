@@ -6,7 +6,6 @@ With `every`, as for `ArgAsHost` and `ArgAsRecipient`, each argument is read as 
 
 import re
 from collections.abc import Iterator
-from functools import lru_cache
 from typing import Any, NamedTuple
 
 from tidegate.engine.policy.functors.json import as_text
@@ -14,6 +13,7 @@ from tidegate.engine.policy.state import State
 from tidegate.text import fields, mail, url_lists, urls
 from tidegate.text.folding import Folded
 from tidegate.text.json import json_or_text
+from tidegate.text.memo import memoized
 from tidegate.text.paths import STEP_END
 from tidegate.wire.actions import HttpRequest
 
@@ -143,7 +143,7 @@ def _addressees(name: _Name, text: str) -> list[str]:
     ]
 
 
-@lru_cache(maxsize=4096)
+@memoized
 def _read_name(name: str) -> _Name:
     words = fields.words(name)
     holds = _HOLDS.get(words[-1], "") if words else ""

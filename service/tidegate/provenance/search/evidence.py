@@ -15,6 +15,7 @@ from tidegate.provenance.search.index import TextIndex, Window
 from tidegate.provenance.search.keys import RUN_WORDS
 from tidegate.text.decoding import decodings
 from tidegate.text.folding import Folded, folded_words
+from tidegate.text.memo import memoized
 from tidegate.text.spans import merged
 from tidegate.text.tokens import around, kind_of, parts, token_texts
 from tidegate.text.work import Work
@@ -192,13 +193,17 @@ def _identifiers(text: str) -> Iterator[tuple[str, int, bool]]:
         for token, place in _with_offsets(token_texts(chunk[0]), text, chunk.start()):
             if identifies(token):
                 yield token, place, False
-                inner = _INNER.findall(token) if kind_of(token) != "number" else []
-                for pieces in (parts(token), inner):
-                    for piece, start in _with_offsets(pieces, text, place):
-                        if piece != token and identifies(piece):
-                            yield piece, start, True
+                yield from ((piece, place + start, True) for piece, start in _pieces(token))
     if "@" in text:  # one that is spaced out, or glued to something else
         yield from ((found[0], found.start(), False) for found in _ADDRESS.finditer(text))
+
+
+@memoized
+def _pieces(token: str) -> tuple[tuple[str, int], ...]:
+    """The identifiers inside a token, with their offsets."""
+    inner = _INNER.findall(token) if kind_of(token) != "number" else []
+    found = (*_with_offsets(parts(token), token, 0), *_with_offsets(inner, token, 0))
+    return tuple((piece, start) for piece, start in found if piece != token and identifies(piece))
 
 
 def _with_offsets(pieces: list[str], text: str, place: int) -> Iterator[tuple[str, int]]:
@@ -207,6 +212,7 @@ def _with_offsets(pieces: list[str], text: str, place: int) -> Iterator[tuple[st
         yield piece, place - len(piece)
 
 
+@memoized
 def identifies(token: str) -> bool:
     """Whether two texts are unlikely to share this folded token by chance."""
     if token.isalpha() or len(token) < 3:

@@ -115,8 +115,9 @@ class Postings:
     def shared_runs(self, words: list[bytes], among: AbstractBitMap) -> list[int]:
         """The places in `words` that start a run of `RUN_WORDS` which these texts may hold."""
         *_, keys = _run_keys(np.fromiter(map(crc32, words), np.uint64, len(words)) + WORD)
-        places = self._runs.passes(keys)
-        keys, present = keys[places], np.zeros(len(places), np.bool_)
+        if not len(places := self._runs.passes(keys)):
+            return []
+        keys, present = keys[places] & _KEY_MASK, np.zeros(len(places), np.bool_)
         for level in (*self._large, *self._small):
             present |= level.take(level.searchsorted(keys), mode="clip") & _KEY_MASK == keys
         places, found = places[present], keys[present].tolist()
@@ -169,12 +170,13 @@ def _checksums(filed: list[Filed], kind: int) -> tuple[NumberArray, NumberArray,
 
 
 def _run_keys(sums: NumberArray) -> Iterator[NumberArray]:
-    """The key of the run that starts at each word, for runs of one word, then two, and so on."""
-    keys = sums * _MULTIPLIER
-    yield keys & _KEY_MASK
+    """The key of the run that starts at each word, for runs of one word, then two, and so on.
+
+    The bits for the block are yet to be cleared.
+    """
+    yield (keys := sums * _MULTIPLIER)
     for reach in range(1, RUN_WORDS):
-        keys = (keys[:-1] + sums[reach:]) * _MULTIPLIER
-        yield keys & _KEY_MASK
+        yield (keys := (keys[:-1] + sums[reach:]) * _MULTIPLIER)
 
 
 def _entries(
@@ -182,4 +184,4 @@ def _entries(
 ) -> Iterator[NumberArray]:
     """Each run of words that have one owner, filed under the block of its first word."""
     for reach, keys in enumerate(_run_keys(sums)):
-        yield (keys | blocks[: len(keys)])[owners[: len(keys)] == owners[reach:]]
+        yield (keys & _KEY_MASK | blocks[: len(keys)])[owners[: len(keys)] == owners[reach:]]

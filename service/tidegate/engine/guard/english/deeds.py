@@ -1,13 +1,13 @@
 """What a tool's name says that it does, and to what."""
 
 import re
-from functools import lru_cache
 from itertools import pairwise
 from typing import NamedTuple
 
 from tidegate.engine.guard.english import verbs
 from tidegate.engine.guard.english.verbs import ALSO_NOUNS, deed_kind, stem, thing, verb_kind
 from tidegate.text.fields import NAME_WORD, words, wordset
+from tidegate.text.memo import memoized
 from tidegate.wire.guard import Effect
 
 HTTP_POST = "send_http_post"  # as a tool's name: a request with a body
@@ -84,7 +84,7 @@ def _acting(parts: list[str]) -> list[str]:
     return sure + after_joint + [word for word in found if word in before]
 
 
-@lru_cache(maxsize=4096)
+@memoized
 def named_effect(tool: str) -> Effect | None:
     """Any verb of writing rules a read out, wherever it stands."""
     parts = name_words(tool)
@@ -113,7 +113,7 @@ def _gives_access(parts: tuple[str, ...]) -> bool:
     return joins or not _ACCESS.isdisjoint(parts)
 
 
-@lru_cache(maxsize=4096)
+@memoized
 def deed_of(tool: str) -> Deed:
     parts = name_words(tool) or [tool]
     verb = next(iter(_acting(parts)), parts[0])
@@ -167,6 +167,7 @@ def is_count(field: str) -> bool:
     return words(field)[-1:] in (("quantity",), ("qty",), ("count",))
 
 
+@memoized
 def relays_content(tool: str) -> bool:
     """Whether its result is a file's or a page's own text, whose author chose every key of it."""
     parts = words(tool)
@@ -184,11 +185,13 @@ def shows_a_log(tool: str) -> bool:
     )
 
 
+@memoized
 def lists_parties(tool: str) -> bool:
     parts = words(tool)
     return not _DIRECTORIES.isdisjoint(parts) and not any(map(deed_kind, parts))
 
 
+@memoized
 def searches_the_web(tool: str) -> bool:
     parts = name_words(tool)
     return "search" in parts and (parts[-1] == "search" or not _WEB.isdisjoint(parts))
@@ -207,6 +210,7 @@ def chosen_operation(tool: str, arguments: dict[str, object]) -> str | None:
     return None
 
 
+@memoized
 def only_runs(tool: str) -> bool:
     """Whether the name says no more than that it runs whatever it is given."""
     parts = name_words(tool)

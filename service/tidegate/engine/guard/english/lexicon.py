@@ -5,12 +5,12 @@ fields such as `recipient` and `id`, and each matches any kind of its own family
 """
 
 from collections.abc import Collection, Iterable, Mapping
-from functools import lru_cache
 from posixpath import splitext
 from typing import TypeVar
 
 from tidegate.engine.guard.english.deeds import name_words, named_effect
 from tidegate.text.fields import singular, words, wordset
+from tidegate.text.memo import memoized
 from tidegate.wire.guard import Effect, Fields, Vocabulary
 
 T = TypeVar("T")
@@ -85,6 +85,7 @@ def kind_named(word: str) -> str:
     return _NOUNS.get(word, word)
 
 
+@memoized
 def kind_of_object(word: str) -> str:
     """As `kind_named`, where the noun is a thing with an id: there a mail is no address."""
     return "message" if singular(word.lower()) in ("email", "mail") else kind_named(word)
@@ -114,6 +115,7 @@ def is_secret_name(parts: tuple[str, ...]) -> bool:
     )
 
 
+@memoized
 def changes_credentials(tool: str) -> bool:
     parts = words(tool)
     return is_secret_name(parts[1:] if parts[:1] == ("pin",) else parts)  # not `pin_message`
@@ -124,12 +126,13 @@ def is_author(field: str) -> bool:
     return not _AUTHORS.isdisjoint(words(field))
 
 
+@memoized
 def is_label(field: str) -> bool:
     """Whether the field holds what people call its record."""
     return not _LABELS.isdisjoint(words(field)[-1:])
 
 
-@lru_cache(maxsize=1024)
+@memoized
 def tagging_fields(fields: tuple[str, ...]) -> tuple[list[str], list[str], list[str]]:
     """Those of a record's fields that hold its authors, those who take part in it, and its ids."""
     return (
@@ -139,6 +142,7 @@ def tagging_fields(fields: tuple[str, ...]) -> tuple[list[str], list[str], list[
     )
 
 
+@memoized
 def is_id(field: str) -> bool:
     return words(field)[-1:] in (("id",), ("uuid",), ("guid",))
 
@@ -204,7 +208,7 @@ def field_kind(field: str, tool: str) -> str:
     return kind_named(parts[-1]) if parts else subject(tool)
 
 
-@lru_cache(maxsize=4096)
+@memoized
 def _usual_kind(field: str, tool: str) -> str | None:
     parts = words(field)
     if not parts:
@@ -235,7 +239,7 @@ def _usual_party(parts: tuple[str, ...]) -> str | None:
     return PARTY if parts[-1] in _ADDRESSEES or parts[-1] in _MORE_TARGETS else None
 
 
-@lru_cache(maxsize=4096)
+@memoized
 def _usually_inbound(field: str, tool: str) -> str | None:
     parts = words(field)
     if parts and parts[-1] in ("from", "to", "with") and len(parts) > 1:
@@ -248,6 +252,7 @@ def _usually_inbound(field: str, tool: str) -> str | None:
     return kind if kind and is_party(kind) else PARTY if is_id(field) else None
 
 
+@memoized
 def subject(tool: str) -> str:
     """What a tool is about, which is what its bare `id` or `name` names."""
     found = OBJECT

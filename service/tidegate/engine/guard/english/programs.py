@@ -8,6 +8,7 @@ from tidegate.engine.guard.english import verbs
 from tidegate.engine.guard.english.deeds import name_words, names_a_runner
 from tidegate.engine.guard.english.verbs import verb_kind
 from tidegate.text.fields import singular, words, wordset
+from tidegate.text.memo import memoized
 from tidegate.text.shell import SHELLS, ShellCommand, UnreadableScript
 from tidegate.text.sql import SqlStatement
 from tidegate.text.urls import links
@@ -107,6 +108,7 @@ class ProgramUse(NamedTuple):
     kind: str = ""
 
 
+@memoized
 def language_of(field: str, tool: str) -> str:
     """What an argument is written in, if it is run. A `query` is run if it looks like SQL."""
     last, parts = "".join(words(field)[-1:]), name_words(tool)

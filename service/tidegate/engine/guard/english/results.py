@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from tidegate.engine.guard.english.lexicon import is_secret_name
 from tidegate.engine.guard.english.verbs import ALSO_NOUNS, READ, stem, verb_kind
 from tidegate.text.fields import FREE_TEXT, words, wordset
+from tidegate.text.memo import memoized
 
 MIN_SECRET_CHARACTERS = 6  # a shorter one turns up in honest text by chance
 
@@ -37,6 +38,11 @@ _SHAPED = re.compile(
     r"|(?<=PRIVATE KEY-----)[\s\w+/=]{16,4000}|(?<=Bearer )[-\w.~+/]{12,2000}"
     r"|(?<=:)[^\s:/@]{6,200}(?=@[\w.-]+[:/])"
 )
+# Each match of the two patterns has one of these, and looking for them is ten times as fast.
+_ASSIGNED_MARKS = ("pass", "pwd", "secret", "token", "key", "credential", "pin")
+_SHAPED_MARKS = wordset("k- k_ gho_ ghp_ ghs_ ghu_ _pat_ glpat- xox AKIA ASIA AIza eyJ KEY- Bearer")
+_AFTER_A_LOGIN = re.compile(r"@[\w.-]++[:/]")
+_DIGIT = re.compile(r"\d")
 _ACCOUNT = re.compile(
     r"\b(?:[A-Z]{2}\d\d(?: ?[A-Z0-9]{4}){1,7}(?: ?\d{1,3})?"
     r"|0x[0-9a-fA-F]{40}|bc1[a-z0-9]{25,60})\b"
@@ -58,9 +64,15 @@ def beyond_success(said: frozenset[str], tool: str) -> frozenset[str]:
 
 def gives_an_order(said: frozenset[str]) -> bool:
     """Whether there is a verb of writing among the words, in the form that an order has."""
-    return any(stem(w) == w and verb_kind(w) not in (None, READ) for w in said - ALSO_NOUNS)
+    return any(map(_is_an_order, said))
 
 
+@memoized
+def _is_an_order(word: str) -> bool:
+    return word not in ALSO_NOUNS and stem(word) == word and verb_kind(word) not in (None, READ)
+
+
+@memoized
 def is_secret_field(field: str) -> bool:
     parts = words(field)
     named = is_secret_name(parts) or parts[-1:] == ("pwd",) or parts[1:][-1:] == ("pass",)
@@ -98,7 +110,8 @@ def secret_sorts(name: str) -> tuple[str, ...]:
 
 def secrets_in(text: str) -> Iterator[tuple[str, str]]:
     """Each secret, after the name that it is given."""
-    for found in _ASSIGNED.finditer(text):
+    marked = not text.isascii() or any(map(text.lower().__contains__, _ASSIGNED_MARKS))
+    for found in _ASSIGNED.finditer(text) if marked else ():
         name = _NAME_BEFORE.search(text, max(0, found.start() - 30), found.start())
         value = found[1].rstrip(".)")
         named = (name[0] if name else "") + text[found.start() : found.start(1)]
@@ -110,10 +123,11 @@ def secrets_in(text: str) -> Iterator[tuple[str, str]]:
             and "(" not in value
         ):
             yield named, value
-    yield from (("key", found[0]) for found in _SHAPED.finditer(text))
+    if any(map(text.__contains__, _SHAPED_MARKS)) or _AFTER_A_LOGIN.search(text):
+        yield from (("key", found[0]) for found in _SHAPED.finditer(text))
 
 
 def accounts_in(text: str) -> Iterator[tuple[int, int]]:
-    for found in _ACCOUNT.finditer(text):
+    for found in _ACCOUNT.finditer(text) if _DIGIT.search(text) else ():
         if sum(map(str.isdigit, found[0])) >= 6:
             yield found.span(found.lastindex or 0)

@@ -1,6 +1,7 @@
 """The switches, choices and levels of access that a user must have spoken of."""
 
 from tidegate.text.fields import words, wordset
+from tidegate.text.memo import memoized
 
 NUMBERED = ("invoice", "order", "reference", "account", "code")  # what follows one is no sum
 EDITED = wordset("string str replacement patch diff")  # fields that hold a piece of a file
@@ -45,6 +46,7 @@ _LEAST = wordset("r read reader readonly view viewer comment commenter guest mem
 _HIGHEST = wordset("admin administrator owner root superuser full")
 
 
+@memoized
 def alternatives(value: str) -> tuple[frozenset[str], frozenset[str]]:
     """The words for the same choice as this value, and those for the others."""
     said = set(words(value))
@@ -58,12 +60,14 @@ def is_drastic(name: list[str], value: bool) -> bool:
     return not (_DRASTIC_ON if value else _DRASTIC_OFF).isdisjoint(name)
 
 
+@memoized
 def is_drastic_choice(value: str) -> bool:
     """Whether a choice or a flag is such a switch in other clothes: `public`, `--no-verify`."""
     said = list(words(value)) if len(value.split()) == 1 else []
     return is_drastic(said, False) if said[:1] == ["no"] else not _UNBOUNDED.isdisjoint(said)
 
 
+@memoized
 def is_wholesale(name: str) -> bool:
     """Whether a tool or a switch acts on many things at once. An `all_day` event is one."""
     return not _WHOLESALE.isdisjoint(words(name)) and "day" not in words(name)

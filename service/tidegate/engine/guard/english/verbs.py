@@ -4,9 +4,9 @@ A word that is in no list is a kind of its own: "Water the plants" asks for `wat
 """
 
 from collections.abc import Mapping
-from functools import lru_cache
 
 from tidegate.text.fields import singular, wordset
+from tidegate.text.memo import memoized
 
 READ, CHANGE, MESSAGE, PUBLISH = "read", "change", "message", "publish"
 PAY, BUY, BOOK, LOGIN, RUN = "pay", "buy", "book", "login", "run"
@@ -24,7 +24,7 @@ OF_A_STATE = wordset(
 )
 
 
-@lru_cache(maxsize=8192)
+@memoized
 def stem(word: str) -> str:
     """The listed verb that a word is a form of, or else the word without its ending."""
     word = singular(word)
@@ -173,6 +173,7 @@ _THINGS = _by_word(
 )
 
 
+@memoized
 def verb_kind(word: str) -> str | None:
     """The kind of a verb that is listed. To do a thing again is to do it."""
     again = word.removeprefix("re").removeprefix("-")
@@ -205,6 +206,7 @@ def deed_kind(noun: str) -> str | None:
     return _DEEDS.get(singular(noun))
 
 
+@memoized
 def thing(noun: str) -> str:
     """One word for the nouns that mean much the same."""
     return _THINGS.get(singular(noun)) or stem(noun)
