@@ -47,6 +47,32 @@ def test_nan_is_not_written_as_null():
     assert to_json({"a": float("nan"), "b": None}) == '{"a":NaN,"b":null}'
 
 
+@pytest.mark.parametrize(
+    ("value", "text"),
+    [
+        (float("nan"), "NaN"),
+        (float("-inf"), "-Infinity"),
+        (b"rm -rf", '"rm -rf"'),
+        ({b"k": 1}, None),
+        (1.5, "1.5"),
+    ],
+)
+def test_a_part_of_a_long_value_is_written_as_it_would_be_alone(value, text):
+    long = {"pad": "x" * 1_000, "rows": [{"a": None, "b": value}]}
+    if text is None:
+        with pytest.raises(TypeError):
+            to_json(long)
+    else:
+        assert to_json(long).endswith(f'"rows":[{{"a":null,"b":{text}}}]}}')
+
+
+@pytest.mark.parametrize("inside", ["", "1"])
+def test_the_limit_on_depth_is_exact(inside):
+    assert parse_arguments('{"a":' + "[" * 63 + inside + "]" * 63 + "}")
+    with pytest.raises(ValueError, match="nested"):
+        parse_arguments('{"a":' + "[" * 64 + inside + "]" * 64 + "}")
+
+
 def test_a_lone_surrogate_is_replaced_in_place():
     assert scrub("a\ud800b") == "a\ufffdb"
     assert to_json({"a": "\udfff"}) == '{"a":"\ufffd"}'

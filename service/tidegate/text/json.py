@@ -1,5 +1,6 @@
 """Writes and parses JSON strictly, so that a text has one meaning to every reader."""
 
+import gc
 import json
 import math
 import re
@@ -9,10 +10,12 @@ from typing import Any
 import msgspec
 
 MAX_JSON_DEPTH = 64  # deeper than any tool's schema, and far short of Python's recursion limit
+LONG_BYTES = 512  # from here, looking at a value's types is quicker than reading its JSON back
 BINARY = (bytes, bytearray, memoryview)
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _STARTS_A_VALUE = re.compile(r'[ \t\r\n]*+(?:[-"\[{0-9]|true|false|null)').match
+_PLAIN = frozenset((dict, list, str, int, float, bool, type(None)))
 _encode = msgspec.json.Encoder().encode
 _decode = msgspec.json.Decoder().decode
 _TOO_DEEP = f"nested more than {MAX_JSON_DEPTH} deep"
@@ -36,7 +39,7 @@ def to_json(value: object, flatten: Callable[[Any], Any] | None = None) -> str:
     try:
         # msgspec is much the faster, but it writes NaN as null and hides bytes in base64.
         data = _encode(value)
-        if _decode(data) == value:
+        if _decode(data) == value if len(data) < LONG_BYTES else _is_plain(value):
             return data.decode()
     except (TypeError, ValueError):
         pass
@@ -49,11 +52,11 @@ def parse_json(text: str) -> Any:
         value = _decode(text)
         # A duplicate key takes its colon with it, and counting is far faster than the careful way.
         colons = text.count(":")
-        if colons > 1 and (_encode(value).count(b":") != colons or "\\u003" in text):
+        if colons > 1 and (_encode(value).count(b":") != colons or _may_escape_one(text)):
             value = _parse_carefully(text)
     except (msgspec.DecodeError, UnicodeError, RecursionError):
         value = _parse_carefully(text)
-    if len(text) > 2 * MAX_JSON_DEPTH and text.count("{") + text.count("[") > MAX_JSON_DEPTH:
+    if len(text) > 2 * MAX_JSON_DEPTH:
         _limit_depth(value)
     return value
 
@@ -102,18 +105,31 @@ def _parse_carefully(text: str) -> Any:
         raise ValueError(_TOO_DEEP) from None
 
 
+def _may_escape_one(text: str) -> bool:
+    """Whether a colon may be written as an escape."""
+    return "\\" in text and "\\u003" in text
+
+
+def _is_plain(value: object) -> bool:
+    """Whether it is all JSON's own types. It must hold no cycle."""
+    level = [value]
+    while level:
+        kinds = set(map(type, level))
+        if not _PLAIN.issuperset(kinds):
+            return False
+        if float in kinds and not math.isfinite(sum(x for x in level if type(x) is float)):
+            return False
+        level = gc.get_referents(*level)  # what the containers hold, without a loop in Python
+    return True
+
+
 def _limit_depth(value: Any) -> None:
-    level = [value] if type(value) in (dict, list) else []
+    level = [value]
     for _ in range(MAX_JSON_DEPTH):
-        level = [
-            child
-            for parent in level
-            for child in (parent.values() if type(parent) is dict else parent)
-            if type(child) is dict or type(child) is list
-        ]
-        if not level:
+        if not (level := gc.get_referents(*level)):
             return
-    raise ValueError(_TOO_DEEP)
+    if any(type(item) in (dict, list) for item in level):
+        raise ValueError(_TOO_DEEP)
 
 
 def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
