@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from hashlib import sha256
+from itertools import filterfalse
 from typing import Any
 
 import msgspec
@@ -53,7 +54,8 @@ class Identities:
         written = [target.value for target in targets if is_party(target.kind)]
         for leaf in payload:
             if "@" in leaf.text or "/" in leaf.text:
-                written += (t for t in token_texts(leaf.text) if kind_of(t) in ("address", "url"))
+                tokens = token_texts(" ".join(filterfalse(str.isalpha, leaf.text.split(" "))))
+                written += (token for token in tokens if kind_of(token) in ("address", "url"))
         self._written_by_agent.update(
             key for key in map(normalize, written) if ("identity", key) not in self._known
         )
