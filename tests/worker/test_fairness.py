@@ -13,20 +13,28 @@ HOLDING = """
 import pathlib, time
 from tidegate.engine.session import SessionState
 
-none, apply, here = {}, SessionState.apply, pathlib.Path(__file__).parent
+none, here = {}, pathlib.Path(__file__).parent
+apply, restore = SessionState.apply, SessionState.restore
 
 def holding(self, op, caller, now):
     if op.id == "stall":
         until = time.thread_time() + 1
         while time.thread_time() < until:
             pass
-    if op.id.startswith("hold"):
+    hold(op.id.startswith("hold"))
+    return apply(self, op, caller, now)
+
+def restoring(self, event):
+    hold(event.operation.id == "reloaded")
+    return restore(self, event)
+
+def hold(wanted):
+    if wanted:
         (here / "held").touch()
         while not (here / "released").exists():
             time.sleep(0.01)
-    return apply(self, op, caller, now)
 
-SessionState.apply = holding
+SessionState.apply, SessionState.restore = holding, restoring
 """
 
 PROTECT = {"op": "protect", "id": "p", "guard": {}}
@@ -44,6 +52,7 @@ def record(id, size):
         pytest.param([PROTECT, record("hold", 20_000)], id="a guarded record"),
         pytest.param([record("r", 20_000), PROTECT | {"id": "hold"}], id="a late guard"),
         pytest.param([checking("stall"), checking("hold")], id="a tenant that has been slow"),
+        pytest.param([PROTECT, record("reloaded", 20_000), checking("c")], id="a reload"),
     ],
 )
 async def test_a_long_operation_holds_up_no_other_tenant(make_stack, tmp_path, operations):
@@ -56,7 +65,10 @@ async def test_a_long_operation_holds_up_no_other_tenant(make_stack, tmp_path, o
     ):
         for operation in (opening(), *operations[:-1]):
             assert "code" not in await hog.ask("s", operation)
-        held = asyncio.create_task(hog.ask("s", operations[-1], id_of(stack.workers[0])))
+        if operations[-1]["id"] == "c":
+            stack.workers[0].kill()
+            await asyncio.to_thread(stack.add_worker)
+        held = asyncio.create_task(hog.ask("s", operations[-1], id_of(stack.workers[-1])))
         await eventually(lambda: asyncio.to_thread((tmp_path / "held").exists))
 
         assert await verdict(await client.session(TAINT).open()) == "allow"

@@ -7,7 +7,7 @@ from time import monotonic
 from tidegate.errors import Unavailable
 from tidegate.wire.log import Entry
 from tidegate.wire.operations import Open
-from tidegate.worker.sessions.scheduler import TURN_SECONDS
+from tidegate.worker.sessions.scheduler import TURN_SECONDS, is_long
 from tidegate.worker.sessions.tenants import CachedSession
 from tidegate.worker.storage import log
 from tidegate.worker.storage.consumer import Stored
@@ -26,6 +26,7 @@ class Reloader:
     def __init__(self, storage: Storage) -> None:
         self._storage = storage
         self._processor = asyncio.Lock()  # all reloads together take one turn in each round
+        self._thread = asyncio.Lock()  # and one thread, for what would not fit in a turn
         self._until = 0.0
 
     async def reload(self, cached: CachedSession, last: Stored | None) -> None:
@@ -80,6 +81,7 @@ class Reloader:
         return False
 
     async def _restore(self, cached: CachedSession, stored: Stored, entry: Entry) -> None:
+        size = len(stored.data) // max(1, len(entry.events))
         for event in entry.events:
             operation = event.operation
             if type(operation) is Open and operation.policy is not None:
@@ -88,7 +90,11 @@ class Reloader:
                 async with self._processor:
                     await asyncio.sleep(0)
                     self._until = monotonic() + TURN_SECONDS
-            cached.state.restore(event)
+            if is_long(cached.state, operation, size):
+                async with self._thread:
+                    await asyncio.to_thread(cached.state.restore, event)
+            else:
+                cached.state.restore(event)
             if event.decision is not None and event.decision.verdict == "ask":
                 cached.asked = True
         cached.advance(stored.sequence, log.position_of(entry.number, stored.data))

@@ -14,8 +14,9 @@ from time import monotonic, thread_time
 from typing import TypeVar
 from weakref import WeakKeyDictionary
 
+from tidegate.engine.session import SessionState
 from tidegate.errors import TidegateError
-from tidegate.wire.operations import Protect
+from tidegate.wire.operations import Operation, Protect
 from tidegate.wire.results import Failure
 from tidegate.worker.sessions.tenants import CachedSession, TenantState
 from tidegate.worker.storage.registry import CONFIRM_SECONDS
@@ -33,6 +34,13 @@ STALL_FACTOR = 20  # so its tenant is kept off the loop for this many times as l
 THREADS = 4  # each one that runs slows the loop, which takes turns with them all
 
 T = TypeVar("T")
+
+
+def is_long(session: SessionState, operation: Operation, size: int) -> bool:
+    """Whether an operation of about `size` bytes may take much more than a turn."""
+    if type(operation) is Protect:  # a guard first reads all that came before
+        return session.size + size > LONG_SEARCHED_BYTES
+    return size > LONG_SEARCHED_BYTES and (size > LONG_BYTES or session.indexed)
 
 
 @dataclass
@@ -60,12 +68,8 @@ class Scheduler:
             if monotonic() < self._off_loop[name]:
                 return True
             del self._off_loop[name]
-        session = cached.state
         for job in islice(cached.queue, LOOK_AHEAD):
-            if type(job.request.operation) is Protect:  # a guard first reads all that came before
-                if session.size + job.batch.size > LONG_SEARCHED_BYTES:
-                    return True
-            elif job.weight > LONG_SEARCHED_BYTES and (job.weight > LONG_BYTES or session.indexed):
+            if is_long(cached.state, job.request.operation, job.weight):
                 return True
         return False
 
