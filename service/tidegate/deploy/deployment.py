@@ -12,7 +12,7 @@ from msgspec import Struct
 
 from tidegate.bus.profile import find_profile
 from tidegate.deploy import keys, natsconf
-from tidegate.deploy.files import locked, read_toml, write_private, write_toml
+from tidegate.deploy.files import locked, read_toml, require_unix, write_private, write_toml
 from tidegate.deploy.settings import (
     DEFAULT_TENANT,
     WORKER,
@@ -57,6 +57,7 @@ def profile_path(folder: Path, principal: str, tenant: str = DEFAULT_TENANT) -> 
 
 def editing(folder: Path, *, existing: bool = False) -> AbstractContextManager[None]:
     """Lock the folder. Hold it from reading the settings to publishing, or changes can be lost."""
+    require_unix()
     if existing:
         read_settings(folder)
     elif folder.is_file():

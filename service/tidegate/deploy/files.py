@@ -1,11 +1,11 @@
 """Writing private files, reading TOML, and locking a deployment's folder."""
 
-import fcntl
 import os
 import tempfile
 import tomllib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib.util import find_spec
 from pathlib import Path
 from typing import TypeVar
 
@@ -15,6 +15,16 @@ import tomli_w
 from tidegate.errors import InvalidRequest, Unavailable
 
 T = TypeVar("T")
+
+
+def require_unix() -> None:
+    """Refuse before anything is written or started."""
+    if find_spec("fcntl") is None:
+        raise InvalidRequest(
+            "setting up or running a local service needs a Unix, for private files, locks and "
+            "signals. On Windows use WSL or Docker, or `tidegate demo --embedded`. Agents and the "
+            "other commands work here, with a profile that was made there"
+        )
 
 
 def write_private(path: Path, text: str) -> None:
@@ -47,6 +57,8 @@ def read_toml(path: Path, kind: type[T], missing: T | None = None) -> T:
 @contextmanager
 def locked(path: Path, busy: str = "") -> Iterator[None]:
     """Hold a lock. With `busy`, raise that message instead of waiting for another holder."""
+    import fcntl  # which Windows lacks
+
     descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
     try:
         try:

@@ -20,7 +20,7 @@ from tidegate.deploy.deployment import (
     users_digest,
     write_files,
 )
-from tidegate.deploy.files import locked, write_toml
+from tidegate.deploy.files import locked, require_unix, write_toml
 from tidegate.deploy.natsconf import SERVER_FILE
 from tidegate.deploy.processes import Child, Echo, find_nats_server, start_server, start_worker
 from tidegate.deploy.settings import WORKER, Deployment, first_principals, read_settings
@@ -69,6 +69,7 @@ class Stack:
         self._held = ExitStack()
 
     def __enter__(self) -> Self:
+        require_unix()
         find_nats_server()
         try:
             with editing(self.folder):
