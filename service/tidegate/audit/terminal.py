@@ -93,7 +93,6 @@ def decision_lines(trail: Trail, step: CheckStep) -> Iterator[str]:
         "Remembered": ", ".join(decision.remembered),
         "Policy": decision.policy,
         "Floor": decision.floor,
-        "Data": ", ".join(map(" ".join, decision.data)),
     }
     return _check_lines(step.check, decision, facts, evidence_lines)
 

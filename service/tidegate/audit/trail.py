@@ -12,7 +12,7 @@ from tidegate.errors import InvalidRequest
 from tidegate.provenance.graph import Graph, Message
 from tidegate.wire.decision import Decision, split_decision_id
 from tidegate.wire.log import Event
-from tidegate.wire.operations import Check, End, Open, Record, RecordCall, Review, Settle
+from tidegate.wire.operations import Check, End, Join, Open, Record, RecordCall, Review, Settle
 from tidegate.wire.terms import Needs
 
 
@@ -73,7 +73,7 @@ class Trail(Struct, frozen=True):
 
     `places` gives the index in `steps` of each, by its operation's id.
     `reviews` finds an ask's reviews by the id of any of them, and by that of its check.
-    `settled` is by the id of the check.
+    `settled` is by the id of the check. `guests` joined by a header.
     """
 
     id: str
@@ -86,6 +86,7 @@ class Trail(Struct, frozen=True):
     places: dict[str, int]
     reviews: dict[str, list[Reviewed]]
     settled: dict[str, Settled]
+    guests: list[str]
 
     def checks(self) -> list[CheckStep]:
         return [step for step in self.steps if type(step) is CheckStep]
@@ -118,20 +119,27 @@ def read_trail(session_id: str, events: Sequence[Event]) -> Trail:
     places: dict[str, int] = {}
     reviews: dict[str, list[Reviewed]] = {}
     settled: dict[str, Settled] = {}
+    guests: list[str] = []
     for event in events:
         match op := event.operation:
             case Record():
+                first = len(graph.messages)
                 session.restore(replace(event, operation=replace(op, label=None)))
+                for inherited in graph.messages[first:-1]:
+                    places[inherited.id] = len(steps)
+                    steps.append(MessageStep(inherited, Record(inherited.id, ""), event.time))
                 places[op.id] = len(steps)
                 steps.append(MessageStep(graph.messages[-1], op, event.time))
             case Check():
                 assert event.decision is not None
                 session.restore(event)
                 places[op.id] = len(steps)
-                inputs = graph.resolve(op.inputs)
+                inputs = session.inputs_of(op.inputs, op.after)
                 steps.append(
                     CheckStep(op, event.decision, inputs, event.principal, event.roles, event.time)
                 )
+            case Join():
+                guests.append(event.principal)
             case Review():
                 session.restore(event)
                 needs = {} if event.approval is None else event.approval.needs
@@ -139,11 +147,14 @@ def read_trail(session_id: str, events: Sequence[Event]) -> Trail:
                 reviews[op.id].append(Reviewed(op, event.principal, event.time, needs))
             case RecordCall():
                 places[op.id] = len(steps)
-                steps.append(CallStep(op, graph.resolve(op.inputs), event.principal, event.time))
+                inputs = session.inputs_of(op.inputs, op.after)
+                steps.append(CallStep(op, inputs, event.principal, event.time))
             case Settle():
                 settled[op.check] = Settled(op.ran, event.time, len(steps))
     owner, started, ended = events[0].principal, events[0].time, type(events[-1].operation) is End
-    return Trail(session_id, opened, owner, started, ended, graph, steps, places, reviews, settled)
+    return Trail(
+        session_id, opened, owner, started, ended, graph, steps, places, reviews, settled, guests
+    )
 
 
 def opening(session_id: str, events: Sequence[Event]) -> Open:

@@ -16,11 +16,9 @@ from tidegate.authoring.cases import (
     Scenario,
     json_text,
 )
-from tidegate.client.datarows import load_data
 from tidegate.client.loading import LIBRARY_PREFIX, load_policy
 from tidegate.datalog.parse.terms import seconds_in
 from tidegate.engine.budgets import owned, owner_of
-from tidegate.engine.datasets import NO_DATA, DataSets, misfit
 from tidegate.engine.history import FLOW_VIOLATION, TARGET_ORIGIN, Caller, Findings, History, Query
 from tidegate.engine.policy import Functors, compile_policy
 from tidegate.engine.protection import Protection
@@ -81,18 +79,17 @@ def run_file(path: Path, functors: Functors) -> CaseReport:
     file = cases.read(path, CaseFile)
     source = _source_of(file, path)
     policy = compile_policy(source, functors)
-    shared, results = data_of(file.data, path.parent), []
+    results = []
     covered: set[str] = set()
     for own in file.cases:
         case = replace(
             own, history=file.history + own.history, metadata=file.metadata + own.metadata
         )
         try:
-            data = {**shared, **data_of(case.data, path.parent)}
-            session = _replay(source, case, functors, data)
+            session = _replay(source, case, functors)
             # Coverage comes first, because an allowed call joins the history.
             if query := _query(session.history, case):
-                covered |= policy.coverage(session.history, case.metadata, query, data)
+                covered |= policy.coverage(session.history, case.metadata, query)
             decision = _check(session, case)
         except InvalidRequest as error:
             raise InvalidRequest(f"{path}: case {case.name!r}: {error}") from None
@@ -102,18 +99,9 @@ def run_file(path: Path, functors: Functors) -> CaseReport:
     return CaseReport(str(path), tuple(results), len(rules), uncovered)
 
 
-def decide(
-    source: PolicySource, scenario: Scenario, functors: Functors, data: DataSets = NO_DATA
-) -> Decision:
+def decide(source: PolicySource, scenario: Scenario, functors: Functors) -> Decision:
     """What the policy says of one scenario."""
-    return _check(_replay(source, scenario, functors, data), scenario)
-
-
-def data_of(given: cases.CaseData, folder: Path) -> DataSets:
-    return {
-        name: load_data(name, folder / rows if isinstance(rows, str) else rows)
-        for name, rows in given.items()
-    }
+    return _check(_replay(source, scenario, functors), scenario)
 
 
 def _case_files_below(folder: Path) -> Iterable[Path]:
@@ -145,14 +133,9 @@ def _findings(scenario: Scenario) -> dict[str, Findings]:
     return {name: Findings(rows=rows) for name, rows in given.items() if rows is not None}
 
 
-def _replay(
-    source: PolicySource, scenario: Scenario, functors: Functors, data: DataSets
-) -> SessionState:
+def _replay(source: PolicySource, scenario: Scenario, functors: Functors) -> SessionState:
     """A session that has seen the scenario's history and allowed its earlier calls."""
-    # The policy would deny every action, and so pass each case that expects that.
-    if mistake := misfit(compile_policy(source, functors).readings, data):
-        raise InvalidRequest(f"{mistake}. A case gives sets as `data`, and `policy eval` by --data")
-    session = SessionState(Tenant(scenario.tenant, functors=functors, data=data), "case")
+    session = SessionState(Tenant(scenario.tenant, functors=functors), "case")
     caller = _caller(scenario)
     others = tuple(m.principal for m in scenario.history if m.principal is not None)
     session.apply(Open("(open)", source, None, scenario.metadata, "", others), caller, 0.0)
@@ -186,8 +169,7 @@ def _charge(
     then = Scenario(call=CaseCall(call.tool, call.args), entity=entity, now=time)
     if policy.charges and ledgers and (query := _query(session.history, then)):
         query.caller, query.findings = _caller(scenario), _findings(scenario)
-        monitor = policy.bind(session.history, scenario.metadata, "policy", session.tenant.data)
-        answer = monitor.evaluate(query)
+        answer = policy.bind(session.history, scenario.metadata, "policy").evaluate(query)
         for charge in owned(answer.charges, owner_of(None, scenario.principal)):
             ledgers.of[charge.ledger].add("", charge.amount, time)
 

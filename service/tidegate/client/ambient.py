@@ -9,6 +9,7 @@ from tidegate import forking
 from tidegate.bus.profile import Profile, find_profile
 from tidegate.client import blocking
 from tidegate.client.connection import Client, PolicyLike, ProfileLike, SessionOptions, connect
+from tidegate.client.joining import Headers, joining_of
 from tidegate.client.requests import Arguments, CheckOptions, check, tool_call
 from tidegate.client.session import Session, current_session
 from tidegate.client.transport import DEADLINE_SECONDS
@@ -63,6 +64,11 @@ def attach(session_id: str, *, roles: Iterable[str] = ()) -> Session:
     return default_client(roles=roles).attach(session_id)
 
 
+def join(headers: Headers, *, roles: Iterable[str] = ()) -> Session:
+    """The session that `inject` made these headers in, for `with` or `async with`."""
+    return Session(default_client(roles=roles).transport, *joining_of(headers))
+
+
 def check_tool_call(
     name: str,
     args: Arguments = None,
@@ -106,5 +112,7 @@ check_http_request, check_http_request_async = _both_forms(
 )
 check_message, check_message_async = _both_forms(current_session, Session.check_message)
 wait_for_approval, wait_for_approval_async = _both_forms(current_session, Session.wait_for_approval)
+origin, origin_async = _both_forms(current_session, Session.origin)
+inject, inject_async = _both_forms(current_session, Session.inject)
 approve, approve_async = _both_forms(default_client, Client.approve)
 reject, reject_async = _both_forms(default_client, Client.reject)

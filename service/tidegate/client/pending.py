@@ -257,6 +257,7 @@ def _same_message(first: Record, second: Record) -> bool:
         and first.role in ("", second.role)
         and first.tool_calls in ((), second.tool_calls)
         and first.label in (None, second.label)
+        and (not first.origins or bool(second.origins))
     )
 
 

@@ -48,6 +48,7 @@ class RecordOptions(TypedDict, total=False):
     metadata: Mapping[str, Any] | str | None
     label: Labelled | MessageLabel | None
     observation: Observation | None
+    origins: Iterable[str]
     id: str
 
 
@@ -126,6 +127,7 @@ def record(
     metadata: Mapping[str, Any] | str | None = None,
     label: Labelled | MessageLabel | None = None,
     observation: Observation | None = None,
+    origins: Iterable[str] = (),
     id: str = "",
 ) -> Record:
     return Record(
@@ -141,6 +143,7 @@ def record(
         as_text(metadata) if metadata else "",
         label if label is None or isinstance(label, MessageLabel) else label.for_message(),
         observation,
+        () if origins == () else strings(origins, "origins"),
     )
 
 
@@ -193,6 +196,15 @@ def ids(inputs: Iterable[str]) -> tuple[str, ...]:
     except TypeError:
         pass
     raise InvalidRequest("inputs are a list of the ids that `record` returned")
+
+
+def strings(values: Iterable[str], name: str) -> tuple[str, ...]:
+    """Bytes are read as text, since some stores hand a string back so."""
+    if isinstance(values, Iterable) and not isinstance(values, str | bytes):
+        found = tuple(values)
+        if all(isinstance(each, (str, *BINARY)) for each in found):
+            return tuple(map(as_text, found))
+    raise InvalidRequest(f"`{name}` is a list of strings")
 
 
 def given_id(id: str) -> str:

@@ -2,13 +2,17 @@
 
 import asyncio
 import contextlib
+import secrets
 import time
 from collections.abc import Callable, Coroutine, Iterable, Mapping, Sequence
 from contextvars import ContextVar
 from typing import Any, Self, TypeVar, Unpack, cast
 
+from msgspec.structs import replace
+
 from tidegate.client import blocking, requests
 from tidegate.client.answers import Decisions, PendingDecision
+from tidegate.client.joining import Headers, joining_of, write_headers
 from tidegate.client.pending import PendingRecord, Renew
 from tidegate.client.requests import Arguments, CallPair, CheckOptions, RecordOptions, as_text
 from tidegate.client.sender import Sender
@@ -20,20 +24,25 @@ from tidegate.wire.operations import (
     APPROVAL_SECONDS,
     Check,
     End,
+    Invite,
+    Join,
     Lookup,
     Open,
     Operation,
     Poll,
     Protect,
     Record,
+    Trace,
 )
-from tidegate.wire.results import Approval, Missing, Result
+from tidegate.wire.results import Approval, Joined, Missing, Result, Traced
 
 FIRST_POLL_SECONDS = 0.02  # a bot answers at once
 SLOWEST_POLL_SECONDS = 1.0  # a person does not
 MAX_KEPT = 16  # front doors for one handle; one that is forgotten looks its messages up again
+KEPT_AFTER = 16  # past this, a message that another stands for is dropped from `after`
 
 T = TypeVar("T")
+Dependent = TypeVar("Dependent", bound=Record | Check)
 
 # The innermost session with what it shadows. A token would not do: tasks may share one handle.
 _entered: ContextVar["tuple[Session, Any] | None"] = ContextVar("tidegate.session", default=None)
@@ -62,7 +71,7 @@ class Session:
         self,
         transport: Transport,
         session_id: str,
-        opening: Open | None = None,
+        opening: Open | Join | None = None,
         end_on_exit: bool = False,
         private: bool = False,
     ) -> None:
@@ -70,6 +79,7 @@ class Session:
         self.key = transport.service, session_id  # equal for all handles on one session
         self.private = private  # whether its id was made up here, and it is shared with no one
         self.remote = transport.remote
+        self.after: tuple[str, ...] = ()  # what it was sent, on which all its work depends
         self._transport = transport
         self._route = Route(session_id)
         self._opening = opening
@@ -87,7 +97,8 @@ class Session:
         """Start or resume the session. A bad policy raises `PolicyError` here."""
         await self._transport.start()
         if self._opening is not None:
-            await self.send(self._opening)
+            if type(answer := await self.send(self._opening)) is Joined:
+                self.after = answer.after
             self._opening = None
         return self
 
@@ -143,6 +154,8 @@ class Session:
         self, record: Record, *, named: bool, wait: bool = True
     ) -> Coroutine[Any, Any, str]:
         """As `record`, for a wire message. Unless the caller `named` it, its id may change."""
+        if self.after or self._opening:
+            record = self._following(record)
         if self._records.failed and not named:
             record = self._records.same_attempt(record)
         if not wait and self._sender.hold(record):
@@ -151,7 +164,7 @@ class Session:
 
     def hold(self, record: Record, renew: Renew | None = None) -> bool:
         """Keep a record for the next check, if that saves a round trip and there is room."""
-        return self.remote and self._sender.hold(record, renew)
+        return self.remote and self._sender.hold(self._following(record), renew)
 
     async def put(
         self, operations: Sequence[Record | Check], *, unread: bool = False
@@ -160,6 +173,7 @@ class Session:
 
         If no model can read them unless this returns, they are `unread`, and leave no hole if not.
         """
+        operations = list(map(self._following, operations))
         sent = [self._records.begin(op, self._sender) for op in operations if type(op) is Record]
         failure = None
         try:
@@ -170,6 +184,39 @@ class Session:
         finally:
             for each in sent:
                 self._records.finish(each, failure, unread)
+
+    async def origin(self, message_id: str | None = None) -> str:
+        """A short string to store beside a message's text, for `record(origins=)` to take.
+
+        It lists the tools and labels behind the message, or with no id behind all so far.
+        """
+        inputs = None if message_id is None else requests.ids([message_id])
+        await self.open()
+        trace = Trace(requests.new_id(), inputs, self.after)
+        return cast(Traced, (await self._sender.send([trace], complete=True))[0]).origin
+
+    async def inject(self, message_id: str, *, to: Iterable[str] = ()) -> dict[str, str]:
+        """Headers with which any principal of the tenant, or only those in `to`, can `join`."""
+        [message], names = requests.ids([message_id]), requests.strings(to, "to")
+        await self.open()
+        await self.flush()
+        invite = Invite(secrets.token_hex(16), message, names, self.after)
+        await self.send(invite)
+        return write_headers(self.id, invite.id)
+
+    def joining(self, headers: Headers) -> "Session":
+        """As `Client.join`, on this handle's connection."""
+        return Session(self._transport, *joining_of(headers))
+
+    def depend_on(self, message_id: str, covering: tuple[str, ...] = ()) -> None:
+        """Make all later work depend on a message, which has those of `covering` as inputs."""
+        spare = covering[1:] if len(self.after) >= KEPT_AFTER else ()
+        self.after = (*(id for id in self.after if id not in spare), message_id)
+
+    def _following(self, operation: Dependent) -> Dependent:
+        if type(self._opening) is Join:  # the caller may be a guest already, and would lose its tie
+            raise InvalidRequest("enter a joined session with `with`, or `await` its `open()`")
+        return replace(operation, after=self.after) if self.after else operation
 
     async def look_up(self, ids: Sequence[str], expected: Open | None = None) -> Missing:
         """Which of these messages the session lacks. A failed record that it holds is no hole."""
@@ -239,6 +286,8 @@ class Session:
         return PendingDecision(self.decide(requests.check(action, input_node_ids, options)))
 
     def decide(self, check: Check) -> Coroutine[Any, Any, Decision]:
+        if self.after or self._opening:
+            check = self._following(check)
         records = self._records
         if records.pending or records.held or records.failed or records.renamed:
             return self._decide_after_records(check)
@@ -246,6 +295,8 @@ class Session:
 
     def decide_blocking(self, check: Check) -> Decision:
         """As `decide`. Driving a coroutine would be a fifth of the cost of a check in process."""
+        if self.after or self._opening:
+            check = self._following(check)
         records = self._records
         if records.pending or records.held or records.failed or records.renamed:
             return blocking.run(self._decide_after_records(check))
@@ -255,6 +306,7 @@ class Session:
         return (await self._sender.send([check], complete=True))[0]  # type: ignore[return-value]
 
     async def decide_all(self, checks: list[Check]) -> Decisions:
+        checks = list(map(self._following, checks))
         return Decisions(cast(list[Decision], await self._sender.send(checks, complete=True)))
 
     async def approval(self, decision: Decision | str) -> Approval:

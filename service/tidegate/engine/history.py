@@ -51,11 +51,13 @@ class Findings(Struct, frozen=True, gc=False):
     """What a protection found: reasons to refuse, and rows for policies to read.
 
     A row starts with the path of an argument. Unless it is `complete`, rows may be missing.
+    `own` is what it would have found had the session inherited nothing, if that may differ.
     """
 
     reasons: tuple[Reason, ...] = ()
     rows: tuple[Fact, ...] = ()
     complete: bool = True
+    own: "Findings | None" = None
 
 
 class Query(Struct, gc=False):

@@ -10,6 +10,16 @@ if TYPE_CHECKING:
     from tidegate.provenance.search.index import TextIndex
 
 
+class Backlog(Protocol):
+    """Work that a host does in slices, so that no operation stalls: mostly a text index's."""
+
+    @property
+    def unfiled(self) -> int:
+        """The characters that one slice might have to take."""
+
+    def work_slice(self) -> object: ...
+
+
 class Protection(Protocol):
     """Follows one session and judges its checks. Policies read what it finds as `relation`."""
 

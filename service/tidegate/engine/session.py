@@ -5,7 +5,7 @@ A reload commits the logged events without deciding again, so it agrees with eve
 """
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import Any
 
 import msgspec
 from msgspec.structs import replace
@@ -13,11 +13,14 @@ from msgspec.structs import replace
 from tidegate.engine.approvals import SPENT, AskState
 from tidegate.engine.budgets import Charges, NeedsCharging, Releases, charged, given_back, unused
 from tidegate.engine.history import Caller, History, PriorCall, Query
+from tidegate.engine.invitations import Invitations, following, including
+from tidegate.engine.origins import inherit
 from tidegate.engine.policy import compile_policy
 from tidegate.engine.tenant import Tenant
 from tidegate.engine.verdict import FOLLOW_STEPS, Decider
 from tidegate.errors import InvalidRequest, Unavailable
 from tidegate.provenance.graph import Message
+from tidegate.provenance.lineage import read_origins, write_origin
 from tidegate.text.json import parse_arguments, parse_json
 from tidegate.wire.actions import SendMessage, ToolCall
 from tidegate.wire.decision import REFUSAL_PREFIX, Decision, Verdict, split_decision_id
@@ -25,6 +28,8 @@ from tidegate.wire.log import Event
 from tidegate.wire.operations import (
     Check,
     End,
+    Invite,
+    Join,
     Lookup,
     Open,
     Operation,
@@ -34,11 +39,9 @@ from tidegate.wire.operations import (
     RecordCall,
     Review,
     Settle,
+    Trace,
 )
-from tidegate.wire.results import DONE, Done, Missing, Result
-
-if TYPE_CHECKING:
-    from tidegate.provenance.search.index import TextIndex
+from tidegate.wire.results import DONE, Done, Joined, Missing, Result, Traced
 
 MAX_SESSION_ID_BYTES = 256  # it becomes a subject token, and the server caps a subject's length
 MAX_CLOCK_SKEW_SECONDS = 300  # past this the session's time would stand still, and nothing expire
@@ -58,6 +61,7 @@ class SessionState:
         self.opened: Open | None = None
         self.owner: str | None = None
         self.ended = False
+        self.invitations: Invitations | None = None  # from the first
         self.size = 0
         self._now = 0.0
         self.decider: Decider
@@ -93,7 +97,7 @@ class SessionState:
             self._authorize(op, caller)
         packed = _pack(op)
         fingerprint = hash((packed, caller.principal))
-        if op.id in self._seen and type(op) is not Poll:
+        if op.id in self._seen and type(op) not in (Poll, Join):
             return self._repeat(op, fingerprint), None
         if self.ended:
             raise InvalidRequest(f"session {self.id!r} has ended")
@@ -130,8 +134,8 @@ class SessionState:
         """Do a slice of the work that a new floor or named policy needs. True once none is left."""
         return self.opened is None or self.decider.advance(steps)
 
-    def lagging(self, coming: Operation) -> "TextIndex | None":
-        """A text index with work waiting. Doing that in slices keeps `coming` from stalling."""
+    def lagging(self, coming: Operation) -> Any:
+        """Work that is waiting. Doing that in slices keeps `coming` from stalling."""
         return None if self.opened is None else self.decider.lagging(coming)
 
     def ask_of(self, check_id: str) -> AskState:
@@ -150,12 +154,20 @@ class SessionState:
             return given_back(allow, allow.charges, self._settled[op.check])
         return []
 
+    def inputs_of(self, ids: tuple[str, ...] | None, after: tuple[str, ...]) -> Sequence[int]:
+        """The messages that an operation depends on."""
+        inputs = self._resolve(ids)
+        return including(self.history.graph, inputs, self._resolve(after)) if after else inputs
+
     def _authorize(self, op: Operation, caller: Caller) -> None:
         """Raise unless this caller, who is not the owner, may carry out `op`."""
+        if type(op) is Join:
+            self._invited(op, caller.principal)
+            return
         if self.opened is None:
             if type(op) is Open:
                 return
-        elif (caller.principal in self.opened.share_with and type(op) not in (Open, End)) or (
+        elif (self._admits(caller.principal) and type(op) not in (Open, End)) or (
             "approver" in caller.roles and type(op) in (Review, Poll)
         ):
             return
@@ -165,6 +177,20 @@ class SessionState:
         raise InvalidRequest(
             f"no session {self.id!r} is open to {caller.principal!r}: "
             "it was never opened, or its owner did not name this principal in share_with"
+        )
+
+    def _admits(self, principal: str) -> bool:
+        assert self.opened is not None
+        guests = () if self.invitations is None else self.invitations.guests
+        return principal in self.opened.share_with or principal in guests
+
+    def _invited(self, op: Join, principal: str) -> Joined:
+        if joined := self.invitations and self.invitations.honour(op, principal):
+            return joined
+        # One message for every cause, so that it tells a stranger nothing.
+        raise InvalidRequest(
+            f"no session {self.id!r} holds this invitation for {principal!r}: the header was "
+            "changed, is for others or from another tenant, or the session has expired"
         )
 
     def _repeat(self, op: Operation, fingerprint: int) -> Result:
@@ -185,7 +211,7 @@ class SessionState:
         text = len(op.contents.encode()) if type(op) is Record else 0
         if text > limits.message_bytes or size - text > limits.message_bytes:
             raise InvalidRequest(f"{size:,} bytes is over the limit of {limits.message_bytes:,}")
-        if type(op) in (End, Poll, Lookup, Settle):  # a full session can still give back
+        if type(op) in (End, Poll, Lookup, Trace, Settle):  # a full session can still give back
             return
         if len(self._seen) >= limits.session_operations:
             raise InvalidRequest(
@@ -215,6 +241,15 @@ class SessionState:
                 self._admit_settle(op, caller)
             case Poll():
                 return self.ask_of(op.check).status(now)
+            case Trace():
+                lineage = self.decider.lineage(self.inputs_of(op.inputs, op.after))
+                return Traced(write_origin(lineage))
+            case Join():
+                joined = self._invited(op, caller.principal)
+                if caller.principal == self.owner or self._admits(caller.principal):
+                    return joined
+                if op.id in self._seen:
+                    raise InvalidRequest(f"the operation id {op.id!r} was already used")
             case Lookup():
                 if op.expected is not None:
                     self._admit_resume(op.expected, partial=True)
@@ -289,7 +324,7 @@ class SessionState:
 
     def _decide(self, op: Check, caller: Caller, now: float) -> Decision:
         assert self.opened is not None
-        inputs = self._resolve(op.inputs)
+        inputs = self.inputs_of(op.inputs, op.after) if op.after else self._resolve(op.inputs)
         ancestry = self.history.graph.ancestry(inputs)
         entity = op.entity or self.opened.entity
         query = Query(op.action, {}, inputs, ancestry, caller, now, entity, op.metadata)
@@ -310,7 +345,7 @@ class SessionState:
             after = self.ask_of(op.check).after(op, event)
             return replace(event, approval=after.status(event.time))
         assert type(op) is RecordCall
-        inputs = self._resolve(op.inputs)
+        inputs = self.inputs_of(op.inputs, op.after)
         ancestry, arguments = self.history.graph.ancestry(inputs), parse_arguments(op.call.args)
         query = Query(op.call, arguments, inputs, ancestry, caller, event.time, "", op.metadata)
         return replace(event, trusted=op.check is None and self.decider.trusts(op, query))
@@ -336,9 +371,10 @@ class SessionState:
         except KeyError as error:
             raise InvalidRequest(f"session {self.id!r} holds no message {error}") from None
 
-    def _commit(self, event: Event, fingerprint: int, size: int) -> Done:
+    def _commit(self, event: Event, fingerprint: int, size: int) -> Result:
         """Change the state. Whatever can refuse the event does so before anything has changed."""
-        op, done = event.operation, DONE
+        op = event.operation
+        done: Result = DONE
         if type(op) is Check:
             self._add_decision(op, event)
         elif type(op) is Record:
@@ -361,6 +397,14 @@ class SessionState:
                 self._withdraw(op.check)
             if self.tenant.ledgers is not None:
                 self.tenant.ledgers.release(self.releases(op))
+        elif type(op) is Invite:
+            invitations = self.invitations or Invitations()
+            invitations.add(op, self.history.graph, self.inputs_of((op.message,), op.after))
+            self.invitations = invitations
+        elif type(op) is Join:
+            assert self.invitations is not None
+            done = self._invited(op, event.principal)
+            self.invitations.guests.add(event.principal)
         elif type(op) is End:
             self.ended = True
         self._seen[op.id] = fingerprint
@@ -420,6 +464,10 @@ class SessionState:
             principal,
             op.metadata,
         )
+        if op.after:
+            message = following(graph, message, self._resolve(op.after))
+        if op.origins:
+            message = inherit(graph, message, read_origins(op.origins))
         graph.add(message)
         self._newest, self._first_since = (op.id,), None
         return self.decider.record(message, op)

@@ -1,5 +1,6 @@
 """One verdict from the floor, the session's policy and its protections."""
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from msgspec import Struct
@@ -9,25 +10,30 @@ from tidegate.engine.approvals import REJECTED, Approvals
 from tidegate.engine.budgets import owned, owner_of
 from tidegate.engine.datasets import DataSet
 from tidegate.engine.history import Caller, History, PolicyAnswer, Query
+from tidegate.engine.origins import Lineages, Slices, tightened
 from tidegate.engine.policy import Monitor
+from tidegate.engine.policy.inheriting import OwnHistory
 from tidegate.engine.policy.monitor import Unready
 from tidegate.engine.policy.reasons import PolicyOrigin
-from tidegate.engine.protection import Protection
+from tidegate.engine.protection import Backlog, Protection
 from tidegate.engine.readable import is_unsanitized, sanitized
 from tidegate.engine.tenant import Revision, Tenant
 from tidegate.provenance.graph import Message
+from tidegate.provenance.lineage import Lineage
 from tidegate.text.json import parse_arguments
 from tidegate.wire.actions import SendMessage, ToolCall
 from tidegate.wire.base import Fact
 from tidegate.wire.budgets import FLOOR
 from tidegate.wire.decision import Decision, Reason
+from tidegate.wire.labels import MessageLabel
 from tidegate.wire.log import Event
-from tidegate.wire.operations import Check, Open, Operation, Protect, Record, RecordCall
+from tidegate.wire.operations import Check, Open, Operation, Protect, Record, RecordCall, Trace
 from tidegate.wire.results import DONE, Done
 
 # These load numpy, so they are imported only by a session that has labels or a guard.
 if TYPE_CHECKING:
     from tidegate.engine.guard import GuardProtection
+    from tidegate.engine.labels import LabelProtection
     from tidegate.provenance.search.index import TextIndex
 
 FOLLOW_STEPS = 4  # history taken in per operation: enough to keep up, too little to stall
@@ -68,7 +74,10 @@ class Decider:
         self._policy = self._floor = _UNBOUND
         self._data = tenant.data
         self._versions: tuple[tuple[str, str], ...] = ()  # of the sets that the two policies read
-        self._labelled = False
+        self._labels: LabelProtection | None = None
+        self._own: OwnHistory | None = None  # from the first record that has origins
+        self._rebound = False  # whether the policies have yet to catch up since then
+        self._lineages: Lineages | None = None  # from the first origin that is asked for
         self._guard: GuardProtection | None = None
         self._guarded_from = 0  # the index of the first message that was recorded under the guard
         self._sanitizing = False
@@ -95,9 +104,13 @@ class Decider:
         self._rebind()
         return self._follow(limit)
 
-    def lagging(self, coming: Operation) -> "TextIndex | None":
-        """A text index that has work waiting, which `coming` might otherwise have to do."""
-        if type(coming) is Check and coming.sinks is not None and not self._labelled:
+    def lagging(self, coming: Operation) -> Backlog | None:
+        """Work that is waiting, which `coming` might otherwise have to do."""
+        if self._rebound:
+            return Slices(self._catch_up)
+        if type(coming) is Trace and (lineages := self._traced()).behind:
+            return Slices(lineages.advance)
+        if type(coming) is Check and coming.sinks is not None and self._labels is None:
             self._add_labels()
         if self.index is not None and self.index.behind:
             return self.index
@@ -112,14 +125,24 @@ class Decider:
         if self._guard is not None:
             done, operation = self.receipt(message, operation)
         labelled = operation.label is not None
-        if labelled and not self._labelled:
+        if labelled and self._labels is None:
             self._add_labels(before=message.index)
+        if message.lineage is not None:
+            operation = replace(operation, label=tightened(message, operation.label))
+            self._inherit(message)
         if self.index is not None:
             self.index.add(_searchable(message, labelled))
         for protection in self.protections:
             protection.record(message, operation)
         self.advance(FOLLOW_STEPS)
         return done
+
+    def lineage(self, inputs: Sequence[int]) -> Lineage:
+        """What lies behind these messages. A guard knows better what could carry an instruction."""
+        lineage = self._traced().of(inputs)
+        if self._guard is None:
+            return lineage
+        return replace(lineage, outside=self._guard.exposed(self._history.graph.ancestry(inputs)))
 
     def receipt(self, message: Message, operation: Record) -> tuple[Done, Record]:
         """A record's answer, and the record with what that removed, so that it is found once."""
@@ -177,7 +200,7 @@ class Decider:
         return replace(decision, data=self._versions) if self._versions else decision
 
     def _verdict(self, decision_id: str, check: Check, query: Query) -> Decision:
-        if check.sinks is not None and not self._labelled:
+        if check.sinks is not None and self._labels is None:
             self._add_labels()
         found = self._inspect(check, query) if self.protections else ()
         answer = self._evaluate(query)
@@ -273,7 +296,8 @@ class Decider:
     ) -> _Binding:
         if revision is None:
             return _UNBOUND
-        monitor = revision.policy.bind(self._history, revision.metadata + more, origin, self._data)
+        metadata = revision.metadata + more
+        monitor = revision.policy.bind(self._history, metadata, origin, self._data, self._own)
         data = tuple((each.data, self._data.get(each.data)) for each in revision.policy.readings)
         return _Binding(revision, monitor, revision.id, data)
 
@@ -282,11 +306,28 @@ class Decider:
         ready = own is None or own.advance(limit)
         return (floor is None or floor.advance(limit)) and ready
 
+    def _inherit(self, message: Message) -> None:
+        while self.index is not None and len(self.index) < message.index:
+            self.index.add("")
+        if self._own is None and self._history.graph.messages[message.index - 1].inherited:
+            self._own, self._rebound = OwnHistory(self._history), True
+            self._policy = self._floor = _UNBOUND
+
+    def _catch_up(self, limit: int) -> None:
+        self._rebound = not self.advance(limit)
+
+    def _traced(self) -> Lineages:
+        self._lineages = self._lineages or Lineages(self._history.graph, self._label_of)
+        return self._lineages
+
+    def _label_of(self, index: int) -> MessageLabel | None:
+        return None if self._labels is None else self._labels.label_of(index)
+
     def _add_labels(self, before: int | None = None) -> None:
         from tidegate.engine.labels import LabelProtection
 
-        self.protections.insert(0, LabelProtection(self._history.graph, self._text_index(before)))
-        self._labelled = True
+        self._labels = LabelProtection(self._history.graph, self._text_index(before))
+        self.protections.insert(0, self._labels)
 
     def _text_index(self, before: int | None = None) -> "TextIndex":
         """Made on first use, from the messages so far, none of which can have a label."""
@@ -301,6 +342,7 @@ class Decider:
 
 def _searchable(message: Message, labelled: bool) -> str:
     """A refusal neither vouches nor is evidence. Nor are a model's words, unless labelled."""
+    labelled = labelled or message.lineage is not None
     return "" if message.refusal or (message.role == "llm" and not labelled) else message.text
 
 

@@ -31,6 +31,7 @@ class ObserveOptions(TypedDict, total=False):
 
     id: str
     inputs: Iterable[str] | None
+    origins: Iterable[str]
     label: Labelled | MessageLabel | None
     agent: str
     entity: str

@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from msgspec import Struct
 from pyroaring import BitMap, FrozenBitMap
 
+from tidegate.provenance.lineage import Lineage
+
 # A message keeps its ancestry as a large set that it shares with its relatives, plus a small one of
 # its own. Interleaved agents defeat run compression, and a whole set each would be quadratic.
 MAX_OWN_ANCESTORS = 96
@@ -18,7 +20,8 @@ class Message(Struct, frozen=True, gc=False):
 
     `inputs` holds indexes in the order given. `tool` and `args` name the call that a result
     answers; `tool` is None for any other message, and for a `refusal`, Tidegate's own words.
-    `args`, `tool_calls` and `metadata` are JSON text.
+    `args`, `tool_calls` and `metadata` are JSON text. `lineage` is what its origins say, and an
+    `inherited` message stands for a part of that.
     """
 
     index: int
@@ -35,6 +38,8 @@ class Message(Struct, frozen=True, gc=False):
     entity: str = ""
     principal: str = ""
     metadata: str = ""
+    lineage: Lineage | None = None
+    inherited: bool = False
 
     @property
     def computed(self) -> bool:
@@ -45,8 +50,9 @@ class Message(Struct, frozen=True, gc=False):
     def about(self) -> str:
         """A short description, such as `result of search`, which quotes none of its text."""
         if self.tool is None:
-            return f"{self.role} message"
-        return f"{'error' if self.failed else 'result'} of {self.tool}"
+            return "inherited outside text" if self.inherited else f"{self.role} message"
+        kind = "error" if self.failed else "result"
+        return f"{'inherited ' * self.inherited}{kind} of {self.tool}"
 
 
 def _compact(found: FrozenBitMap) -> FrozenBitMap:

@@ -5,7 +5,7 @@ from typing import Annotated
 from msgspec import Meta
 
 from tidegate.wire.actions import Action, Role, ToolCall
-from tidegate.wire.base import Fact, Id, Strict
+from tidegate.wire.base import ID_PATTERN, Fact, Id, Strict
 from tidegate.wire.guard import GuardSettings, Observation
 from tidegate.wire.labels import MessageLabel, Sinks
 from tidegate.wire.policies import PolicySource
@@ -14,6 +14,17 @@ APPROVAL_SECONDS = 3600.0  # of a review that does not say
 MAX_APPROVAL_SECONDS = 30 * 86_400.0  # no longer than a session is kept by default
 
 ApprovalSeconds = Annotated[float, Meta(gt=0, le=MAX_APPROVAL_SECONDS)]
+MAX_AFTER = 64  # messages that a service's work follows
+MIN_INVITATION_CHARS = 22  # room for 128 random bits
+
+Invitation = Annotated[str, Meta(pattern=ID_PATTERN, min_length=MIN_INVITATION_CHARS)]
+After = Annotated[
+    tuple[str, ...],
+    Meta(
+        max_length=MAX_AFTER,
+        description="What `join` answered: messages that count whatever `inputs` names.",
+    ),
+]
 
 
 class Open(Strict, frozen=True, tag_field="op", tag="open"):
@@ -31,7 +42,7 @@ class Record(Strict, frozen=True, tag_field="op", tag="record"):
     """Add a message, whose id is the operation's.
 
     Leaving `inputs` out of a computed message (`llm`, or `agent` with no `result_of`) means
-    everything recorded so far. `metadata` is JSON text.
+    everything recorded so far. `metadata` is JSON text. `origins` were stored with the text.
     """
 
     id: Id
@@ -46,6 +57,8 @@ class Record(Strict, frozen=True, tag_field="op", tag="record"):
     metadata: str = ""
     label: MessageLabel | None = None
     observation: Observation | None = None
+    origins: tuple[str, ...] = ()
+    after: After = ()
 
     @property
     def computed(self) -> bool:
@@ -64,6 +77,7 @@ class Check(Strict, frozen=True, tag_field="op", tag="check"):
     entity: str = ""
     metadata: tuple[Fact, ...] = ()
     sinks: Sinks | None = None
+    after: After = ()
     asked: Id | None = None
 
 
@@ -79,6 +93,7 @@ class RecordCall(Strict, frozen=True, tag_field="op", tag="record_call"):
     inputs: tuple[str, ...] | None = None
     metadata: tuple[Fact, ...] = ()
     check: Id | None = None
+    after: After = ()
 
 
 class Settle(Strict, frozen=True, tag_field="op", tag="settle"):
@@ -137,17 +152,58 @@ class Lookup(Strict, frozen=True, tag_field="op", tag="lookup"):
     expected: Open | None = None
 
 
+class Trace(Strict, frozen=True, tag_field="op", tag="origin"):
+    """Read the origin of these messages, or of all so far, to store with a text. Not logged."""
+
+    id: Id
+    inputs: tuple[str, ...] | None = None
+    after: After = ()
+
+
+class Invite(Strict, frozen=True, tag_field="op", tag="invite"):
+    """Let any principal that knows `id`, or only those in `to`, join the session at `message`.
+
+    So the id must be random.
+    """
+
+    id: Invitation
+    message: str
+    to: tuple[str, ...] = ()
+    after: After = ()
+
+
+class Join(Strict, frozen=True, tag_field="op", tag="join"):
+    """Present an invitation. The caller may then do what those in `share_with` may."""
+
+    id: Id
+    invitation: Invitation
+
+
 class End(Strict, frozen=True, tag_field="op", tag="end"):
     """End the session for good. Its log stays readable until it expires."""
 
     id: Id
 
 
-Operation = Open | Record | Check | RecordCall | Settle | Protect | Review | Poll | Lookup | End
+Operation = (
+    Open
+    | Record
+    | Check
+    | RecordCall
+    | Settle
+    | Protect
+    | Review
+    | Poll
+    | Lookup
+    | Trace
+    | Invite
+    | Join
+    | End
+)
 
 
 def would_miss(operation: Operation, failed: str) -> bool:
     """Whether an operation must fail because the one with this id, just before it, has."""
     if type(operation) is not Record:
-        return type(operation) in (Check, RecordCall)
+        return type(operation) in (Check, RecordCall, Trace, Invite)
     return operation.computed if operation.inputs is None else failed in operation.inputs

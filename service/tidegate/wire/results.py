@@ -62,6 +62,18 @@ class Missing(Tolerant, frozen=True, tag_field="type", tag="missing"):
     calls: int = 0  # allowed or recorded in all
 
 
+class Traced(Tolerant, frozen=True, tag_field="type", tag="origin"):
+    """A string to store beside a text, and to give to the record that reads that back."""
+
+    origin: str
+
+
+class Joined(Tolerant, frozen=True, tag_field="type", tag="joined"):
+    """Send `after` with each later `record`, `check`, `origin` and `invite`."""
+
+    after: tuple[str, ...]
+
+
 class Failure(Tolerant, frozen=True, tag_field="type", tag="error"):
     """No answer. Only `unavailable` is worth a retry, with the same operation id."""
 
@@ -78,4 +90,4 @@ class Failure(Tolerant, frozen=True, tag_field="type", tag="error"):
 
 
 DONE = Done()
-Result = Done | Decision | Approval | Missing
+Result = Done | Decision | Approval | Missing | Traced | Joined

@@ -107,7 +107,6 @@ def _check(trail: Trail, step: CheckStep, room: int) -> JsonObject:
         "Remembered by": ", ".join(decision.remembered),
         "Policy": decision.policy,
         "Floor": decision.floor,
-        "Data": ", ".join(map(" ".join, decision.data)),
     }
     quoted = {
         message.text[span.start : span.end]

@@ -8,6 +8,7 @@ questions, by lookups that are cut down to the call's ancestry. All English is i
 from functools import partial
 
 from msgspec.structs import replace
+from pyroaring import AbstractBitMap, BitMap
 
 from tidegate.engine.guard.case import Knowledge
 from tidegate.engine.guard.contracts import GuardedTool, check_contract
@@ -47,6 +48,8 @@ class GuardProtection(Protection):
         self._known = Knowledge(graph, Task(graph))
         self._settings: GuardSettings | None = None
         self._lexicon: NameRoles
+        # The messages whose origins are outside, and the places where they are filed as such.
+        self._stored, self._as_outside = BitMap(), BitMap()
         self._tools: dict[str, GuardedTool] = {}
 
     def configure(self, settings: GuardSettings) -> None:
@@ -88,7 +91,22 @@ class GuardProtection(Protection):
     def lagging(self) -> TextIndex | None:
         return next((each.index for each in self._known.passages if each.index.behind), None)
 
+    def exposed(self, ancestry: AbstractBitMap) -> bool:
+        """Whether any of these messages could carry an instruction."""
+        return self._known.outside.messages.intersect(ancestry)
+
     def inspect(self, check: Check, query: Query) -> Findings:
+        """A stored message is judged as what it was recorded as, and again as outside text."""
+        if not self._stored or not self._stored.intersect(query.ancestry):
+            return self._judge(check, query)
+        own, outside = (
+            self._judge(check, replace(query, ancestry=query.ancestry - hidden))
+            for hidden in (self._as_outside, self._stored)
+        )
+        reasons = tuple(dict.fromkeys((*own.reasons, *outside.reasons)))
+        return Findings(reasons, outside.rows, own.complete and outside.complete, own)
+
+    def _judge(self, check: Check, query: Query) -> Findings:
         assert self._settings is not None
         for owner, verb, why in query.metadata:
             if (owner, verb) == (GUARD, REFUSE):
@@ -119,6 +137,13 @@ class GuardProtection(Protection):
     def _take(self, message: Message, observation: Observation) -> None:
         """File a user's turn as part of the task, and anything from outside as read."""
         known = self._known
+        if message.inherited:
+            return
+        if message.lineage is not None and message.lineage.outside:
+            # Just before it is a message that it inherits, whose place is free.
+            self._stored.add(message.index)
+            self._as_outside.add(message.index - 1)
+            self._take_words(replace(message, index=message.index - 1))
         if message.refusal or (message.tool is None and message.role in ("llm", "system")):
             return
         if message.tool is None and message.role == "user":
@@ -128,12 +153,16 @@ class GuardProtection(Protection):
                     known.identities.parties.add(normalize(token))
             return
         if message.tool is None:  # another agent's words
-            known.identities.read.add(message.index)
-            known.outside.take_text(message, [message.text])
-            known.secrets.take(message.index, secrets_in(message.text))
+            self._take_words(message)
         else:
             self._take_result(message, self._tool(message.tool), observation)
         known.removed.take(message, list(map(Passage, self._removed(message, observation))))
+
+    def _take_words(self, message: Message) -> None:
+        known = self._known
+        known.identities.read.add(message.index)
+        known.outside.take_text(message, [message.text])
+        known.secrets.take(message.index, secrets_in(message.text))
 
     def _take_result(self, message: Message, tool: GuardedTool, observation: Observation) -> None:
         known = self._known

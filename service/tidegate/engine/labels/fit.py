@@ -45,7 +45,7 @@ class LabelTable:
         self._filed: dict[str, list[frozenset[str]]] = defaultdict(list)
 
     def add(self, message: Message, label: MessageLabel | None) -> None:
-        if message.refusal or (message.computed and label is None):
+        if message.refusal or message.inherited or (message.computed and label is None):
             return
         index = message.index
         self._sources.add(index)

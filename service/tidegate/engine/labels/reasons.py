@@ -91,6 +91,8 @@ def _name(message: Message, named: bool) -> str:
     """A tool with no label is not named, since its name is whatever the model wrote."""
     if message.tool is not None and not named:
         return "a tool result with no label"
+    if message.lineage is not None:
+        return "stored text"  # its label is not its tool's or its role's alone
     return f"{'an' if message.about[0] in 'ael' else 'a'} {message.about}"
 
 

@@ -10,6 +10,7 @@ from tidegate.engine.labels import reasons
 from tidegate.engine.labels.fit import LabelTable, SinkFit, outside
 from tidegate.engine.labels.reasons import Place
 from tidegate.engine.labels.tracing import Tracer
+from tidegate.engine.origins import tightened
 from tidegate.engine.protection import Protection
 from tidegate.provenance.graph import Graph, Message
 from tidegate.provenance.search.echoes import Echoes
@@ -21,7 +22,7 @@ from tidegate.text.work import OutOfWork, Work
 from tidegate.wire.actions import HttpRequest, SendMessage
 from tidegate.wire.base import Fact
 from tidegate.wire.decision import Reason
-from tidegate.wire.labels import FlowDetail, Sink, Sinks
+from tidegate.wire.labels import FlowDetail, MessageLabel, Sink, Sinks
 from tidegate.wire.operations import Check, Record
 
 MAX_ARGUMENTS = 1_000  # each is a sink; no tool has so many
@@ -55,6 +56,9 @@ class LabelProtection(Protection):
             if confirms and (message.failed or reads_as_failure(message.text)):
                 confirms = ()
             self._echoes.add(message.index, _parsed(message.args), confirms)
+
+    def label_of(self, index: int) -> MessageLabel | None:
+        return self._table.labels.get(index)
 
     def lagging(self) -> TextIndex | None:
         """The index of calls' arguments, if it is behind."""
@@ -125,7 +129,7 @@ class LabelProtection(Protection):
     def _take_unlabelled(self, end: int) -> None:
         """Catch up on the messages that were recorded before the session had labels."""
         for message in self._graph.messages[self._taken : end]:
-            self._table.add(message, None)
+            self._table.add(message, tightened(message, None))
         self._taken = end
 
 

@@ -18,6 +18,7 @@ from tidegate.engine.policy import prelude
 from tidegate.engine.policy.data import DataUse
 from tidegate.engine.policy.dispatch import Dispatch, Keys, ToolAnalysis, allows_messages
 from tidegate.engine.policy.natives import CALLS, MESSAGES, TOOL_OF
+from tidegate.engine.policy.strict_reads.inherited import count_inherited_against
 from tidegate.engine.policy.strict_reads.limits import make_limits_strict
 from tidegate.engine.policy.strict_reads.paths import make_paths_strict
 from tidegate.engine.policy.strict_reads.probes import Probes, certain_reads
@@ -70,14 +71,22 @@ class Built(Struct, frozen=True):
 
 
 def build(
-    program: Program, functors: Mapping[str, Callable[..., Any]], coverage: bool = False
+    program: Program,
+    functors: Mapping[str, Callable[..., Any]],
+    coverage: bool = False,
+    inheriting: bool = False,
 ) -> Built:
-    """For `coverage`, every rule is a root that says only whether its body holds."""
+    """For `coverage`, every rule is a root that says only whether its body holds.
+
+    An `inheriting` build is for a history with results from other sessions.
+    """
     compiler = Compiler(program, prelude.host(functors))
     builder = _Builder(compiler)
     with compiler.diagnosing():
         _leave_out_asks(compiler.checked)
         messages = allows_messages(compiler.checked)
+        if inheriting:
+            count_inherited_against(compiler.checked, compiler.effort)
         make_reads_strict(compiler.checked, compiler.effort)
         make_paths_strict(compiler.checked, compiler.effort)
         make_limits_strict(compiler.checked, compiler.effort)

@@ -17,6 +17,7 @@ from tidegate.datalog.syntax import Atom, walk
 from tidegate.engine.datasets import NO_DATA, DataSets, misfit
 from tidegate.engine.history import Caller, History, Query
 from tidegate.engine.policy.build import build
+from tidegate.engine.policy.inheriting import OwnHistory, TwofoldMonitor
 from tidegate.engine.policy.monitor import Misconfigured, Monitor, Unready
 from tidegate.engine.policy.reasons import Hints, PolicyOrigin
 from tidegate.engine.policy.settings import misspelt_setting, setting_tests
@@ -40,10 +41,12 @@ Functors = Mapping[str, Callable[..., Any]]
 class Policy:
     """Immutable, and shared by any number of sessions and threads. `program` is its syntax tree."""
 
-    def __init__(self, program: Program, functors: Functors, coverage: bool = False) -> None:
+    def __init__(
+        self, program: Program, functors: Functors, coverage: bool = False, inheriting: bool = False
+    ) -> None:
         self.program = program
         self._functors = dict(functors)
-        self._built = build(program, functors, coverage)
+        self._built = build(program, functors, coverage, inheriting)
         self._hints = Hints(self._built)
         self.weight = self._built.weight
         self.bad_terms = bad_terms(program)
@@ -57,8 +60,19 @@ class Policy:
         metadata: tuple[Fact, ...],
         origin: PolicyOrigin,
         data: DataSets = NO_DATA,
+        own: OwnHistory | None = None,
     ) -> Monitor:
-        """The policy's monitor for one session. Tables that follow from `metadata` are shared."""
+        """The policy's monitor for one session. Tables that follow from `metadata` are shared.
+
+        If the history has inherited results, `own` is the rest of it.
+        """
+        if own is not None:
+            if isinstance(inheriting := self._inheriting, str):
+                return Misconfigured(inheriting, origin, "Have the policy made simpler")
+            without = self.bind(own.history, metadata, origin, data)
+            whole = inheriting.bind(history, metadata, origin, data)
+            unready = (each for each in (without, whole) if type(each) is Unready)
+            return next(unready, None) or TwofoldMonitor(without, whole, own, origin)
         built = self._built
         key = metadata if built.settings else ()
         shared = self._settings.get(key)
@@ -113,6 +127,13 @@ class Policy:
     ) -> set[str]:
         """The `file:line` of each rule whose body holds for this check. It is slow."""
         return self._for_coverage.bind(history, metadata, "policy", data).holding(query)
+
+    @cached_property
+    def _inheriting(self) -> "Policy | str":
+        try:
+            return Policy(self.program, self._functors, inheriting=True)
+        except (ProgramError, RecursionError):
+            return "The policy is too complex to judge what came from another session"
 
     @cached_property
     def _for_coverage(self) -> "Policy":

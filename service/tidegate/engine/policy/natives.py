@@ -220,6 +220,7 @@ FUNCTIONS = {
         _of(MESSAGES, "tool", "it.tool or ''", few=True),
         _of(MESSAGES, "args", "{f}(run, it.args)", call=_recorded_json),
         _of(MESSAGES, "outcome", "'' if it.tool is None else 'error' if it.failed else 'result'"),
+        _of(MESSAGES, "inherited", "int(it.inherited)", "number", few=True),
         _of(CALLS, "call_name", "it.name", few=True),
         _of(CALLS, "call_args", "{f}(run, it.args)", call=_recorded_json),
         _of(CALLS, "call_time", "int(it.time)", "number"),

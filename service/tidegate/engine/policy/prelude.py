@@ -78,12 +78,14 @@ PolicyMetadata(rel, a, b) :- ?Setting(rel, a, b).
 .decl ToolResult, ToolError(id: symbol, fn_name: symbol, args: symbol)
 .decl MessageMetadata(id: symbol, json: symbol)
 .decl MessageOrder(id: symbol, n: number)
+.decl InheritedResult(id: symbol, fn_name: symbol)
 SentMessage(@?id(m), [@?text(m), @?calls(m), @?agent(m), @?role(m), @?entity(m), @?principal(m)]) :-
     ?Message(m).
 ToolResult(@?id(m), @?tool(m), @?args(m)) :- ?Message(m), @?outcome(m) = "result".
 ToolError(@?id(m), @?tool(m), @?args(m)) :- ?Message(m), @?outcome(m) = "error".
 MessageMetadata(@?id(m), json) :- ?Message(m), json = @?metadata(m), json != "".
 MessageOrder(@?id(m), m) :- ?Message(m).
+InheritedResult(@?id(m), @?tool(m)) :- ?Message(m), @?inherited(m) = 1, @?tool(m) != "".
 
 .decl Current, CurrentDepends(id: symbol)
 .decl Edge, ReachableFrom(source: symbol, dest: symbol)
@@ -135,7 +137,7 @@ Authorized(i) :- IsAuthorized(i), !?Blocked(i).
 
 # Tidegate's additions to SASY's relations. A policy may declare its own of the same name.
 OWN = frozenset(
-    {"Arg", "PriorCall", "ToolError", "CallTime", "Now", "MessageOrder"}
+    {"Arg", "PriorCall", "ToolError", "CallTime", "Now", "MessageOrder", "InheritedResult"}
     | {"FlowViolation", "TargetOrigin"}
     | {"ReachesHost", "ArgAsHost", "ReachesRecipient", "ArgAsRecipient"}
 )

@@ -12,6 +12,7 @@ from tidegate.engine.policy.charges import Unchargeable
 from tidegate.engine.policy.dispatch import Key
 from tidegate.engine.policy.findings import MissingFindings
 from tidegate.engine.policy.functors.metered import UnreadableCall
+from tidegate.engine.policy.strict_reads.inherited import UNCLEAR
 from tidegate.provenance.graph import Message
 from tidegate.wire.actions import Action, HttpRequest, SendMessage, ToolCall
 from tidegate.wire.decision import Evidence, Reason
@@ -98,6 +99,10 @@ def unchecked_limits(
 def unclear(what: str, origin: PolicyOrigin) -> Reason:
     text = f"The {what} depend on an argument whose shape the policy does not expect"
     return Reason("block", text, origin, "Give single values, or have the rule spell `name[]`")
+
+
+def unclear_inheritance(origin: PolicyOrigin) -> Reason:
+    return Reason("block", UNCLEAR, origin)
 
 
 class Hints:
