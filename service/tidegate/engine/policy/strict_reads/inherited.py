@@ -24,9 +24,9 @@ from tidegate.engine.policy.natives import FUNCTIONS
 
 UNCLEAR = "The transforms or charges depend on what came from another session"
 
-_Places = frozenset[int]
-_Family = dict[_Places, Relation]
-_KNOWN: _Places = frozenset()
+_ColumnSet = frozenset[int]
+_Family = dict[_ColumnSet, Relation]
+_KNOWN: _ColumnSet = frozenset()
 
 # What stands in for a column of an output that is unknown. An empty reason names its rule, and a
 # transform that the session's own history does not give is a denial.
@@ -39,7 +39,7 @@ _STAND_INS: dict[str, tuple[object, ...]] = {
 
 
 def count_inherited_against(checked: CheckedProgram, effort: ir.Effort) -> None:
-    rewriter, size = _Bounds(checked, effort), -1
+    rewriter, size = _Hedger(checked, effort), -1
     while size != (size := rewriter.size):  # a recursion's families grow from pass to pass
         rewriter.visited.clear()
         rules = [new for rule in checked.rules for new in rewriter.rules(rule)]
@@ -50,7 +50,7 @@ def count_inherited_against(checked: CheckedProgram, effort: ir.Effort) -> None:
     checked.strata[:] = strata([*checked.relations, *(rule.relation for rule in rules)])
 
 
-class _Bounds:
+class _Hedger:
     def __init__(self, checked: CheckedProgram, effort: ir.Effort) -> None:
         self._effort = effort
         names = ("IsAuthorized", "Charge", *_STAND_INS)
@@ -65,9 +65,9 @@ class _Bounds:
             if any(not self._reading.isdisjoint(dependencies(each)) for each in group):
                 self._reading.update(group)
                 self._find_result_ids(group)
-        self._families: dict[tuple[Relation, bool, _Places], _Family] = {}
+        self._families: dict[tuple[Relation, bool, _ColumnSet], _Family] = {}
         self._wrappers: dict[tuple[Relation, tuple[int, ...]], Relation] = {}
-        self.visited: set[tuple[Relation, bool, _Places]] = set()
+        self.visited: set[tuple[Relation, bool, _ColumnSet]] = set()
 
     @property
     def size(self) -> int:
@@ -115,7 +115,7 @@ class _Bounds:
         calls = (goal for goal in clause.goals if goal.kind is CALL)
         return {goal.args[n] for goal in calls for n in self._result_ids.get(goal.op, ())}
 
-    def _family(self, old: Relation, may: bool, chosen: _Places) -> _Family:
+    def _family(self, old: Relation, may: bool, chosen: _ColumnSet) -> _Family:
         """What `may` hold of a relation, or must. See `_clauses` for the `chosen` columns."""
         key = old, may, chosen
         family = self._families.setdefault(key, {_KNOWN: replace(old, clauses=[], anchors={})})
@@ -133,8 +133,8 @@ class _Bounds:
         return family
 
     def _clauses(
-        self, old: Clause, may: bool, chosen: _Places = _KNOWN, inputs: int = 0
-    ) -> Iterator[tuple[_Places, Clause]]:
+        self, old: Clause, may: bool, chosen: _ColumnSet = _KNOWN, inputs: int = 0
+    ) -> Iterator[tuple[_ColumnSet, Clause]]:
         """The clauses that take the place of `old`, each with the unknown columns of its head.
 
         For what may hold, `chosen` columns are the ids of results. For what must, they are values
@@ -239,14 +239,14 @@ def _present(absent: Goal) -> Goal:
     return Goal(CALL, some, absent.args[:given], absent.span)
 
 
-def _places(terms: tuple[Term, ...], among: set[Term] | set[int]) -> _Places:
+def _places(terms: tuple[Term, ...], among: set[Term] | set[int]) -> _ColumnSet:
     return frozenset(n for n, term in enumerate(terms) if term in among)
 
 
-def _without(terms: tuple[Term, ...], columns: _Places) -> tuple[Term, ...]:
+def _without(terms: tuple[Term, ...], columns: _ColumnSet) -> tuple[Term, ...]:
     return tuple(term for n, term in enumerate(terms) if n not in columns)
 
 
-def _filled(clause: Clause, unknown: _Places, stand_ins: tuple[object, ...]) -> Clause:
+def _filled(clause: Clause, unknown: _ColumnSet, stand_ins: tuple[object, ...]) -> Clause:
     head = (Const(stand_ins[n]) if n in unknown else term for n, term in enumerate(clause.head))
     return replace(clause, head=tuple(head)) if unknown else clause
