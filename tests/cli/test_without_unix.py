@@ -21,9 +21,7 @@ for name in set(dir(signal)) - {"SIGINT", "SIGTERM", "SIGABRT", "SIGFPE", "SIGIL
         delattr(signal, name)
 for name in "fork register_at_fork getuid geteuid killpg setsid fchmod chown O_NONBLOCK".split():
     delattr(os, name)
-for name in ("add_signal_handler", "connect_read_pipe", "connect_write_pipe"):
-    setattr(asyncio.SelectorEventLoop, name, None)
-subprocess.Popen.kill = subprocess.Popen.terminate  # as it is there
+del asyncio.SelectorEventLoop.add_signal_handler
 
 from tidegate.cli import main
 
