@@ -3,6 +3,7 @@
 import re
 import tempfile
 from collections.abc import Iterator, Mapping
+from decimal import Decimal
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -16,6 +17,7 @@ from tidegate.client.loading import LIBRARY_PREFIX
 from tidegate.engine.policy import Functors
 from tidegate.errors import InvalidRequest
 from tidegate.wire.actions import ToolCall
+from tidegate.wire.budgets import FLOOR, Charge
 from tidegate.wire.decision import Origin
 from tidegate.wire.policies import PolicySource
 
@@ -75,6 +77,8 @@ def _expecting(case: cases.Case, step: CheckStep, origin: Origin) -> cases.Case 
     decision = step.decision
     if origin == "floor":
         case = replace(case, action_metadata=())  # the floor is not shown it
+    if charges := [each for each in decision.charges if (each.owner == FLOOR) == (origin == FLOOR)]:
+        case = replace(case, spent=tuple(s for each in charges for s in _spent(each, step.time)))
     if decision.approval:  # a case holds no reviews, so it expects what the policy itself said
         return replace(case, expect="ask")
     if decision.verdict == "allow":
@@ -108,6 +112,15 @@ def _case(trail: Trail, step: CheckStep, tenant: str) -> cases.Case:
         history=tuple(_message(each, step) for each in earlier if isinstance(each, MessageStep)),
         prior_calls=tuple(_prior_calls(trail, earlier)),
     )
+
+
+def _spent(charge: Charge, now: float) -> Iterator[cases.Spent]:
+    """What a decision read: for each window, the part that had just left the next shorter one."""
+    inside, age = Decimal(0), 0.0
+    for limit in sorted(charge.limits, key=lambda each: each.seconds or float("inf")):
+        if more := Decimal(limit.spent) - inside:
+            yield cases.Spent(charge.name, charge.key, more, now - age)
+        inside, age = Decimal(limit.spent), limit.seconds + 0.001
 
 
 def _prior_calls(trail: Trail, earlier: list[TrailStep]) -> Iterator[cases.Prior]:

@@ -36,7 +36,7 @@ def decision_row(trail: Trail, step: CheckStep, contents: bool) -> dict[str, Any
         "remembered": decision.remembered,
     }
     if contents:
-        row |= {"action": action, "metadata": step.check.metadata}
+        row |= {"action": action, "metadata": step.check.metadata, "charges": decision.charges}
     return row
 
 

@@ -11,6 +11,7 @@ from contextlib import suppress
 from msgspec import Struct, field
 from msgspec.structs import replace
 
+from tidegate.audit.spending import ReplayLedgers
 from tidegate.audit.trail import opening
 from tidegate.engine.approvals import reason_key
 from tidegate.engine.history import Caller
@@ -70,7 +71,10 @@ def replay(session_id: str, events: Sequence[Event], trial: Trial) -> Iterator[R
     for event in events[1:]:
         match op := event.operation:
             case Check():
+                assert event.decision is not None
+                rerun.ledgers.recorded = event.decision.charges
                 yield rerun.check(op, event)
+                rerun.ledgers.was_decided(op.id, event.decision, event.time)
             case Review():
                 rerun.review(op, event)
             case Settle():
@@ -85,9 +89,9 @@ class _Rerun(SessionState):
     """A session that decides each recorded check again."""
 
     def __init__(self, session_id: str, opened: Open, trial: Trial) -> None:
-        super().__init__(
-            Tenant(trial.tenant, functors=trial.functors, limits=_NO_LIMITS), session_id
-        )
+        self.ledgers = ledgers = ReplayLedgers()
+        tenant = Tenant(trial.tenant, functors=trial.functors, limits=_NO_LIMITS, ledgers=ledgers)
+        super().__init__(tenant, session_id)
         self._trial = trial
         self._name = opened.policy_name
         self._in_force: tuple[str, str] | None = None
@@ -136,6 +140,8 @@ class _Rerun(SessionState):
             self.attempt(replace(op, check=check, remember=remember), event)
 
     def settle(self, op: Settle, event: Event) -> None:
+        if not op.ran:
+            self.ledgers.was_settled(op.check, event.time)
         self.attempt(replace(op, check=self._stand_ins.get(op.check, op.check)), event)
 
     def attempt(self, op: Operation, event: Event) -> None:

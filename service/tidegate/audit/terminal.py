@@ -93,6 +93,7 @@ def decision_lines(trail: Trail, step: CheckStep) -> Iterator[str]:
         "Remembered": ", ".join(decision.remembered),
         "Policy": decision.policy,
         "Floor": decision.floor,
+        "Budgets": "; ".join(map(str, decision.charges)),
     }
     return _check_lines(step.check, decision, facts, evidence_lines)
 

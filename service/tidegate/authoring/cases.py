@@ -1,6 +1,7 @@
 """A policy's test cases as data: a history, an action and the verdict expected, in TOML."""
 
 import tomllib
+from decimal import Decimal
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -50,18 +51,23 @@ class Outgoing(Strict, frozen=True):
 class Prior(Strict, frozen=True):
     """A call that was allowed earlier, at `time` (by default, the case's `now`).
 
-    One made `elsewhere`, in another session, counts only toward shared budgets. `entity` is by
-    default the case's. One that never `ran` was settled so, and one that was only `recorded`
-    charged no shared budget.
+    One that never `ran` was settled so, and one that was only `recorded` charged no shared budget.
     """
 
     tool: str
     args: JsonOrText = field(default_factory=dict)
     time: float | None = None
-    entity: str | None = None
-    elsewhere: bool = False
     ran: bool = True
     recorded: bool = False
+
+
+class Spent(Strict, frozen=True):
+    """What a shared budget holds for a key, since `time` (by default, the case's `now`)."""
+
+    budget: str
+    key: str
+    amount: Decimal
+    time: float | None = None
 
 
 class CaseMessage(Strict, frozen=True):
@@ -105,6 +111,7 @@ class Scenario(Strict, frozen=True, kw_only=True):
     action_metadata: tuple[Fact, ...] = ()
     history: tuple[CaseMessage, ...] = ()
     prior_calls: tuple[Prior, ...] = ()
+    spent: tuple[Spent, ...] | None = None  # left out, it is what the prior calls were charged
     target_origins: tuple[Fact, ...] | None = None
     flow_violations: tuple[Fact, ...] | None = None
 

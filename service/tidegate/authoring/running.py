@@ -1,6 +1,7 @@
 """Run cases through the same engine that serves sessions, and see which rules they reach."""
 
 from collections.abc import Iterable
+from decimal import Decimal
 from pathlib import Path
 
 from msgspec import Struct
@@ -14,12 +15,14 @@ from tidegate.authoring.cases import (
     CaseMessage,
     Prior,
     Scenario,
+    Spent,
     json_text,
 )
 from tidegate.client.loading import LIBRARY_PREFIX, load_policy
 from tidegate.datalog.parse.terms import seconds_in
-from tidegate.engine.budgets import owned, owner_of
+from tidegate.engine.budgets import Ledgers, owner_of
 from tidegate.engine.history import FLOW_VIOLATION, TARGET_ORIGIN, Caller, Findings, History, Query
+from tidegate.engine.ledger import MAX_AMOUNT
 from tidegate.engine.policy import Functors, compile_policy
 from tidegate.engine.protection import Protection
 from tidegate.engine.session import SessionState
@@ -145,33 +148,42 @@ def _replay(source: PolicySource, scenario: Scenario, functors: Functors) -> Ses
         who = caller if message.principal is None else Caller(caller.tenant, message.principal)
         session.apply(_record(message, f"#{n}"), who, 0.0)
     calls = [(scenario.now if c.time is None else c.time, c) for c in scenario.prior_calls]
+    spent = list(scenario.spent or ())
     for n, (time, call) in enumerate(sorted(calls, key=lambda pair: pair[0])):
         if time > scenario.now:
             raise InvalidRequest("a prior call's `time` is later than `now`")
         check = Check(f"(call {n})", ToolCall(call.tool, json_text(call.args)))
-        if call.ran and not call.recorded:
-            _charge(session, source, scenario, call, time)
-        if not call.elsewhere:
-            allow = Decision("", "allow")
-            session.restore(Event(check, caller.principal, caller.roles, time, allow))
-            if not call.ran:
-                session.apply(Settle(f"(settle {n})", check.id, ran=False), caller, time)
+        if call.ran and not call.recorded and scenario.spent is None:
+            spent += _charged(session, source, scenario, call, time)
+        session.restore(Event(check, caller.principal, caller.roles, time, Decision("", "allow")))
+        if not call.ran:
+            session.apply(Settle(f"(settle {n})", check.id, ran=False), caller, time)
+    session.tenant.ledgers = _ledgers(spent, scenario)
     session.decider.protections += (_Given(*each) for each in _findings(scenario).items())
     return session
 
 
-def _charge(
+def _charged(
     session: SessionState, source: PolicySource, scenario: Scenario, call: Prior, time: float
-) -> None:
-    """Count a prior call toward the shared budgets that the policy charges it to."""
-    policy, ledgers = compile_policy(source, session.tenant.functors), session.tenant.ledgers
-    entity = scenario.entity if call.entity is None else call.entity
-    then = Scenario(call=CaseCall(call.tool, call.args), entity=entity, now=time)
-    if policy.charges and ledgers and (query := _query(session.history, then)):
-        query.caller, query.findings = _caller(scenario), _findings(scenario)
-        answer = policy.bind(session.history, scenario.metadata, "policy").evaluate(query)
-        for charge in owned(answer.charges, owner_of(None, scenario.principal)):
-            ledgers.of[charge.ledger].add("", charge.amount, time)
+) -> list[Spent]:
+    """What the policy charges to shared budgets for a prior call."""
+    policy = compile_policy(source, session.tenant.functors)
+    then = Scenario(call=CaseCall(call.tool, call.args), entity=scenario.entity, now=time)
+    if not (policy.charges and (query := _query(session.history, then))):
+        return []
+    query.caller, query.findings = _caller(scenario), _findings(scenario)
+    answer = policy.bind(session.history, scenario.metadata, "policy").evaluate(query)
+    return [Spent(each.name, each.key, Decimal(each.amount), time) for each in answer.charges]
+
+
+def _ledgers(spent: list[Spent], scenario: Scenario) -> Ledgers:
+    ledgers, owner = Ledgers(), owner_of(None, scenario.principal)
+    timed = ((scenario.now if each.time is None else each.time, each) for each in spent)
+    for time, each in sorted(timed, key=lambda pair: pair[0]):
+        if not (each.amount.is_finite() and 0 <= each.amount < MAX_AMOUNT and time <= scenario.now):
+            raise InvalidRequest("`spent` takes an amount of zero or more, at `now` or earlier")
+        ledgers.of[owner, each.budget, each.key].add("", f"{each.amount:f}", time)
+    return ledgers
 
 
 def _record(message: CaseMessage, unnamed: str) -> Record:

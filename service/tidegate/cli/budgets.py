@@ -11,7 +11,6 @@ from tidegate.audit.words import moment
 from tidegate.cli.connecting import fetch_all, with_admin
 from tidegate.cli.options import JsonOption, ProfileOption
 from tidegate.cli.output import print_result, table
-from tidegate.engine.budgets import period
 from tidegate.engine.ledger import SECOND
 from tidegate.errors import InvalidRequest
 from tidegate.wire.budgets import BudgetUse
@@ -35,7 +34,7 @@ def list_budgets(
     """List what each shared budget has spent, for each key."""
     found = fetch_all(profile, lambda admin: admin.budgets(owner=owner, name=name, key=key))
     rows = (
-        (use.name, use.key, use.owner, each.spent, f"{each.limit} {period(each.seconds)}")
+        (use.name, use.key, use.owner, each.spent, f"{each.limit} {each.period}")
         for use in found
         for each in use.limits
     )
@@ -85,5 +84,5 @@ def _lines(use: BudgetUse) -> Iterator[str]:
     yield f"{use.name}, for {use.key} (owner {use.owner})"
     for each in use.limits:
         left = max(Decimal(each.limit) - Decimal(each.spent), Decimal(0))
-        yield f"  {each.spent} of {each.limit} {period(each.seconds)}: {left:f} left"
+        yield f"  {each.spent} of {each.limit} {each.period}: {left:f} left"
     yield f"  last charged or reset {moment(use.ticket / SECOND)}"

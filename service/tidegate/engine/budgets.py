@@ -18,8 +18,6 @@ from tidegate.wire.log import Event
 Charges = tuple[Charge, ...]
 Releases = list[tuple[Charge, Released]]
 
-_PERIODS = {86_400: "day", 3_600: "hour", 60: "minute", 1: "second"}
-
 
 class NeedsCharging(Unavailable):
     """A call is allowed if its budgets agree. Pass their answers to `finish`, before anything else.
@@ -95,19 +93,11 @@ def charged(allow: Decision, answers: Charges) -> Decision:
     )
 
 
-def period(seconds: int) -> str:
-    """A window in words, to follow a limit."""
-    if not seconds:
-        return "in all"
-    length, unit = next(each for each in _PERIODS.items() if seconds % each[0] == 0)
-    return f"in any {unit}" if seconds == length else f"in any {seconds // length} {unit}s"
-
-
 def _refusal(charge: Charge) -> Reason:
     """It names no key, which may be text from the call, and not what others have spent."""
     over = [each for each in charge.limits if is_over(each, units(charge.amount))]
     limit = max(over or charge.limits, key=lambda each: each.seconds or float("inf"))
-    text = f"This would take the budget `{charge.name}` above {limit.limit} {period(limit.seconds)}"
+    text = f"This would take the budget `{charge.name}` above {limit.limit} {limit.period}"
     later = limit.seconds and all(units(charge.amount) <= units(each.limit) for each in over)
     fix = f"Tell the user that {'it can be done later' if later else 'this is over the limit'}"
     return Reason("block", text, "floor" if charge.owner == FLOOR else "policy", fix, charge.rule)

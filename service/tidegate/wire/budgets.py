@@ -4,6 +4,8 @@ from tidegate.wire.base import Tolerant
 
 FLOOR = "floor"  # an owner; the others are "policy:NAME" and "principal:NAME"
 
+_UNITS = {86_400: "day", 3_600: "hour", 60: "minute", 1: "second"}
+
 
 class Allowance(Tolerant, frozen=True):
     """At most `limit` in any `seconds`, or with 0 for ever. `spent` came before this call."""
@@ -11,6 +13,15 @@ class Allowance(Tolerant, frozen=True):
     limit: str
     seconds: int = 0
     spent: str = "0"
+
+    @property
+    def period(self) -> str:
+        """The window in words, to follow the limit."""
+        if not self.seconds:
+            return "in all"
+        length, unit = next(each for each in _UNITS.items() if self.seconds % each[0] == 0)
+        count = self.seconds // length
+        return f"in any {unit}" if count == 1 else f"in any {count} {unit}s"
 
 
 class Charge(Tolerant, frozen=True):
@@ -30,6 +41,12 @@ class Charge(Tolerant, frozen=True):
     @property
     def ledger(self) -> tuple[str, str, str]:
         return self.owner, self.name, self.key
+
+    def __str__(self) -> str:
+        spent = ", ".join(
+            f"{each.spent} of {each.limit} spent {each.period}" for each in self.limits
+        )
+        return f"{self.name} for {self.key!r}: {self.amount}, with {spent}"
 
 
 class BudgetUse(Tolerant, frozen=True):

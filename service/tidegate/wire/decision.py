@@ -170,6 +170,7 @@ class Decision(Tolerant, frozen=True, tag_field="type", tag="decision"):
         if self.grant_used:
             lines.append(f"  approved by review {self.approval}")
         lines += (f"  a target was remembered by review {review}" for review in self.remembered)
+        lines += (f"  budget {charge}" for charge in self.charges)
         lines += (f"  with the data set {name}, version {version}" for name, version in self.data)
         if self.transform_ids:
             lines.append(f"  only with the transforms {', '.join(self.transform_ids)}")

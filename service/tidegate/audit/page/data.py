@@ -107,6 +107,7 @@ def _check(trail: Trail, step: CheckStep, room: int) -> JsonObject:
         "Remembered by": ", ".join(decision.remembered),
         "Policy": decision.policy,
         "Floor": decision.floor,
+        "Budgets": "; ".join(map(str, decision.charges)),
     }
     quoted = {
         message.text[span.start : span.end]
