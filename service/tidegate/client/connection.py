@@ -4,11 +4,12 @@ import contextlib
 import copy
 import os
 import secrets
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Self, TypedDict
 
 from tidegate.bus.profile import Profile, find_profile
 from tidegate.client import blocking, lingering, requests
+from tidegate.client.datarows import DataLike, load_data
 from tidegate.client.embedded import EmbeddedTransport
 from tidegate.client.loading import load_policy
 from tidegate.client.session import Session
@@ -100,6 +101,12 @@ class Client:
         other.transport = self.transport.with_roles(tuple(roles))
         return other
 
+    def put_data(self, name: str, data: DataLike) -> None:
+        """Replace a data set of an in-process engine. Live sessions follow it."""
+        if not isinstance(self.transport, EmbeddedTransport):
+            raise InvalidRequest("a service's operator puts its data sets: see `Admin.put_data`")
+        self.transport.put_data(name, load_data(name, data))
+
     async def close(self) -> None:
         """Send the records that are held, and disconnect. Raises if one of them fails."""
         try:
@@ -145,19 +152,21 @@ def connect(
     timeout: float = DEADLINE_SECONDS,
     roles: Iterable[str] = (),
     functors: Functors | None = None,
+    data: Mapping[str, DataLike] | None = None,
 ) -> Client:
     """A client of the service that `profile` or the environment names, or of an embedded engine.
 
-    `roles` and `functors` are for an embedded engine; in a service the operator sets both.
+    `roles`, `functors` and `data` are for an embedded engine; in a service the operator sets them.
     """
     if embedded:
         if profile is not None:
             raise InvalidRequest("give connect() a profile or embedded=True, not both")
-        tenant = Tenant(LOCAL, functors=dict(functors or {}))
+        sets = {name: load_data(name, rows) for name, rows in (data or {}).items()}
+        tenant = Tenant(LOCAL, functors=dict(functors or {}), data=sets)
         return Client(EmbeddedTransport(tenant, Caller(LOCAL, LOCAL), timeout)).with_roles(roles)
-    if roles or functors:
+    if roles or functors or data:
         raise InvalidRequest(
-            "roles and functors need embedded=True: a service's operator sets them"
+            "roles, functors and data need embedded=True: a service's operator sets them"
         )
     found = find_profile(profile)
     if found is None:

@@ -26,7 +26,8 @@ SAMPLE_CHARS = 2**18
 SEPARATORS = "\t,;|"
 
 _JSON_START = re.compile(r'\s*(?:\{\s*["}]|\[\s*(?:["\[\]{-]|\d+(?:\.\d+)?\s*[,\]]))')
-_JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
+_JSON_LINE = re.compile(r'\s*[\[{"][^\r\n]*[\]}"][ \t]*[\r\n]')
+_LINES_SUFFIXES = (".jsonl", ".ndjson")
 _EXCEL_HINT = re.compile(r'"?sep=(.)"?(?=[\r\n])')
 _COMMENT = re.compile(r"^(?:#+(?: [^\r\n]*)?)(?=\r?$)", re.MULTILINE)
 # The first that matches is a cell's shape. Any other cell is a `word`, as a column's name is.
@@ -34,6 +35,8 @@ _SHAPES = re.compile(
     r"(?P<empty>\Z)|(?P<number>[+-]?\d[\d.,]*\Z)|(?P<mail>\S+@\S+\Z)"
     r"|(?P<dotted>\S*[./:\\]\w\S*\Z)|(?P<code>.*\d)|(?P<word>)"
 )
+_WORDS = {"word", "empty"}
+_TOTAL = re.compile(r"(?i)(grand )?totals?:?|sum:?")
 _FLAGS = "say which with --header or --no-header"
 
 _TableLine = tuple[int, list[str]]  # its number, and its cells
@@ -53,11 +56,11 @@ def read_data_file(
     Without `guess`, words above rows of words are refused: no declaration is at hand to check them.
     """
     try:
-        text = _text_of(Path(path), encoding)
-        if Path(path).suffix.lower() in _JSON_SUFFIXES or _JSON_START.match(text):
+        text, suffix = _text_of(Path(path), encoding), Path(path).suffix.lower()
+        if suffix in (".json", *_LINES_SUFFIXES) or _JSON_START.match(text):
             if header:
                 raise ValueError("JSON has no header line: write objects, whose keys name columns")
-            data = _from_json(text)
+            data = _from_json(text, suffix in _LINES_SUFFIXES)
         else:
             data = _from_table(text, header, separator, guess)
         if not data.chunks and not allow_empty:
@@ -90,16 +93,15 @@ def _text_of(path: Path, encoding: str) -> str:
     return text.removeprefix("\ufeff").removesuffix("\x1a")  # DOS's end of a file
 
 
-def _from_json(text: str) -> DataSet:
-    lines = ((n, line) for n, line in enumerate(io.StringIO(text, None), 1) if line.strip(PADDING))
+def _from_json(text: str, by_line: bool) -> DataSet:
+    if by_line:
+        return from_values(_json_lines(text), "line")
     try:
         whole = parse_json(text)
     except ValueError as error:
-        try:
-            parse_json(next(lines, (0, "[]"))[1])
-        except ValueError:
-            raise ValueError(f"it is not JSON or JSON Lines: {error}") from None
-        return from_values(_json_lines(text), "line")
+        if _JSON_LINE.match(text):
+            return _from_json(text, by_line=True)
+        raise ValueError(f"it is not JSON: {error}") from None
     if isinstance(whole, dict) and any(isinstance(v, list | dict) for v in whole.values()):
         raise ValueError("it is one JSON object: give the list of rows by itself")
     return from_values(enumerate(whole if isinstance(whole, list) else [whole], 1), "item")
@@ -185,11 +187,12 @@ def _is_header(number: int, first: list[str], below: list[list[str]], guess: boo
         {_shape(row[n]) for row in below if n < len(row)} - {"empty"} for n in range(len(own))
     ]
     odd = {shape for shape, seen in zip(own, others, strict=True) if seen and shape not in seen}
-    if {*own} <= {"word", "empty"} and (guess or "word" in odd):
+    words, values_next = {*own} <= _WORDS, below and {*map(_shape, below[0])} - _WORDS
+    if words and (guess or values_next or "word" in odd):
         return True
     if "mail" not in own and "word" in odd and "number" not in own:
         return True
-    if "mail" in own or ({*own} - {"word", "empty"} and odd <= {"number", "empty"}):
+    if "mail" in own or (not words and odd <= {"number", "empty"}):
         return False
     raise ValueError(
         f"line {number} ({', '.join(first)[:80]}) could be a row, a header or a title: remove any "
@@ -200,6 +203,7 @@ def _is_header(number: int, first: list[str], below: list[list[str]], guess: boo
 def _fitted(
     lines: Iterator[_TableLine], header: list[str], width: int, separator: str
 ) -> Iterator[_TableLine]:
+    number, row = 0, list[str]()
     for number, row in lines:
         if len(row) != width:
             if len(row) < width or any(row[width:]):
@@ -211,6 +215,8 @@ def _fitted(
         if row == header:
             raise ValueError(f"line {number:,} repeats the header")
         yield number, row
+    if row[1:] and _TOTAL.fullmatch(row[0]):
+        raise ValueError(f"line {number:,} is a total: remove it, or if it is a row, move it up")
 
 
 def _unflawed(lines: list[_TableLine]) -> list[_TableLine]:

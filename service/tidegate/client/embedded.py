@@ -7,6 +7,7 @@ from collections.abc import Hashable
 
 from tidegate import forking
 from tidegate.client.transport import Route
+from tidegate.engine.datasets import DataSet, misfit
 from tidegate.engine.history import Caller
 from tidegate.engine.session import SessionState
 from tidegate.engine.tenant import Tenant
@@ -35,6 +36,15 @@ class EmbeddedTransport:
         other = copy.copy(self)
         other._caller = Caller(self._caller.tenant, self._caller.principal, roles)
         return other
+
+    def put_data(self, name: str, data: DataSet) -> None:
+        """Its tables are built first, so that no check waits, and a bad version changes nothing."""
+        old = self._tenant.data.get(name)
+        read = [each for each in old.readings if not misfit([each], {name: old})] if old else []
+        if mistake := misfit(read, {name: data}):
+            raise InvalidRequest(mistake)
+        with self._lock:
+            self._tenant.data = {**self._tenant.data, name: data}
 
     async def start(self) -> None:
         pass
