@@ -13,12 +13,12 @@ MODULES = (
     "shapes",
     "business",
     "pool",
-    "data",
     "budgets",
     "labels",
     "guard",
     "interfaces",
     "integrations",
+    "origins",
     "audit",
 )
 

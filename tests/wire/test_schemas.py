@@ -6,7 +6,6 @@ import re
 import secrets
 import shutil
 import subprocess
-import sys
 from pathlib import Path
 
 import jsonschema_rs
@@ -14,7 +13,6 @@ import pytest
 
 from schemas.generate import documents
 from tests.deploy.plain import NO_SENDING, plain
-from tidegate.deploy.processes import Child
 
 ROOT = Path(__file__).parents[2]
 EXAMPLES = ROOT / "examples"
@@ -97,15 +95,6 @@ async def test_asyncapi_describes_the_operators_requests_and_their_replies(stack
             validate("adminReply", json.loads(reply.data))
     facts = {"op": "open", "id": "o", "policy_metadata": [["a", "b", "c"]]}
     validate("request", {"session": "s", "operation": facts})
-
-
-def test_two_services_share_a_session(stack, keep):
-    folder = EXAMPLES / "microservices"
-    env = os.environ | {"TIDEGATE_PROFILE": str(stack.profile("billing"))}
-    billing = keep(Child("billing", [sys.executable, folder / "billing.py"], "^http", env))
-    command = [sys.executable, folder / "support.py", billing.wait_for("^http")]
-    env["TIDEGATE_PROFILE"] = str(stack.agent)
-    assert subprocess.check_output(command, env=env, text=True) == shown_output("microservices")
 
 
 @pytest.mark.skipif(

@@ -16,6 +16,7 @@ from tidegate.authoring.running import run_file
 from tidegate.client.loading import LIBRARY_PREFIX
 from tidegate.engine.policy import Functors
 from tidegate.errors import InvalidRequest
+from tidegate.provenance.lineage import Lineage
 from tidegate.wire.actions import ToolCall
 from tidegate.wire.budgets import FLOOR, Charge
 from tidegate.wire.decision import Origin
@@ -102,14 +103,18 @@ def _case(trail: Trail, step: CheckStep, tenant: str) -> cases.Case:
         name=f"{calls.title(check.action)} as decided in {step.decision.id}",
         expect=step.decision.verdict,
         **cases.action_fields(check.action),
-        inputs=check.inputs,
+        inputs=_ids(trail, step) if check.after and check.inputs is not None else check.inputs,
         tenant=tenant,
         principal=step.principal,
         roles=step.roles,
         entity=check.entity or trail.opened.entity,
         now=step.time,
         action_metadata=check.metadata,
-        history=tuple(_message(each, step) for each in earlier if isinstance(each, MessageStep)),
+        history=tuple(
+            _message(trail, each, step)
+            for each in earlier
+            if isinstance(each, MessageStep) and not each.message.inherited
+        ),
         prior_calls=tuple(_prior_calls(trail, earlier)),
     )
 
@@ -135,14 +140,23 @@ def _prior_calls(trail: Trail, earlier: list[TrailStep]) -> Iterator[cases.Prior
                 yield cases.Prior(action.name, action.args, step.time, ran=ran)
 
 
-def _message(step: MessageStep, asked: CheckStep) -> cases.CaseMessage:
+def _ids(trail: Trail, step: MessageStep | CheckStep) -> tuple[str, ...]:
+    """Its inputs, with those that it has from a header, which a case does not hold."""
+    inputs = (trail.graph.messages[index] for index in step.inputs)
+    return tuple(each.id for each in inputs if not each.inherited)
+
+
+def _message(trail: Trail, step: MessageStep, asked: CheckStep) -> cases.CaseMessage:
     message, inputs = step.message, step.record.inputs
     if message.refusal and inputs is None and not message.inputs:
         inputs = ()  # with its call gone, it would read as computed from everything
+    elif step.record.after and (inputs is not None or message.role != step.record.role):
+        inputs = _ids(trail, step)
+    lineage = message.lineage
     return cases.CaseMessage(
         text=message.text,
         id=message.id,
-        role="agent" if message.refusal else step.record.role,
+        role=step.record.role if message.role == step.record.role else "agent",
         result_of=message.tool,
         args=message.args or {},
         error=message.failed and message.tool is not None,
@@ -152,7 +166,13 @@ def _message(step: MessageStep, asked: CheckStep) -> cases.CaseMessage:
         entity=message.entity,
         principal=None if message.principal == asked.principal else message.principal,
         metadata=message.metadata,
+        origins=() if lineage is None else (_origin(lineage),),
     )
+
+
+def _origin(lineage: Lineage) -> cases.CaseOrigin:
+    results, errors = (tuple(sorted(tools)) for tools in (lineage.results, lineage.errors))
+    return cases.CaseOrigin(results, errors, lineage.unattributed)
 
 
 def _files(source: PolicySource, case: cases.Case) -> Files:

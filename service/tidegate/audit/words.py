@@ -3,6 +3,7 @@
 from datetime import UTC, datetime
 
 from tidegate.audit.trail import CheckStep, Reviewed, Trail
+from tidegate.provenance.lineage import Lineage
 from tidegate.wire.decision import Reason, split_decision_id
 from tidegate.wire.operations import APPROVAL_SECONDS
 from tidegate.wire.terms import describe
@@ -54,12 +55,25 @@ def settled_line(trail: Trail, step: CheckStep) -> str:
     return f"{what}: settled at {moment(settled.time)}"
 
 
+def inheritance(lineage: Lineage) -> str:
+    """What a message's origins say."""
+    parts = {
+        "results of": lineage.results,
+        "errors of": lineage.errors,
+        "sources": lineage.source,
+        "visible only to": () if "*" in lineage.visibility else lineage.visibility or ["nobody"],
+    }
+    said = [f"{name} {', '.join(sorted(values))}" for name, values in parts.items() if values]
+    return "; ".join([*said, *["outside text"] * lineage.outside]) or "nothing"
+
+
 def session_facts(trail: Trail) -> dict[str, str]:
     """What a session is, by heading. A fact that does not apply is empty."""
     opened = trail.opened
     return {
         "Owner": trail.owner,
         "Shared with": ", ".join(opened.share_with),
+        "Joined by": ", ".join(trail.guests),
         "Entity": opened.entity,
         "Policy": opened.policy.name if opened.policy else opened.policy_name or "",
         "Opened": moment(trail.started),

@@ -9,6 +9,7 @@ import msgspec
 from msgspec import field
 
 from tidegate.errors import InvalidRequest
+from tidegate.provenance.lineage import Lineage, write_origin
 from tidegate.text.json import to_json
 from tidegate.text.terminal import printable
 from tidegate.wire.actions import Action, HttpRequest, Role, SendMessage, ToolCall
@@ -70,6 +71,18 @@ class Spent(Strict, frozen=True):
     time: float | None = None
 
 
+class CaseOrigin(Strict, frozen=True):
+    """An origin, written out: the tools whose results and errors are behind a stored text."""
+
+    results: tuple[str, ...] = ()
+    errors: tuple[str, ...] = ()
+    unattributed: bool = False
+
+    def written(self) -> str:
+        tools = frozenset(self.results), frozenset(self.errors)
+        return write_origin(Lineage(*tools, unattributed=self.unattributed))
+
+
 class CaseMessage(Strict, frozen=True):
     """A message of the history, as `record` takes it. `result_of` and `args` name its call.
 
@@ -89,6 +102,7 @@ class CaseMessage(Strict, frozen=True):
     entity: str = ""
     principal: str | None = None
     metadata: JsonOrText = ""
+    origins: tuple[str | CaseOrigin, ...] = ()
 
 
 class Scenario(Strict, frozen=True, kw_only=True):

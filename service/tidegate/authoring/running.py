@@ -201,6 +201,9 @@ def _record(message: CaseMessage, unnamed: str) -> Record:
         message.agent,
         message.entity,
         json_text(message.metadata),
+        origins=tuple(
+            each if isinstance(each, str) else each.written() for each in message.origins
+        ),
     )
 
 

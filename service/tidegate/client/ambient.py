@@ -9,7 +9,7 @@ from tidegate import forking
 from tidegate.bus.profile import Profile, find_profile
 from tidegate.client import blocking
 from tidegate.client.connection import Client, PolicyLike, ProfileLike, SessionOptions, connect
-from tidegate.client.joining import Headers, joining_of
+from tidegate.client.joining import Headers
 from tidegate.client.requests import Arguments, CheckOptions, check, tool_call
 from tidegate.client.session import Session, current_session
 from tidegate.client.transport import DEADLINE_SECONDS
@@ -66,7 +66,7 @@ def attach(session_id: str, *, roles: Iterable[str] = ()) -> Session:
 
 def join(headers: Headers, *, roles: Iterable[str] = ()) -> Session:
     """The session that `inject` made these headers in, for `with` or `async with`."""
-    return Session(default_client(roles=roles).transport, *joining_of(headers))
+    return default_client(roles=roles).join(headers)
 
 
 def check_tool_call(

@@ -11,6 +11,7 @@ from tidegate.bus.profile import Profile, find_profile
 from tidegate.client import blocking, lingering, requests
 from tidegate.client.datarows import DataLike, load_data
 from tidegate.client.embedded import EmbeddedTransport
+from tidegate.client.joining import Headers, joining_of
 from tidegate.client.loading import load_policy
 from tidegate.client.session import Session
 from tidegate.client.transport import DEADLINE_SECONDS, Route, Transport
@@ -66,6 +67,10 @@ class Client:
     def attach(self, session_id: str) -> Session:
         """A handle on a session that is already open, here or in another service."""
         return Session(self.transport, _session_id(session_id))
+
+    def join(self, headers: Headers) -> Session:
+        """The sender's session, to enter. All that is done in it depends on the message sent."""
+        return Session(self.transport, *joining_of(headers))
 
     async def approve(
         self,

@@ -17,6 +17,7 @@ from tidegate.audit.trail import CallStep, CheckStep, MessageStep, Trail
 from tidegate.audit.words import (
     ask_facts,
     counted,
+    inheritance,
     moment,
     review_line,
     session_facts,
@@ -77,12 +78,17 @@ def _message(step: MessageStep, spans: Iterable[Span], room: int) -> JsonObject:
         "Inputs": _inputs(record.inputs, message.inputs),
         "Label": to_json(record.label) if record.label else "",
         "Metadata": message.metadata,
+        "Inherits": inheritance(message.lineage) if message.lineage else "",
     }
     return {
         "kind": _kind(message),
         "id": message.id,
         "number": message.index + 1,
-        "title": _label(message.tool or message.agent),
+        "title": _label(
+            f"{message.tool or 'text'} (inherited)"
+            if message.inherited
+            else message.tool or message.agent
+        ),
         "text": _pieces(message.text, spans, EVIDENCE_CONTEXT, room),
         "answers": answered and _call(answered, room),
         "calls": [_call(call, room) for call in record.tool_calls],

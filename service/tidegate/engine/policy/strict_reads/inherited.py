@@ -59,6 +59,7 @@ class _Hedger:
         self._results = {checked.builtin("ToolResult"), checked.builtin("ToolError")}
         self._sent = checked.builtin("SentMessage")
         self._reading = {*self._results, self._sent}
+        self._recursive = {r for g in checked.strata for r in g if g[1:] or r in dependencies(r)}
         # By relation, the columns that hold the id of a result.
         self._result_ids: dict[Relation, set[int]] = {each: {0} for each in self._results}
         for group in checked.strata:
@@ -117,6 +118,8 @@ class _Hedger:
 
     def _family(self, old: Relation, may: bool, chosen: _ColumnSet) -> _Family:
         """What `may` hold of a relation, or must. See `_clauses` for the `chosen` columns."""
+        if not may and old in self._recursive:
+            chosen = _KNOWN  # a walk is flat only as one relation
         key = old, may, chosen
         family = self._families.setdefault(key, {_KNOWN: replace(old, clauses=[], anchors={})})
         if key not in self.visited:
