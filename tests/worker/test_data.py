@@ -117,7 +117,7 @@ async def test_an_upload_that_is_cut_short_or_changed_is_never_in_force(stack):
         assert "cut" not in await admin.data_sets()
         assert (await admin.put_data("cut", rows)).rows == len(ROWS) - 1
         assert "other content" in await ask("put_chunk", number=0, text='["x"]\n')
-        assert "another hash" in await ask("put_data", name="cut", chunks=1)
+        assert '"invalid_request"' in await ask("put_data", name="cut", chunks=1)
 
 
 async def test_an_old_version_stays_while_a_session_may_have_read_it(make_stack):

@@ -16,7 +16,7 @@ from pathlib import Path
 from tidegate.client.datarows import from_values, pack
 from tidegate.engine.datasets import DataSet
 from tidegate.errors import InvalidRequest
-from tidegate.text.cells import PADDING, SAMPLE_CELLS, first_flawed, key_flaws
+from tidegate.text.cells import PADDING, SAMPLE_CELLS, Flaw, first_flawed, key_flaws
 from tidegate.text.json import parse_json
 from tidegate.text.terminal import printable
 from tidegate.wire.data import MAX_DATA_BYTES
@@ -138,7 +138,7 @@ def _from_table(text: str, header: bool | None, separator: str | None, guess: bo
         first, below = [], sample
     width = _filled(first) if header else max(_filled(row) for _, row in sample)
     rows = _fitted(chain(below, lines), first[:width], width, separator)
-    return pack(first[:width], _unflawed(list(rows)) if width == 1 else rows, "line")
+    return pack(first[:width], _unflawed(rows) if width == 1 else rows, "line")
 
 
 def _lines(text: str, separator: str) -> Iterator[_TableLine]:
@@ -219,10 +219,12 @@ def _fitted(
         raise ValueError(f"line {number:,} is a total: remove it, or if it is a row, move it up")
 
 
-def _unflawed(lines: list[_TableLine]) -> list[_TableLine]:
+def _unflawed(lines: Iterator[_TableLine]) -> Iterator[_TableLine]:
     """A lone column is sure to be looked up, so its flaws are told now, and by line."""
-    cells = [row[0] for _, row in lines]
-    if flawed := first_flawed(cells, key_flaws(cells)):
-        place, why = flawed
-        raise ValueError(f"on line {lines[place][0]:,}, {cells[place][:60]!r} {why}")
-    return lines
+    flaws: list[Flaw] = []
+    while batch := list(islice(lines, SAMPLE_CELLS)):
+        cells = [row[0] for _, row in batch]
+        if flawed := first_flawed(cells, flaws := flaws or key_flaws(cells)):
+            place, why = flawed
+            raise ValueError(f"on line {batch[place][0]:,}, {cells[place][:60]!r} {why}")
+        yield from batch

@@ -9,6 +9,7 @@ from tidegate import forking
 from tidegate.client.transport import Route
 from tidegate.engine.datasets import DataSet, misfit
 from tidegate.engine.history import Caller
+from tidegate.engine.policy import compile_policy
 from tidegate.engine.session import SessionState
 from tidegate.engine.tenant import Tenant
 from tidegate.errors import InvalidRequest, TidegateError, Unavailable
@@ -38,10 +39,13 @@ class EmbeddedTransport:
         return other
 
     def put_data(self, name: str, data: DataSet) -> None:
-        """Its tables are built first, so that no check waits, and a bad version changes nothing."""
-        old = self._tenant.data.get(name)
-        read = [each for each in old.readings if not misfit([each], {name: old})] if old else []
-        if mistake := misfit(read, {name: data}):
+        """Live sessions' tables are built first: no check waits, and a bad version is refused."""
+        with self._lock:
+            opened = [session.opened for session in self._sessions.values()]
+        sources = (each.policy for each in opened if each and each.policy)
+        policies = {compile_policy(source, self._tenant.functors) for source in sources}
+        readings = {each for policy in policies for each in policy.readings if each.data == name}
+        if mistake := misfit(readings, {name: data}):
             raise InvalidRequest(mistake)
         with self._lock:
             self._tenant.data = {**self._tenant.data, name: data}

@@ -11,6 +11,7 @@ from tidegate.worker.storage.jetstream import Storage
 
 RELEASE_SECONDS = 30.0  # until an old version is freed; a check in a thread may still be reading it
 COMING_SECONDS = 300.0  # that a version is held for, if it is not put in force after all
+MAX_AHEAD = 8  # tables built for a coming version, or each that was ever asked for would slow a put
 
 
 class TenantData:
@@ -42,7 +43,7 @@ class TenantData:
         self._changed(dict(self._sets))
 
     def in_use(self, name: str) -> list[Reading]:
-        return self._sets[name].readings if name in self._sets else []
+        return self._sets[name].readings[-MAX_AHEAD:] if name in self._sets else []
 
     async def expect(self, coming: PutData, readings: Iterable[Reading]) -> DataSet:
         """Load a version ahead of its time, so that no check has to wait when it comes."""
@@ -74,6 +75,8 @@ class TenantData:
                     if (room := room - len(chunk)) < 0:
                         raise InvalidRequest(f"a data set holds at most {MAX_DATA_BYTES >> 20} MiB")
                 await asyncio.to_thread(_fill, held, chunks)
+            elif len(held.chunks) != count:
+                raise InvalidRequest(f"the data version {held.version} is not {count} chunks long")
             for reading in readings:
                 if held.table(reading) is None:
                     await asyncio.to_thread(held.prepare, reading)
