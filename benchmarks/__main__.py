@@ -13,6 +13,7 @@ MODULES = (
     "shapes",
     "business",
     "pool",
+    "data",
     "budgets",
     "labels",
     "guard",

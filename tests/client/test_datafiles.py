@@ -68,6 +68,7 @@ def test_options_settle_what_a_file_leaves_open(read):
     assert read("user\nbob", header=True) == (("user",), [["bob"]])
     assert read("1,5;a\n2,5;b", separator=";") == ((), [["1,5", "a"], ["2,5", "b"]])
     assert read(TABLE.encode("utf-16"), encoding="utf-16") == read(TABLE)
+    assert read('["ann", 7]', "one.jsonl") == ((), [["ann", "7"]])
     assert read("address\n", allow_empty=True, header=True) == (("address",), [])
 
 
@@ -81,6 +82,7 @@ def test_options_settle_what_a_file_leaves_open(read):
         ("ann@x.test\nbob@x.test,spam\neve@y.test,fraud\n", "line 1 has 1 values where 2"),
         (TABLE + "Total: 2\n", "line 4 has 1 values where 2"),
         (TABLE + "ann@x.test,spam, twice\n", "line 4 has 3 values"),
+        (TABLE + "Total,2\n", "line 4 is a total"),
         (TABLE + TABLE, "line 4 repeats the header"),
         (TABLE + 'ann@x.test,"spam\njo@x.test,spam\n', "line 4 has a quote out of place"),
         (LIST + "ann@x.test # since May\n", "on line 3, .* is not a bare mail address"),

@@ -33,6 +33,7 @@ def decision_row(trail: Trail, step: CheckStep, contents: bool) -> dict[str, Any
         "reviews": reviews,
         "needs": decision.needs if decision.verdict == "ask" else {},
         "ran": trail.settled[step.check.id].ran if step.check.id in trail.settled else None,
+        "data": dict(decision.data),
         "remembered": decision.remembered,
     }
     if contents:

@@ -94,6 +94,7 @@ def decision_lines(trail: Trail, step: CheckStep) -> Iterator[str]:
         "Policy": decision.policy,
         "Floor": decision.floor,
         "Budgets": "; ".join(map(str, decision.charges)),
+        "Data": ", ".join(map(" ".join, decision.data)),
     }
     return _check_lines(step.check, decision, facts, evidence_lines)
 

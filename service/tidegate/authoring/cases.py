@@ -20,6 +20,7 @@ SUFFIX = ".cases.toml"
 
 # A table, or JSON text for what TOML cannot say: null, a duplicate key, broken syntax.
 JsonOrText = dict[str, Any] | str
+CaseData = dict[str, str | list[Any]]  # by name: a path from the case file's folder, or the rows
 T = TypeVar("T")
 
 
@@ -122,6 +123,7 @@ class Scenario(Strict, frozen=True, kw_only=True):
     entity: str = ""
     now: float = 0.0
     metadata: tuple[Fact, ...] = ()
+    data: CaseData = field(default_factory=dict)
     action_metadata: tuple[Fact, ...] = ()
     history: tuple[CaseMessage, ...] = ()
     prior_calls: tuple[Prior, ...] = ()
@@ -160,13 +162,14 @@ class CaseFile(Strict, frozen=True):
 
     `policy` is a path from the file's folder, and `metadata` is every case's `PolicyMetadata`.
     `setup` is Datalog that is added to the policy for these cases alone, such as its settings.
-    `history` comes before each case's own.
+    `history` comes before each case's own, and a case's `data` replaces the sets that it names.
     """
 
     policy: str = ""
     setup: str = ""
     metadata: tuple[Fact, ...] = ()
     history: tuple[CaseMessage, ...] = ()
+    data: CaseData = field(default_factory=dict)
     cases: tuple[Case, ...] = field(default=(), name="case")
 
 

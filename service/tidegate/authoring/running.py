@@ -18,9 +18,11 @@ from tidegate.authoring.cases import (
     Spent,
     json_text,
 )
+from tidegate.client.datarows import load_data
 from tidegate.client.loading import LIBRARY_PREFIX, load_policy
 from tidegate.datalog.parse.terms import seconds_in
 from tidegate.engine.budgets import Ledgers, owner_of
+from tidegate.engine.datasets import NO_DATA, DataSets, misfit
 from tidegate.engine.history import FLOW_VIOLATION, TARGET_ORIGIN, Caller, Findings, History, Query
 from tidegate.engine.ledger import MAX_AMOUNT
 from tidegate.engine.policy import Functors, compile_policy
@@ -82,17 +84,18 @@ def run_file(path: Path, functors: Functors) -> CaseReport:
     file = cases.read(path, CaseFile)
     source = _source_of(file, path)
     policy = compile_policy(source, functors)
-    results = []
+    shared, results = data_of(file.data, path.parent), []
     covered: set[str] = set()
     for own in file.cases:
         case = replace(
             own, history=file.history + own.history, metadata=file.metadata + own.metadata
         )
         try:
-            session = _replay(source, case, functors)
+            data = {**shared, **data_of(case.data, path.parent)}
+            session = _replay(source, case, functors, data)
             # Coverage comes first, because an allowed call joins the history.
             if query := _query(session.history, case):
-                covered |= policy.coverage(session.history, case.metadata, query)
+                covered |= policy.coverage(session.history, case.metadata, query, data)
             decision = _check(session, case)
         except InvalidRequest as error:
             raise InvalidRequest(f"{path}: case {case.name!r}: {error}") from None
@@ -102,9 +105,18 @@ def run_file(path: Path, functors: Functors) -> CaseReport:
     return CaseReport(str(path), tuple(results), len(rules), uncovered)
 
 
-def decide(source: PolicySource, scenario: Scenario, functors: Functors) -> Decision:
+def decide(
+    source: PolicySource, scenario: Scenario, functors: Functors, data: DataSets = NO_DATA
+) -> Decision:
     """What the policy says of one scenario."""
-    return _check(_replay(source, scenario, functors), scenario)
+    return _check(_replay(source, scenario, functors, data), scenario)
+
+
+def data_of(given: cases.CaseData, folder: Path) -> DataSets:
+    return {
+        name: load_data(name, folder / rows if isinstance(rows, str) else rows)
+        for name, rows in given.items()
+    }
 
 
 def _case_files_below(folder: Path) -> Iterable[Path]:
@@ -136,9 +148,14 @@ def _findings(scenario: Scenario) -> dict[str, Findings]:
     return {name: Findings(rows=rows) for name, rows in given.items() if rows is not None}
 
 
-def _replay(source: PolicySource, scenario: Scenario, functors: Functors) -> SessionState:
+def _replay(
+    source: PolicySource, scenario: Scenario, functors: Functors, data: DataSets
+) -> SessionState:
     """A session that has seen the scenario's history and allowed its earlier calls."""
-    session = SessionState(Tenant(scenario.tenant, functors=functors), "case")
+    # The policy would deny every action, and so pass each case that expects that.
+    if mistake := misfit(compile_policy(source, functors).readings, data):
+        raise InvalidRequest(f"{mistake}. A case gives sets as `data`, and `policy eval` by --data")
+    session = SessionState(Tenant(scenario.tenant, functors=functors, data=data), "case")
     caller = _caller(scenario)
     others = tuple(m.principal for m in scenario.history if m.principal is not None)
     session.apply(Open("(open)", source, None, scenario.metadata, "", others), caller, 0.0)
@@ -172,7 +189,8 @@ def _charged(
     if not (policy.charges and (query := _query(session.history, then))):
         return []
     query.caller, query.findings = _caller(scenario), _findings(scenario)
-    answer = policy.bind(session.history, scenario.metadata, "policy").evaluate(query)
+    monitor = policy.bind(session.history, scenario.metadata, "policy", session.tenant.data)
+    answer = monitor.evaluate(query)
     return [Spent(each.name, each.key, Decimal(each.amount), time) for each in answer.charges]
 
 

@@ -11,9 +11,10 @@ from msgspec.structs import replace
 from tidegate.audit.words import counted
 from tidegate.authoring import cases
 from tidegate.authoring.checking import check_policy
-from tidegate.authoring.running import CaseReport, decide, find_case_files, run_file
+from tidegate.authoring.running import CaseReport, data_of, decide, find_case_files, run_file
 from tidegate.authoring.spelling import read_tools
-from tidegate.cli.options import JsonOption
+from tidegate.cli.data import given_data
+from tidegate.cli.options import DataOption, JsonOption
 from tidegate.cli.output import print_error, print_json, print_result
 from tidegate.client.loading import load_policy
 from tidegate.errors import InvalidRequest
@@ -46,14 +47,15 @@ def check(
     strict: Annotated[
         bool, typer.Option("--strict", envvar="TIDEGATE_STRICT", help="Fail on a warning too.")
     ] = False,
+    data: DataOption = None,
     functors: FunctorsOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Report every error and warning in a policy."""
     schemas, registered = read_tools(tools) if tools else None, load_functors(functors or ())
-    failed = False
+    sets, failed = given_data(data), False
     for path in policies:
-        found = check_policy(path, registered, schemas)
+        found = check_policy(path, registered, schemas, sets)
         errors = sum(item.severity == "error" for item in found.diagnostics)
         warnings = len(found.diagnostics) - errors
         failed |= bool(errors or (strict and warnings))
@@ -109,6 +111,7 @@ def evaluate(
     role: Annotated[
         list[str] | None, typer.Option(envvar="TIDEGATE_ROLE", help="A role of the caller.")
     ] = None,
+    data: DataOption = None,
     functors: FunctorsOption = None,
     as_json: JsonOption = False,
 ) -> None:
@@ -120,7 +123,8 @@ def evaluate(
     if tool is not None:
         call = cases.CaseCall(scrub(tool), scrub(args))
         scenario = replace(scenario, call=call, request=None, message=None)
-    decision = decide(load_policy(policy), scenario, load_functors(functors or ()))
+    sets = {**data_of(scenario.data, given.parent if given else Path()), **given_data(data)}
+    decision = decide(load_policy(policy), scenario, load_functors(functors or ()), sets)
     print_result(as_json, decision, decision.explain().split("\n"))
     raise typer.Exit(0 if decision.authorized else 1)
 

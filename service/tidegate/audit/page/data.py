@@ -114,6 +114,7 @@ def _check(trail: Trail, step: CheckStep, room: int) -> JsonObject:
         "Policy": decision.policy,
         "Floor": decision.floor,
         "Budgets": "; ".join(map(str, decision.charges)),
+        "Data": ", ".join(map(" ".join, decision.data)),
     }
     quoted = {
         message.text[span.start : span.end]
