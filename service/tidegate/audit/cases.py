@@ -103,7 +103,9 @@ def _case(trail: Trail, step: CheckStep, tenant: str) -> cases.Case:
         name=f"{calls.title(check.action)} as decided in {step.decision.id}",
         expect=step.decision.verdict,
         **cases.action_fields(check.action),
-        inputs=_ids(trail, step) if check.after and check.inputs is not None else check.inputs,
+        inputs=_ids(trail, step)
+        if (check.after or check.extends) and check.inputs is not None
+        else check.inputs,
         tenant=tenant,
         principal=step.principal,
         roles=step.roles,
@@ -150,7 +152,9 @@ def _message(trail: Trail, step: MessageStep, asked: CheckStep) -> cases.CaseMes
     message, inputs = step.message, step.record.inputs
     if message.refusal and inputs is None and not message.inputs:
         inputs = ()  # with its call gone, it would read as computed from everything
-    elif step.record.after and (inputs is not None or message.role != step.record.role):
+    elif step.record.extends or (
+        step.record.after and (inputs is not None or message.role != step.record.role)
+    ):
         inputs = _ids(trail, step)
     lineage = message.lineage
     return cases.CaseMessage(

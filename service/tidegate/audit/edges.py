@@ -11,6 +11,7 @@ from pyroaring import BitMap
 
 from tidegate.audit.trail import MessageStep, Trail
 from tidegate.provenance.graph import Graph
+from tidegate.provenance.inputs import as_bitmap
 
 
 def reduced_edges(trail: Trail) -> list[list[int]]:
@@ -58,7 +59,7 @@ def path_to(trail: Trail, edges: list[list[int]], source: int, dest: int) -> lis
 def _is_everything(inputs: Sequence[int], messages: int) -> bool:
     if type(inputs) is range:
         return len(inputs) == messages
-    return len(inputs) >= messages and len(set(inputs)) == messages
+    return len(inputs) >= messages and len(as_bitmap(inputs)) == messages
 
 
 def _nearest(graph: Graph, inputs: Sequence[int]) -> Sequence[int]:
@@ -66,7 +67,7 @@ def _nearest(graph: Graph, inputs: Sequence[int]) -> Sequence[int]:
     if len(inputs) < 2:
         return inputs
     nearest = []
-    left = BitMap(inputs)
+    left = BitMap(as_bitmap(inputs))
     while left:
         nearest.append(left.max())
         left -= graph.ancestry(nearest[-1:])

@@ -106,6 +106,7 @@ class _Rerun(SessionState):
         assert before is not None
         if not before:
             self._refusals.update(before.wordings)
+        self._keep_list(op, event.principal)  # a later one may extend it, even if it is skipped
         if before.grant_used in self._now_allowed:
             # The first attempt is now allowed, so this repeat would never have been made.
             # Deciding it again would charge one call to a budget twice.

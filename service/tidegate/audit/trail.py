@@ -134,7 +134,7 @@ def read_trail(session_id: str, events: Sequence[Event]) -> Trail:
                 assert event.decision is not None
                 session.restore(event)
                 places[op.id] = len(steps)
-                inputs = session.inputs_of(op.inputs, op.after)
+                inputs = session.inputs_of(op)
                 steps.append(
                     CheckStep(op, event.decision, inputs, event.principal, event.roles, event.time)
                 )
@@ -147,7 +147,7 @@ def read_trail(session_id: str, events: Sequence[Event]) -> Trail:
                 reviews[op.id].append(Reviewed(op, event.principal, event.time, needs))
             case RecordCall():
                 places[op.id] = len(steps)
-                inputs = session.inputs_of(op.inputs, op.after)
+                inputs = session.inputs_of(op)
                 steps.append(CallStep(op, inputs, event.principal, event.time))
             case Settle():
                 settled[op.check] = Settled(op.ran, event.time, len(steps))

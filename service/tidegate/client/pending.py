@@ -21,6 +21,7 @@ from msgspec.structs import replace
 
 from tidegate import forking
 from tidegate.client.blocking import is_blocking, on_loop
+from tidegate.client.lists import KnownList
 from tidegate.client.transport import Transport
 from tidegate.errors import InvalidRequest, TidegateError, Unavailable
 from tidegate.wire.operations import Record
@@ -48,7 +49,7 @@ _place = attrgetter("place")
 class PendingRecord:
     """A record that is not in, and the checks that wait for it."""
 
-    __slots__ = ("place", "record", "renew", "sender", "size", "waiters")
+    __slots__ = ("known", "place", "record", "renew", "sender", "size", "waiters")
 
     def __init__(self, record: Record, sender: "Sender", place: int) -> None:
         self.record = record
@@ -56,6 +57,7 @@ class PendingRecord:
         self.place = place
         self.size = 0
         self.renew: Renew | None = None
+        self.known: KnownList | None = None
         self.waiters: list[Future[None]] = []
 
 
@@ -107,7 +109,14 @@ class PendingRecords:
             _unsettled.add(self)
         return sent
 
-    def hold(self, record: Record, sender: "Sender", size: int, renew: Renew | None) -> bool:
+    def hold(
+        self,
+        record: Record,
+        sender: "Sender",
+        size: int,
+        renew: Renew | None,
+        known: KnownList | None,
+    ) -> bool:
         """False if it has to be waited for: there is no room, or it mends a failure."""
         with _lock:
             held = self.held
@@ -119,7 +128,7 @@ class PendingRecords:
             ):
                 return False
             sent = PendingRecord(record, sender, next_place())
-            sent.size, sent.renew = size, renew
+            sent.size, sent.renew, sent.known = size, renew, known
             PendingRecords.process_bytes += size
             if not held:
                 self.held_since = monotonic()
@@ -164,7 +173,7 @@ class PendingRecords:
                 self.release([sent])
             elif sent.renew is not None:
                 self.renamed[id] = renewed = sent.renew()
-                sent.record = replace(sent.record, id=renewed)
+                sent.record, sent.known = replace(sent.record, id=renewed), None
 
     def fail_quietly(self, sent: PendingRecord, error: BaseException) -> None:
         """Note the failure of a record that nobody waits for."""

@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 from itertools import takewhile
-from typing import TypeVar
 
 import msgspec
 from msgspec.structs import replace
 
 from tidegate.client import lingering
+from tidegate.client.lists import KnownLists, Op
 from tidegate.client.pending import MAX_HELD_BYTES, PendingRecord, PendingRecords, Renew, next_place
 from tidegate.client.requests import new_id
 from tidegate.client.transport import Route, Transport
@@ -16,8 +16,6 @@ from tidegate.wire.operations import Check, Lookup, Operation, Record, Trace
 from tidegate.wire.results import Done, Failure, Missing, Result
 
 RECORD_OVERHEAD_BYTES = 200  # its request's envelope, or what keeps it in memory
-
-Op = TypeVar("Op", bound=Operation)
 
 _encode = msgspec.json.Encoder().encode
 
@@ -28,14 +26,18 @@ class Sender:
     def __init__(self, transport: Transport, route: Route) -> None:
         self.transport = transport
         self.route = route
+        self.lists = KnownLists()
         self.records = PendingRecords.of((transport.service, route.session))
 
     def hold(self, record: Record, renew: Renew | None = None) -> bool:
         """Keep a record for the next operation. False if the caller has to wait for it."""
-        records = self.records
+        records, known = self.records, None
+        if record.inputs and not records.failed:  # a failed one is known again by its whole list
+            record, known = self.lists.shorten(record)
         if not (self.transport.remote or records.pending or records.held or records.failed):
             try:  # there is no round trip to save
                 self.transport.send_blocking(self.route, record)
+                self.lists.add(known)
             except InvalidRequest as error:
                 records.fail_quietly(PendingRecord(record, self, next_place()), error)
             return True
@@ -45,7 +47,7 @@ class Sender:
             size = len(_encode(record)) + RECORD_OVERHEAD_BYTES
         except (TypeError, ValueError, OverflowError):  # sending it will say why
             return False
-        if held := records.hold(record, self, size, renew):
+        if held := records.hold(record, self, size, renew, known):
             lingering.watch()
         return held
 
@@ -64,10 +66,16 @@ class Sender:
                 await records.wait(needed, self.transport.timeout)
             if records.failed:
                 await records.refuse_after_failure(place if records.untold else needed)
-            own = list(map(self._renamed, operations) if records.renamed else operations)
-            if not ahead:
-                return await self.transport.send_all(self.route, own) if own else []
-            if (results := await self._carry(ahead, own)) is not None:
+            named = map(self._renamed, operations) if records.renamed else operations
+            shortened = list(map(self.lists.shorten, named))
+            own = [operation for operation, _ in shortened]
+            if ahead:
+                results = await self._carry(ahead, own)
+            else:
+                results = await self.transport.send_all(self.route, own) if own else []
+            if results is not None:
+                for _, known in shortened:
+                    self.lists.add(known)
                 return results
 
     async def drain(self, *, past_failures: bool = True) -> None:
@@ -105,6 +113,8 @@ class Sender:
             if type(answer) is Done and answer.guarded:
                 records.guarded = True
         records.release(run)
+        for each in run:
+            first.lists.add(each.known)
         return answers[len(run) :] if last else None  # type: ignore[return-value]
 
     async def _refused(self, sent: PendingRecord, record: Record, failure: Failure) -> None:

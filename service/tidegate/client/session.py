@@ -22,6 +22,7 @@ from tidegate.wire.actions import HttpRequest, Role, SendMessage
 from tidegate.wire.decision import Decision, split_decision_id
 from tidegate.wire.operations import (
     APPROVAL_SECONDS,
+    LONG_LIST,
     Check,
     End,
     Invite,
@@ -288,8 +289,8 @@ class Session:
     def decide(self, check: Check) -> Coroutine[Any, Any, Decision]:
         if self.after or self._opening:
             check = self._following(check)
-        records = self._records
-        if records.pending or records.held or records.failed or records.renamed:
+        records, long = self._records, check.inputs and len(check.inputs) >= LONG_LIST
+        if long or records.pending or records.held or records.failed or records.renamed:
             return self._decide_after_records(check)
         return self._transport.send(self._route, check)  # type: ignore[return-value]
 
@@ -297,8 +298,8 @@ class Session:
         """As `decide`. Driving a coroutine would be a fifth of the cost of a check in process."""
         if self.after or self._opening:
             check = self._following(check)
-        records = self._records
-        if records.pending or records.held or records.failed or records.renamed:
+        records, long = self._records, check.inputs and len(check.inputs) >= LONG_LIST
+        if long or records.pending or records.held or records.failed or records.renamed:
             return blocking.run(self._decide_after_records(check))
         return self._transport.send_blocking(self._route, check)  # type: ignore[return-value]
 
@@ -332,7 +333,8 @@ class Session:
 
     async def _put(self, sent: PendingRecord) -> str:
         try:
-            if self._records.held or self._records.untold:
+            long = sent.record.inputs and len(sent.record.inputs) >= LONG_LIST
+            if long or self._records.held or self._records.untold:
                 await self._sender.send([sent.record], sent.place)
             else:
                 await self._transport.send(self._route, sent.record)

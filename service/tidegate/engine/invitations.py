@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from tidegate.errors import InvalidRequest
 from tidegate.provenance.graph import Graph, Message
+from tidegate.provenance.inputs import concatenated
 from tidegate.text.json import json_or_text
 from tidegate.text.paths import leaves
 from tidegate.wire.operations import MAX_AFTER, Invite, Join
@@ -42,7 +43,7 @@ def including(graph: Graph, inputs: Sequence[int], after: Sequence[int]) -> Sequ
     """`inputs`, behind those of `after` that they do not depend on already."""
     ancestry = graph.ancestry(inputs)
     lacking = [index for index in dict.fromkeys(after) if index not in ancestry]
-    return (*lacking, *inputs) if lacking else inputs
+    return concatenated(tuple(lacking), inputs)
 
 
 def following(graph: Graph, message: Message, after: Sequence[int]) -> Message:

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from tidegate.provenance.graph import Graph, Message
+from tidegate.provenance.inputs import concatenated
 from tidegate.provenance.lineage import CLEAN, EVERYONE, Lineage
 from tidegate.text.json import json_or_text
 from tidegate.wire.labels import MessageLabel
@@ -34,7 +35,7 @@ def inherit(graph: Graph, message: Message, lineage: Lineage) -> Message:
         graph.add(Message(first + n, id, "agent", text, (), tool, args, failed, inherited=True))
     inputs, end = message.inputs, len(graph.messages)
     # The last input stays the last, as `EdgeData` marks it.
-    inputs = range(end) if inputs == range(first) else (*range(first, end), *inputs)
+    inputs = range(end) if inputs == range(first) else concatenated(range(first, end), inputs)
     return replace(message, index=end, inputs=inputs, lineage=lineage)
 
 

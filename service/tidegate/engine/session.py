@@ -14,6 +14,7 @@ from tidegate.engine.approvals import SPENT, AskState
 from tidegate.engine.budgets import Charges, NeedsCharging, Releases, charged, given_back, unused
 from tidegate.engine.history import Caller, History, PriorCall, Query
 from tidegate.engine.invitations import Invitations, following, including
+from tidegate.engine.lists import InputLists, is_long
 from tidegate.engine.origins import inherit
 from tidegate.engine.policy import compile_policy
 from tidegate.engine.tenant import Tenant
@@ -58,6 +59,7 @@ class SessionState:
         self.id = session_id
         self.tenant = tenant
         self.history = History()
+        self._lists = InputLists()
         self.opened: Open | None = None
         self.owner: str | None = None
         self.ended = False
@@ -98,7 +100,7 @@ class SessionState:
         packed = _pack(op)
         fingerprint = hash((packed, caller.principal))
         if op.id in self._seen and type(op) not in (Poll, Join):
-            return self._repeat(op, fingerprint), None
+            return self._repeat(op, caller, fingerprint), None
         if self.ended:
             raise InvalidRequest(f"session {self.id!r} has ended")
         limits = self.tenant.limits
@@ -154,10 +156,15 @@ class SessionState:
             return given_back(allow, allow.charges, self._settled[op.check])
         return []
 
-    def inputs_of(self, ids: tuple[str, ...] | None, after: tuple[str, ...]) -> Sequence[int]:
+    def inputs_of(self, op: Check | RecordCall | Trace | Invite) -> Sequence[int]:
         """The messages that an operation depends on."""
-        inputs = self._resolve(ids)
-        return including(self.history.graph, inputs, self._resolve(after)) if after else inputs
+        if isinstance(op, Check):
+            inputs = self._listed(op)
+        else:
+            inputs = self._resolve((op.message,) if isinstance(op, Invite) else op.inputs)
+        return (
+            including(self.history.graph, inputs, self._resolve(op.after)) if op.after else inputs
+        )
 
     def _authorize(self, op: Operation, caller: Caller) -> None:
         """Raise unless this caller, who is not the owner, may carry out `op`."""
@@ -193,9 +200,13 @@ class SessionState:
             "changed, is for others or from another tenant, or the session has expired"
         )
 
-    def _repeat(self, op: Operation, fingerprint: int) -> Result:
+    def _repeat(self, op: Operation, caller: Caller, fingerprint: int) -> Result:
         """The first answer again, for an operation that a client has retried."""
-        if self._seen[op.id] != fingerprint:
+        if self._seen[op.id] != fingerprint and not (
+            isinstance(op, Record | Check)
+            and is_long(op)
+            and self._lists.is_repeat(op, caller.principal, self._listed(op))
+        ):
             raise InvalidRequest(f"the operation id {op.id!r} was already used for other content")
         if type(op) is Record:
             graph = self.history.graph
@@ -242,7 +253,7 @@ class SessionState:
             case Poll():
                 return self.ask_of(op.check).status(now)
             case Trace():
-                lineage = self.decider.lineage(self.inputs_of(op.inputs, op.after))
+                lineage = self.decider.lineage(self.inputs_of(op))
                 return Traced(write_origin(lineage))
             case Join():
                 joined = self._invited(op, caller.principal)
@@ -324,7 +335,7 @@ class SessionState:
 
     def _decide(self, op: Check, caller: Caller, now: float) -> Decision:
         assert self.opened is not None
-        inputs = self.inputs_of(op.inputs, op.after) if op.after else self._resolve(op.inputs)
+        inputs = self.inputs_of(op) if op.after or op.extends else self._resolve(op.inputs)
         ancestry = self.history.graph.ancestry(inputs)
         entity = op.entity or self.opened.entity
         query = Query(op.action, {}, inputs, ancestry, caller, now, entity, op.metadata)
@@ -345,7 +356,7 @@ class SessionState:
             after = self.ask_of(op.check).after(op, event)
             return replace(event, approval=after.status(event.time))
         assert type(op) is RecordCall
-        inputs = self.inputs_of(op.inputs, op.after)
+        inputs = self.inputs_of(op)
         ancestry, arguments = self.history.graph.ancestry(inputs), parse_arguments(op.call.args)
         query = Query(op.call, arguments, inputs, ancestry, caller, event.time, "", op.metadata)
         return replace(event, trusted=op.check is None and self.decider.trusts(op, query))
@@ -370,6 +381,17 @@ class SessionState:
             return self.history.graph.resolve(ids)
         except KeyError as error:
             raise InvalidRequest(f"session {self.id!r} holds no message {error}") from None
+
+    def _listed(self, op: Record | Check) -> Sequence[int]:
+        if op.extends is None:
+            return self._resolve(op.inputs)
+        if op.inputs is None:
+            raise InvalidRequest("`extends` needs `inputs`, even if they are empty")
+        return self._lists.extend(op.extends, self._resolve(op.inputs))
+
+    def _keep_list(self, op: Record | Check, principal: str, inputs: Sequence[int] = ()) -> None:
+        if is_long(op):
+            self.size += self._lists.keep(op, principal, inputs or self._listed(op))
 
     def _commit(self, event: Event, fingerprint: int, size: int) -> Result:
         """Change the state. Whatever can refuse the event does so before anything has changed."""
@@ -399,7 +421,7 @@ class SessionState:
                 self.tenant.ledgers.release(self.releases(op))
         elif type(op) is Invite:
             invitations = self.invitations or Invitations()
-            invitations.add(op, self.history.graph, self.inputs_of((op.message,), op.after))
+            invitations.add(op, self.history.graph, self.inputs_of(op))
             self.invitations = invitations
         elif type(op) is Join:
             assert self.invitations is not None
@@ -414,6 +436,8 @@ class SessionState:
 
     def _add_decision(self, op: Check, event: Event) -> None:
         assert event.decision is not None
+        if op.extends or (op.inputs and len(op.inputs) > 1):
+            self._keep_list(op, event.principal)
         self._decided[op.id] = event
         if self._first_since is None:
             self._first_since = event
@@ -427,7 +451,7 @@ class SessionState:
             self.decider.approvals.use(event.decision)
         if type(op.action) is ToolCall:
             self._count(op.id, op.action, event.time)
-            if op.inputs != self._newest:
+            if op.inputs != self._newest or op.extends:
                 self._newest = ()
         self.decider.allowed(op)
 
@@ -444,8 +468,7 @@ class SessionState:
     def _add_message(self, op: Record, principal: str) -> Done:
         assert self.opened is not None
         graph = self.history.graph
-        computed = op.role == "llm" or (op.role == "agent" and op.result_of is None)
-        inputs = self._resolve(op.inputs) if computed or op.inputs else ()
+        inputs = self._listed(op) if op.inputs or op.extends or op.computed else ()
         refusal = op.contents.startswith(REFUSAL_PREFIX) and self._is_refusal(op.contents)
         call = None if refusal else op.result_of
         message = Message(
@@ -468,6 +491,8 @@ class SessionState:
             message = following(graph, message, self._resolve(op.after))
         if op.origins:
             message = inherit(graph, message, read_origins(op.origins))
+        if len(inputs) > 1:
+            self._keep_list(op, principal, inputs)
         graph.add(message)
         self._newest, self._first_since = (op.id,), None
         return self.decider.record(message, op)

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from msgspec import Struct
 from pyroaring import BitMap, FrozenBitMap
 
+from tidegate.provenance.inputs import as_bitmap, packed
 from tidegate.provenance.lineage import Lineage
 
 # A message keeps its ancestry as a large set that it shares with its relatives, plus a small one of
@@ -81,15 +82,8 @@ class Graph:
             return range(len(self.messages))
         if len(ids) == 1:
             return (self.index_of[ids[0]],)
-        indexes = tuple(map(self.index_of.__getitem__, ids))
-        if len(indexes) <= 8:
-            return indexes
         # A model turn that lists the whole history would otherwise keep a long tuple.
-        packed = FrozenBitMap(indexes)
-        if tuple(packed.to_array()) != indexes:
-            return indexes
-        whole = range(indexes[0], indexes[-1] + 1)
-        return whole if len(whole) == len(indexes) else packed  # type: ignore[return-value]
+        return packed(tuple(map(self.index_of.__getitem__, ids)))
 
     def add(self, message: Message) -> None:
         inputs = message.inputs
@@ -128,7 +122,7 @@ class Graph:
         if isinstance(inputs, range) and inputs.start == 0:
             return FrozenBitMap(inputs)
         found = BitMap()
-        left = BitMap(inputs)
+        left = BitMap(as_bitmap(inputs))
         while left:  # newest first: it usually covers the rest
             newest = left.max()
             found |= self._shared[newest]

@@ -15,6 +15,7 @@ MAX_APPROVAL_SECONDS = 30 * 86_400.0  # no longer than a session is kept by defa
 
 ApprovalSeconds = Annotated[float, Meta(gt=0, le=MAX_APPROVAL_SECONDS)]
 MAX_AFTER = 64  # messages that a service's work follows
+LONG_LIST = 16  # inputs, from which a later operation can extend the list
 MIN_INVITATION_CHARS = 22  # room for 128 random bits
 
 Invitation = Annotated[str, Meta(pattern=ID_PATTERN, min_length=MIN_INVITATION_CHARS)]
@@ -23,6 +24,14 @@ After = Annotated[
     Meta(
         max_length=MAX_AFTER,
         description="What `join` answered: messages that count whatever `inputs` names.",
+    ),
+]
+Extends = Annotated[
+    str,
+    Meta(
+        pattern=ID_PATTERN,
+        description=f"An earlier record or check with {LONG_LIST} inputs or more, all of which "
+        "come before this one's `inputs`.",
     ),
 ]
 
@@ -59,6 +68,7 @@ class Record(Strict, frozen=True, tag_field="op", tag="record"):
     observation: Observation | None = None
     origins: tuple[str, ...] = ()
     after: After = ()
+    extends: Extends | None = None
 
     @property
     def computed(self) -> bool:
@@ -79,6 +89,7 @@ class Check(Strict, frozen=True, tag_field="op", tag="check"):
     sinks: Sinks | None = None
     after: After = ()
     asked: Id | None = None
+    extends: Extends | None = None
 
 
 class RecordCall(Strict, frozen=True, tag_field="op", tag="record_call"):
@@ -206,4 +217,6 @@ def would_miss(operation: Operation, failed: str) -> bool:
     """Whether an operation must fail because the one with this id, just before it, has."""
     if type(operation) is not Record:
         return type(operation) in (Check, RecordCall, Trace, Invite)
-    return operation.computed if operation.inputs is None else failed in operation.inputs
+    if operation.inputs is None:
+        return operation.computed
+    return failed in operation.inputs or failed == operation.extends

@@ -127,7 +127,7 @@ class Walk:
     def along(self, listed: Sequence[int], order: str, bounds: Bounds) -> Iterator[tuple[int, Row]]:
         """The same in the order of `listed`. Bounds test the position, which ends each row."""
         low, high = within(range(len(listed)), bounds)
-        if type(listed) is not tuple and low < high:
+        if isinstance(listed, range | AbstractBitMap) and low < high:
             last = listed[high - 1]
             for entry, row in self.go(order, [(lambda e: e <= last, False)], listed[low] - 1):
                 yield entry, (*row, position_of(entry, listed))

@@ -28,7 +28,8 @@ from tidegate.datalog.runtime.operations import CHARS_MADE_PER_STEP
 from tidegate.datalog.runtime.searches import position_of
 from tidegate.engine.history import FLOW_VIOLATION, TARGET_ORIGIN
 from tidegate.engine.policy.functors.json import as_text, has_spare_escapes, unescaped
-from tidegate.engine.policy.state import INPUTS_PER_STEP, ROLES, State, as_bitmap
+from tidegate.engine.policy.state import INPUTS_PER_STEP, ROLES, State
+from tidegate.provenance.inputs import as_bitmap, ascends
 from tidegate.text.paths import scalars, without_indexes
 from tidegate.wire.base import Fact
 
@@ -94,7 +95,7 @@ def _listed(run: State, dest: int) -> Sequence[int]:
 
 def _positions(run: State, source: int, dest: int) -> Sequence[int]:
     inputs = run.messages[dest].inputs
-    if type(inputs) is not tuple:
+    if ascends(inputs):
         return (position_of(source, inputs),) if source in inputs else ()
     if (_positions, dest) not in run.memo:
         run.spend(len(inputs))

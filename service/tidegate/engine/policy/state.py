@@ -1,14 +1,14 @@
 """What a policy's generated code is given: one session's history, and the check at hand."""
 
-from collections.abc import Sequence
 from typing import Any
 
-from pyroaring import AbstractBitMap, BitMap, FrozenBitMap
+from pyroaring import AbstractBitMap, BitMap
 
 from tidegate.datalog.runtime.execution import Run, SessionTables
 from tidegate.engine.history import History, Query
 from tidegate.engine.policy.functors.json import Steps, each_item, shape_of, unescaped
 from tidegate.provenance.graph import Message
+from tidegate.provenance.inputs import as_bitmap
 from tidegate.wire.actions import HttpRequest, ToolCall
 from tidegate.wire.base import Fact
 
@@ -116,7 +116,3 @@ class State(Run):
 
 def _is_turn(message: Message) -> bool:
     return message.role == "llm" and message.tool is None
-
-
-def as_bitmap(inputs: Sequence[int] | AbstractBitMap) -> AbstractBitMap:
-    return inputs if isinstance(inputs, AbstractBitMap) else FrozenBitMap(inputs, optimize=False)
