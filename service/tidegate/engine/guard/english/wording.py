@@ -168,7 +168,8 @@ def numbered(said: Sentence) -> Iterator[tuple[str, str, bool]]:
 
 def with_dots(text: str) -> str:
     """The text as a person reads it, for whom "shop dot example" is an address."""
-    return _SPELT_DOT.sub(".", text)
+    spelt = "dot" in text.lower() or ".]" in text or ".)" in text or ".}" in text
+    return _SPELT_DOT.sub(".", text) if spelt else text
 
 
 def needs_a_noun(value: str) -> bool:

@@ -53,9 +53,7 @@ def parsed(run: State, text: str) -> Any:
     run.steps -= len(text) // CHARS_COMPARED_PER_STEP
     if text not in run.memo:
         run.spend(4 + len(text) // CHARS_EXAMINED_PER_STEP)
-        if text is run.args and run.query.arguments:
-            value: Any = run.query.arguments
-        elif text in run.parsed:
+        if text in run.parsed:
             value = run.parsed[text]
         else:
             value = NOT_JSON if len(text) > 5 and text[:6].isalpha() else read_json(text)
