@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from decimal import Decimal
 from pathlib import Path
 
+import msgspec
 from msgspec.structs import replace
 
 from tidegate.audit import calls
@@ -14,6 +15,7 @@ from tidegate.audit.trail import CallStep, CheckStep, MessageStep, Trail, TrailS
 from tidegate.authoring import cases
 from tidegate.authoring.running import run_file
 from tidegate.client.loading import LIBRARY_PREFIX
+from tidegate.engine.datasets import NO_DATA, DataSet
 from tidegate.engine.policy import Functors
 from tidegate.errors import InvalidRequest
 from tidegate.provenance.lineage import Lineage
@@ -34,18 +36,21 @@ def case_files(
     tenant: str,
     published: Mapping[str, PolicyWithMetadata],
     functors: Functors,
+    versions: Mapping[str, DataSet] = NO_DATA,
 ) -> Files:
     """Files on which `policy test` passes: it is run on them before they are handed over.
 
     A case tests one policy, so it is the session's own if that alone gives the answer, and
     otherwise the floor.
     """
-    scenario = _case(trail, step, tenant)
+    rows = {name: _json_lines(versions[version]) for name, version in step.decision.data}
+    data: cases.CaseData = {name: f"{name}.jsonl" if text else [] for name, text in rows.items()}
+    scenario = replace(_case(trail, step, tenant), data=data)
     for origin, (source, metadata) in _candidate_policies(trail, step, published):
         case = _expecting(replace(scenario, metadata=metadata), step, origin)
         if case is None:
             continue
-        files = _files(source, case)
+        files = _files(source, case) | {f"{n}.jsonl": text for n, text in rows.items() if text}
         if _passes(files, functors):
             return files
     raise InvalidRequest(
@@ -191,6 +196,15 @@ def _files(source: PolicySource, case: cases.Case) -> Files:
     name = source.name if _is_plain_path(source.name) and "/" not in source.name else "policy.dl"
     text = cases.dump(cases.CaseFile(cases=(case,)))
     return files | {name: source.text, name.removesuffix(".dl") + cases.SUFFIX: text}
+
+
+def _json_lines(data: DataSet) -> str:
+    lines = b"".join(data.chunks or ())
+    if data.columns:
+        rows = msgspec.json.Decoder().decode_lines(lines)
+        records = [dict(zip(data.columns, row, strict=True)) for row in rows]
+        lines = msgspec.json.Encoder().encode_lines(records)
+    return lines.decode()
 
 
 def _passes(files: Files, functors: Functors) -> bool:

@@ -2,15 +2,17 @@
 
 import asyncio
 from collections import deque
-from collections.abc import AsyncIterator, Iterable, Sequence
+from collections.abc import AsyncIterator, Container, Iterable, Sequence
 
 from tidegate.audit.replay import PolicyWithMetadata
 from tidegate.audit.trail import opening
 from tidegate.client.admin import Admin
+from tidegate.engine.datasets import DataSet
 from tidegate.errors import InvalidRequest
 from tidegate.wire.log import Event
 
 READ_AHEAD = 8  # logs; enough to hide the round trips, and few enough to hold in memory
+MAX_SPARE_VERSIONS = 8  # of data sets, held in case the next log has read them too
 
 
 async def fetch_events(admin: Admin, session_id: str) -> list[Event]:
@@ -52,3 +54,15 @@ async def fetch_revisions(
     for revision in wanted - known.keys() - {""}:
         stored = await admin.revision(revision)
         known[revision] = stored.source, stored.metadata
+
+
+async def fetch_versions(
+    admin: Admin, events: Sequence[Event], known: dict[str, DataSet], skip: Container[str] = ()
+) -> None:
+    """Add to `known` each version that decided, of the data sets whose names are not in `skip`."""
+    read = {pair for event in events if event.decision is not None for pair in event.decision.data}
+    wanted = {version for name, version in read if name not in skip}
+    for version in [version for version in known if version not in wanted][:-MAX_SPARE_VERSIONS]:
+        del known[version]
+    for version in wanted - known.keys():
+        known[version] = await admin.read_data(version)

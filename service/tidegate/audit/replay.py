@@ -14,6 +14,7 @@ from msgspec.structs import replace
 from tidegate.audit.spending import ReplayLedgers
 from tidegate.audit.trail import opening
 from tidegate.engine.approvals import reason_key
+from tidegate.engine.datasets import DataSet, DataSets
 from tidegate.engine.history import Caller
 from tidegate.engine.policy import Functors
 from tidegate.engine.session import SessionState
@@ -35,7 +36,9 @@ _NO_LIMITS = Limits(*[sys.maxsize] * len(Limits.__struct_fields__))
 class Trial(Struct, frozen=True):
     """The policy or floor to try. Each replaces the recorded one's text, and keeps its metadata.
 
-    `published` holds the floors and named policies that the logs refer to, by revision.
+    `published` holds the floors and named policies that the logs refer to, by revision, and
+    `versions` their data sets. `data` replaces sets by name. `unread` has the sets that only the
+    tried policies may need.
     """
 
     tenant: str
@@ -43,6 +46,9 @@ class Trial(Struct, frozen=True):
     floor: PolicySource | None = None
     published: dict[str, PolicyWithMetadata] = field(default_factory=dict)
     functors: Functors = field(default_factory=dict)
+    versions: dict[str, DataSet] = field(default_factory=dict)
+    data: DataSets = field(default_factory=dict)
+    unread: dict[str, DataSet] = field(default_factory=dict)
 
 
 class Replayed(Struct, frozen=True, gc=False):
@@ -95,6 +101,7 @@ class _Rerun(SessionState):
         self._trial = trial
         self._name = opened.policy_name
         self._in_force: tuple[str, str] | None = None
+        self._read: tuple[tuple[str, str], ...] | None = None
         self._asks: dict[str, Replayed] = {}
         self._now_allowed: dict[str, Decision] = {}  # by the id of a review that is not needed
         self._stand_ins: dict[str, str] = {}  # the check that allows the call, by its repeat's id
@@ -117,6 +124,7 @@ class _Rerun(SessionState):
         if awaited == "allow" and not before.authorized:  # nor would this one
             return Replayed(op, event.time, before, before)
         self._before = before
+        self._use_data(before)
         self._put_in_force(before)
         caller = Caller(self.tenant.name, event.principal, event.roles)
         result, _ = self.apply(
@@ -164,6 +172,17 @@ class _Rerun(SessionState):
         # The agent recorded the words that it was given then. Were they compared with the new
         # answer's, a refused call would pass for one that had run.
         return text in self._refusals
+
+    def _use_data(self, before: Decision) -> None:
+        """Switch to the versions that this decision read, or the trial's."""
+        trial = self._trial
+        if before.data == self._read:
+            return
+        recorded = {name: version for name, version in before.data if name not in trial.data}
+        if gone := set(recorded.values()) - trial.versions.keys():
+            raise InvalidRequest(f"the data version {min(gone)} is no longer stored")
+        read = {name: trial.versions[version] for name, version in recorded.items()}
+        self._read, self.tenant.data = before.data, {**trial.unread, **read, **trial.data}
 
     def _put_in_force(self, before: Decision) -> None:
         """Switch to the floor and named policy that made this decision, or the trial's."""

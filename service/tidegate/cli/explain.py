@@ -7,7 +7,7 @@ import typer
 
 from tidegate.audit.cases import case_files, write_files
 from tidegate.audit.export import explanation
-from tidegate.audit.logs import fetch_events, fetch_revisions
+from tidegate.audit.logs import fetch_events, fetch_revisions, fetch_versions
 from tidegate.audit.replay import PolicyWithMetadata
 from tidegate.audit.terminal import decision_lines
 from tidegate.audit.trail import Trail, read_trail
@@ -16,6 +16,7 @@ from tidegate.cli.options import ExtraFunctorsOption, JsonOption, ProfileOption,
 from tidegate.cli.output import print_json, print_lines, print_result
 from tidegate.cli.worker import operator_functors
 from tidegate.client.admin import Admin
+from tidegate.engine.datasets import DataSet
 from tidegate.errors import InvalidRequest
 from tidegate.wire.decision import split_decision_id
 
@@ -41,11 +42,13 @@ def explain(
     if case is not None and case.exists():
         raise InvalidRequest(f"{case} exists: name a new folder, so that no policy is overwritten")
     published: dict[str, PolicyWithMetadata] = {}
+    versions: dict[str, DataSet] = {}
 
     async def fetch(admin: Admin) -> Trail:
         events = await fetch_events(admin, session)
         if case is not None:
             await fetch_revisions(admin, session, events, published)
+            await fetch_versions(admin, [e for e in events if e.operation.id == check], versions)
         return read_trail(session, events)
 
     trail = with_admin(profile, fetch)
@@ -57,7 +60,7 @@ def explain(
             print_lines(decision_lines(trail, step))
         return
     loaded = operator_functors(functors, settings)
-    files = case_files(trail, step, tenant_of(profile), published, loaded)
+    files = case_files(trail, step, tenant_of(profile), published, loaded, versions)
     case.mkdir(mode=0o700, parents=True)  # it holds the session's messages
     write_files(case, files)
     paths = [str(case / name) for name in files]

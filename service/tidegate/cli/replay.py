@@ -11,12 +11,14 @@ from msgspec import Struct, field
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TimeRemainingColumn
 
-from tidegate.audit.logs import fetch_logs, fetch_revisions
+from tidegate.audit.logs import fetch_logs, fetch_revisions, fetch_versions
 from tidegate.audit.replay import Replayed, Trial, replay
 from tidegate.audit.terminal import call_line
 from tidegate.audit.words import counted
 from tidegate.cli.connecting import tenant_of, with_admin
+from tidegate.cli.data import given_data
 from tidegate.cli.options import (
+    DataOption,
     ExtraFunctorsOption,
     JsonOption,
     ProfileOption,
@@ -27,6 +29,7 @@ from tidegate.cli.output import print_error, print_result
 from tidegate.cli.worker import operator_functors
 from tidegate.client.admin import Admin
 from tidegate.client.loading import load_policy
+from tidegate.engine.datasets import Reading, misfit
 from tidegate.engine.policy import compile_policy
 from tidegate.errors import InvalidRequest, PolicyError
 from tidegate.wire.decision import Decision
@@ -58,6 +61,7 @@ def replay_command(
             metavar="NAME", help="Only sessions with this policy, as `sessions list` names it."
         ),
     ] = None,
+    data: DataOption = None,
     functors: ExtraFunctorsOption = None,
     settings: SettingsOption = None,
     profile: ProfileOption = None,
@@ -71,11 +75,14 @@ def replay_command(
         load_policy(policy) if policy else None,
         load_policy(floor) if floor else None,
         functors=operator_functors(functors, settings),
+        data=given_data(data),
     )
-    for source in filter(None, (trial.policy, trial.floor)):
-        compile_policy(source, trial.functors)  # one diagnostic, and not one for each session
+    tried = filter(None, (trial.policy, trial.floor))
+    # Compiled here, for one diagnostic and not one for each session.
+    readings = [r for source in tried for r in compile_policy(source, trial.functors).readings]
 
     async def run(admin: Admin) -> ReplayReport:
+        await _fetch_unread(admin, readings, trial)
         wanted = sessions or [s.id async for s in admin.sessions() if using in (None, s.policy)]
         return await _replay_all(admin, list(dict.fromkeys(wanted)), trial)
 
@@ -84,6 +91,16 @@ def replay_command(
     if not report.decisions and not report.failed:
         raise InvalidRequest("there was no decision to replay")  # which is not "nothing changes"
     raise typer.Exit(2 if report.failed else 1 if report.changes else 0)
+
+
+async def _fetch_unread(admin: Admin, readings: list[Reading], trial: Trial) -> None:
+    """Where a decision read no version of a set, the tried policy reads the one in force."""
+    names = {reading.data for reading in readings} - trial.data.keys()
+    for name, info in (await admin.data_sets()).items() if names else ():
+        if name in names:
+            trial.unread[name] = trial.versions[info.version] = await admin.read_data(info.version)
+    if mistake := misfit(readings, {**trial.unread, **trial.data}):
+        raise InvalidRequest(f"{mistake}. Give its rows with --data")
 
 
 async def _replay_all(admin: Admin, sessions: list[str], trial: Trial) -> ReplayReport:
@@ -97,6 +114,7 @@ async def _replay_all(admin: Admin, sessions: list[str], trial: Trial) -> Replay
                 if isinstance(events, InvalidRequest):
                     raise events
                 await fetch_revisions(admin, session, events, trial.published)
+                await fetch_versions(admin, events, trial.versions, trial.data)
                 checks = sum(event.decision is not None for event in events)
                 for number, replayed in enumerate(replay(session, events, trial), 1):
                     report.decisions += 1
