@@ -3,7 +3,7 @@
 import pytest
 
 from tests.stacks import Rig, nats_server_version
-from tidegate.worker.storage.jetstream import OLDEST_CLUSTER
+from tidegate.worker.storage.streams import OLDEST_CLUSTER
 
 # `stack.profile("billing")`, `stack.profile("agent", "other")` and so on name their profiles.
 TENANTS = {

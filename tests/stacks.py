@@ -1,5 +1,6 @@
 """A local service with what only tests need: more tenants, a cluster, and ways to break it."""
 
+import itertools
 import json
 import re
 import secrets
@@ -17,12 +18,18 @@ from tidegate.deploy.settings import DEFAULT_TENANT, FILE_NAME, read_settings
 
 
 class Rig(Stack):
-    """`tenants` are the principals of a new folder, and `env` is added to the workers'."""
+    """`tenants` are the principals of a new folder, and `env` is added to the workers'.
 
-    def __init__(self, folder, *, nodes=1, tenants=None, env=None, **options):
+    `deployment` overrides its settings, and `edits` replaces text in the servers' configuration.
+    """
+
+    def __init__(
+        self, folder, *, nodes=1, tenants=None, env=None, deployment=None, edits=None, **options
+    ):
         super().__init__(folder, **options)
         self.servers = [None] * nodes
         self._tenants = None if (folder / FILE_NAME).exists() else tenants
+        self._deployment, self._edits = deployment or {}, edits or {}
         self._env |= env or {}
 
     @property
@@ -52,7 +59,7 @@ class Rig(Stack):
             self._ports = free_ports(2 * nodes)
             url = ",".join(f"nats://{LOOPBACK}:{port}" for port in self._ports[:nodes])
             deployment = replace(deployment, url=url, replicas=nodes)
-        return replace(deployment, tenants=self._tenants or deployment.tenants)
+        return replace(deployment, tenants=self._tenants or deployment.tenants, **self._deployment)
 
     def _start_server(self):
         self._configs = [self.folder / natsconf.SERVER_FILE]
@@ -64,6 +71,8 @@ class Rig(Stack):
                 own = replace(deployment, listen=listen, store=f"data-{node}")
                 routes = _cluster_config(node, self._ports[nodes:], password)
                 write_private(config, natsconf.server_config(self.folder, own) + routes)
+        for config, (old, new) in itertools.product(self._configs, self._edits.items()):
+            write_private(config, config.read_text().replace(old, new))
         for server in [self._launch(node) for node in range(nodes)]:
             server.wait_ready()
 

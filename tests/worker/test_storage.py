@@ -16,8 +16,9 @@ from tidegate.deploy.processes import start_server, start_worker
 from tidegate.wire import subjects
 from tidegate.worker.settings import WorkerSettings
 from tidegate.worker.storage import retention
-from tidegate.worker.storage.jetstream import OLDEST_CLUSTER, log_settings
+from tidegate.worker.storage.jetstream import log_settings
 from tidegate.worker.storage.registry import write_roles
+from tidegate.worker.storage.streams import OLDEST_CLUSTER
 
 # One stored entry a line, as version 1 wrote them. Every later version must still open it.
 SAMPLE = Path(__file__).with_name("log-version-1.jsonl").read_bytes().splitlines()

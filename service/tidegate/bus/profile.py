@@ -30,7 +30,7 @@ class Profile(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=Tru
 
     `url` may list a cluster's servers, with commas between. A worker's profile has no tenant or
     principal. Its `storage_` credentials are a second NATS user, who alone may use JetStream;
-    without them the first does both jobs.
+    without them the first does both jobs. On a leaf node, `jetstream_domain` names the hub's.
     """
 
     url: str
@@ -47,6 +47,7 @@ class Profile(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=Tru
     storage_password: str = ""
     storage_nkey_file: str = ""
     storage_creds_file: str = ""
+    jetstream_domain: str = ""
 
     @property
     def address(self) -> str:
@@ -126,6 +127,8 @@ def _checked(profile: Profile, origin: str) -> Profile:
         if profile.tenant or profile.principal:
             checked_name(profile.tenant, "tenant")
             checked_name(profile.principal, "principal")
+        if profile.jetstream_domain:
+            checked_name(profile.jetstream_domain, "JetStream domain")
         for one in (profile, profile.for_storage()):
             if bool(one.user) != bool(one.password):
                 raise InvalidRequest("`user` and `password` go together")

@@ -52,6 +52,13 @@ def init(
     signing_key: Annotated[Path | None, _option("signing-key", "Seed that signs creds.")] = None,
     account: Annotated[str | None, _option("account", "The signing key's account.")] = None,
     replicas: Annotated[int | None, _option("replicas", "Copies of the log.", min=1, max=5)] = None,
+    stream_bytes: Annotated[
+        int | None,
+        _option("stream-bytes", "Each stream's limit, if the account needs one.", min=0, max=2**62),
+    ] = None,
+    domain: Annotated[
+        str | None, _option("jetstream-domain", "The hub's, if NATS is a leaf node.")
+    ] = None,
     listen: Annotated[str | None, _option("listen", "The server's HOST:PORT.")] = None,
     store: Annotated[Path | None, _option("store", "The server's data folder.")] = None,
     tls_ca: Annotated[Path | None, _option("tls-ca", "The authority that clients trust.")] = None,
@@ -73,6 +80,7 @@ def init(
     given: dict[str, Any] = {name: path and os.path.abspath(path) for name, path in paths.items()}
     given |= {"url": url, "worker_url": worker_url, "listen": listen, "account": account}
     given |= {"auth": auth, "replicas": replicas}
+    given |= {"stream_bytes": stream_bytes, "jetstream_domain": domain}
     with deployment.editing(folder):
         old = read_settings(folder, _first_settings(url, listen, bool(tls_cert)))
         settings = replace(old, **{k: v for k, v in given.items() if v is not None})

@@ -125,7 +125,7 @@ async def publish_roles(folder: Path, settings: Deployment) -> list[str]:
     worker = find_profile(profile_path(folder, WORKER))
     assert worker is not None
     async with open_storage(worker, "tidegate init") as storage:
-        await registry.prepare(storage, settings.replicas)
+        await registry.prepare(storage, settings.replicas, max_bytes=settings.stream_bytes)
         dropped: Tenants = {tenant: {} for tenant in await registry.tenant_names(storage)}
         if settings.sync_always and not storage.can_sync:
             notices.append(CANNOT_SYNC)
@@ -134,7 +134,12 @@ async def publish_roles(folder: Path, settings: Deployment) -> list[str]:
     async def publish(tenant: str, roles: dict[str, list[str]]) -> None:
         ids = {name: id for name in roles if (id := revoked.get(login_name(tenant, name)))}
         await registry.write_roles(
-            worker, tenant, roles, replicas=settings.replicas, revocations=ids
+            worker,
+            tenant,
+            roles,
+            replicas=settings.replicas,
+            max_bytes=settings.stream_bytes,
+            revocations=ids,
         )
 
     await asyncio.gather(*(publish(*item) for item in (dropped | settings.tenants).items()))
@@ -143,7 +148,7 @@ async def publish_roles(folder: Path, settings: Deployment) -> list[str]:
 
 def _logins(settings: Deployment) -> Iterator[tuple[str, Permissions]]:
     yield WORKER, subjects.worker_permissions()
-    yield STORAGE, subjects.storage_permissions()
+    yield STORAGE, subjects.storage_permissions(settings.jetstream_domain)
     for tenant, principals in settings.tenants.items():
         for principal, roles in principals.items():
             approver = "approver" in roles
@@ -184,6 +189,7 @@ def _write_profiles(folder: Path, settings: Deployment, issued: dict[str, Secret
 
     storage = _profile_fields(folder, STORAGE, issued[STORAGE])
     second = {f"storage_{key}": value for key, value in storage.items()}
+    second |= {"jetstream_domain": settings.jetstream_domain} if settings.jetstream_domain else {}
     write(WORKER, {"url": settings.worker_url or settings.url, **second})
     for tenant, principals in settings.tenants.items():
         for principal in principals:

@@ -16,6 +16,7 @@ FILE_NAME = "deployment.toml"
 DEFAULT_TENANT = "default"
 DEFAULT_PORT = 4222
 WORKER = "worker"
+MIN_STREAM_BYTES = 2**20
 
 Auth = Literal["password", "nkey", "creds"]
 Tenants = dict[str, dict[str, list[str]]]  # each tenant's principals, and their roles
@@ -36,6 +37,8 @@ class Deployment(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=
     signing_key: str = ""  # for `creds`: a file with the seed of the account, or of a signing key
     account: str = ""  # and in the second case the account's public key
     replicas: Annotated[int, Meta(ge=1, le=5)] = 1
+    stream_bytes: Annotated[int, Meta(ge=0, le=2**62)] = 0  # each stream's `max_bytes`; 0 for none
+    jetstream_domain: str = ""  # the hub's, if `url` is a leaf node
     tls_ca: str = ""
     # The rest of these shape nats.conf, which an existing cluster has no use for.
     listen: str = f"127.0.0.1:{DEFAULT_PORT}"
@@ -81,6 +84,10 @@ def check_settings(settings: Deployment) -> None:
         find_profile(Profile(url))
     if not re.fullmatch(r"\S+:\d{1,5}", settings.listen):
         raise InvalidRequest(f"`listen` should look like 127.0.0.1:4222, not {settings.listen!r}")
+    if settings.jetstream_domain:
+        checked_name(settings.jetstream_domain, "JetStream domain")
+    if 0 < settings.stream_bytes < MIN_STREAM_BYTES:
+        raise InvalidRequest(f"`stream_bytes` is in bytes, and at least {MIN_STREAM_BYTES:,}")
     if bool(settings.tls_cert) != bool(settings.tls_key):
         raise InvalidRequest("the server's TLS certificate and key go together")
     if (settings.auth == "creds") != bool(settings.signing_key):

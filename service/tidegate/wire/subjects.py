@@ -118,6 +118,10 @@ def tenant_of(stored_subject: str) -> str:
     return stored_subject.split(".")[2]
 
 
+def stream_of(log_subject: str) -> str:
+    return log_stream(tenant_of(log_subject))
+
+
 def session_of(log_subject: str) -> str:
     return text_of(log_subject.rpartition(".")[2])
 
@@ -167,6 +171,15 @@ def data_retention(tenant: str) -> str:
     return f"{retention(tenant)}.data"
 
 
+def room(name: str) -> str:
+    """For what tells whether the store is full. No tenant can have the name that it is under."""
+    return f"tidegate.state.~room.{name}"
+
+
+def reserve(piece: str) -> str:
+    return room(f"reserve.{piece}")
+
+
 ASKS_STREAM = "TIDEGATE_ASKS"
 ALL_ASKS = "tidegate.asks.>"
 
@@ -203,7 +216,13 @@ def worker_permissions() -> Permissions:
     )
 
 
-def storage_permissions() -> Permissions:
+def jetstream_api(domain: str = "") -> str:
+    return f"$JS.{domain}.API" if domain else "$JS.API"
+
+
+def storage_permissions(domain: str = "") -> Permissions:
     """For the connection on which a worker uses JetStream: a profile's `storage_` credentials."""
     stored = (logs("*"), ledger("*"), ALL_STATE, ALL_ASKS)
-    return Permissions(("$JS.API.>", *stored), (f"{STORAGE_INBOX}.>",))
+    # A server of the domain itself takes the domain out of a subject before it checks that.
+    apis = dict.fromkeys(f"{jetstream_api(each)}.>" for each in ("", domain))
+    return Permissions((*apis, *stored), (f"{STORAGE_INBOX}.>",))

@@ -3,9 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable
-from contextlib import aclosing
 from dataclasses import dataclass
-from time import monotonic
 
 import msgspec
 from msgspec.structs import replace
@@ -15,23 +13,19 @@ from tidegate.engine.session import MAX_SESSION_ID_BYTES
 from tidegate.errors import InvalidRequest, TidegateError, Unavailable
 from tidegate.wire import admin as wire
 from tidegate.wire import subjects
-from tidegate.wire.admin import AdminReply, Page, Published, SessionSummary
+from tidegate.wire.admin import AdminReply, Published
 from tidegate.wire.data import DataRequest
-from tidegate.wire.log import Entry, Event
-from tidegate.wire.operations import End, Open
 from tidegate.wire.policies import revision_of
 from tidegate.wire.results import DONE, Failure
 from tidegate.worker.budgets.ordering import Budgets
 from tidegate.worker.data import DataRequests, refuse_unfit
 from tidegate.worker.intake.parsing import read_json
 from tidegate.worker.sessions.tenants import TenantState
-from tidegate.worker.storage import asks, ledgers, log, registry, retention
-from tidegate.worker.storage.jetstream import Storage, decode
+from tidegate.worker.storage import asks, browsing, ledgers, registry, retention
+from tidegate.worker.storage.jetstream import Storage
 from tidegate.worker.storage.registry import CONFIRM_SECONDS, Configuration
 
 PAGE_BYTES = 512 * 1024  # a page is built on the loop that also decides checks
-PAGE_SESSIONS = 2_000
-PAGE_SECONDS = 0.5  # well within the time that a client waits for one
 MAX_NAMED_POLICIES = 256  # every worker keeps them all compiled
 
 _PolicyChange = wire.PushPolicy | wire.SetFloor | wire.ClearFloor
@@ -79,9 +73,10 @@ class AdminService:
             case wire.GetRevision():
                 return await registry.read_revision(storage, name, request.id)
             case wire.ListSessions():
-                return await _sessions(storage, name, request.cursor, room)
+                return await browsing.sessions(storage, [name], request.cursor, room)
             case wire.ReadLog(session, cursor):
-                return await _events(storage, name, _checked_id(session), cursor, room)
+                subject = subjects.log(name, _checked_id(session))
+                return await browsing.events(storage, subject, cursor, room)
             case wire.DeleteSession():
                 await retention.delete(storage, self.bus, name, _checked_id(request.session))
                 who = {"tenant": name, "principal": principal}
@@ -161,72 +156,3 @@ def _checked_id(session: str) -> str:
     if not 0 < len(session.encode()) <= MAX_SESSION_ID_BYTES:
         raise InvalidRequest(f"there is no session {session[:80]!r}")
     return session
-
-
-async def _events(
-    storage: Storage, tenant: str, session: str, cursor: int, room: int
-) -> Page[Event]:
-    """A page of a session's log. The cursor is the sequence of the last entry given."""
-    stream, subject = subjects.log_stream(tenant), subjects.log(tenant, session)
-    last = await storage.last(stream, subject)
-    if last is None:
-        raise InvalidRequest(f"there is no session {session!r}")
-    number = 0
-    if cursor and (previous := await storage.first(stream, subject, cursor)):
-        if previous.sequence != cursor:
-            raise log.erased(session)
-        number = decode(previous, Entry).number
-    events: list[Event] = []
-    async with aclosing(log.entries(storage, stream, subject, cursor, number)) as entries:
-        async for stored, entry in entries:
-            room -= len(stored.data)
-            if events and room < 0:
-                break
-            events += entry.events
-            cursor = stored.sequence
-    if cursor < last.sequence and not events:
-        raise Unavailable("JetStream gave none of the session's entries")
-    return Page(events, cursor if cursor < last.sequence else 0)
-
-
-async def _sessions(storage: Storage, tenant: str, cursor: int, room: int) -> Page[SessionSummary]:
-    """The cursor is an offset among the stream's subjects, which the server sorts.
-
-    No subject ever goes, so a session that opens meanwhile can cause a repeat but not a miss.
-    """
-    stream = subjects.log_stream(tenant)
-    names, total = await storage.listing(stream, subjects.logs(tenant), cursor)
-    found: list[SessionSummary] = []
-    until = monotonic() + PAGE_SECONDS
-    for subject in names[:PAGE_SESSIONS]:
-        if summary := await _summary(storage, stream, subject):
-            room -= len(msgspec.json.encode(summary))
-            if found and room < 0:
-                break
-            found.append(summary)
-        cursor += 1
-        if monotonic() > until:
-            break
-    return Page(found, cursor if names and cursor < total else 0)
-
-
-async def _summary(storage: Storage, stream: str, subject: str) -> SessionSummary | None:
-    ends = await asyncio.gather(storage.first(stream, subject), storage.last(stream, subject))
-    if ends[0] is None or ends[1] is None:
-        return None
-    session = subjects.session_of(subject)
-    try:
-        first, last = decode(ends[0], Entry), decode(ends[1], Entry)
-    except InvalidRequest:  # listed all the same, so that the operator can find it
-        return SessionSummary(session, "", 0.0, 0.0, 0)
-    if first.tombstone or last.tombstone:
-        return None
-    opening, latest = first.events[0], last.events[-1]
-    ended = isinstance(latest.operation, End)
-    summary = SessionSummary(
-        session, opening.principal, opening.time, latest.time, last.number, ended
-    )
-    if not isinstance(opened := opening.operation, Open):
-        return summary
-    policy = opened.policy_name or (opened.policy.name if opened.policy else "")
-    return replace(summary, policy=policy, entity=opened.entity, share_with=opened.share_with)

@@ -5,6 +5,7 @@ import contextlib
 import logging
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import partial
 from time import monotonic
 
 import msgspec
@@ -24,6 +25,7 @@ from tidegate.worker.sessions.tenants import TenantState
 from tidegate.worker.storage import data, registry
 from tidegate.worker.storage.jetstream import Storage
 from tidegate.worker.storage.registry import CONFIRM_SECONDS, Configuration
+from tidegate.worker.storage.room import with_reserve
 
 _log = logging.getLogger("tidegate.worker")
 
@@ -125,7 +127,7 @@ class DataRequests:
         storage, tenant = self.storage, self.tenant.name
         old, sequence = await registry.read(storage, tenant)
         if leaving := old.data.get(request.name):
-            await data.write_info(storage, tenant, leaving)
+            await with_reserve(storage, partial(data.write_info, storage, tenant, leaving))
 
         def change(old: Configuration, version: int) -> Configuration:
             if version != sequence or request.version not in (None, version):
@@ -133,7 +135,8 @@ class DataRequests:
             # A worker that knows only format 1 would read every set as empty, so it must refuse.
             return replace(old, version=FORMAT_VERSION, data=changed(old.data))
 
-        await storage.update(subjects.configuration(tenant), Configuration, change)
+        subject = subjects.configuration(tenant)
+        await with_reserve(storage, lambda: storage.update(subject, Configuration, change))
         details = {"tenant": tenant, "principal": self.principal, "data": request.name}
         _log.info("%s", type(request).__struct_config__.tag, extra=details)
         await asyncio.sleep(CONFIRM_SECONDS)

@@ -1,6 +1,7 @@
 """One worker: its parts wired together, its periodic jobs and its health."""
 
 import asyncio
+import contextlib
 import logging
 import os
 import socket
@@ -27,7 +28,7 @@ from tidegate.worker.sessions.queues import SessionQueues
 from tidegate.worker.sessions.replies import Replies
 from tidegate.worker.sessions.tenants import TenantState
 from tidegate.worker.settings import WorkerSettings
-from tidegate.worker.storage import data, ledgers, registry, retention
+from tidegate.worker.storage import data, ledgers, registry, retention, room
 from tidegate.worker.storage.jetstream import Storage
 from tidegate.worker.storage.registry import CONFIRM_SECONDS
 from tidegate.worker.tasks import Tasks
@@ -73,6 +74,8 @@ class Replica:
         self._storage_answered = self._tidied = monotonic()
 
     async def prepare(self) -> None:
+        with contextlib.suppress(Unavailable):  # it is tried again every second
+            await self.check_room()
         await self.queues.appender.start()
         await self._courier.start()
         await self._budgets.start()
@@ -89,6 +92,7 @@ class Replica:
         self.tasks.every(HEARTBEAT_SECONDS, self.refresh)
         self.tasks.every(1.0, self.tidy)
         self.tasks.every(1.0, self.probe_storage)
+        self.tasks.every(1.0, self.check_room)
         self.tasks.every(min(SWEEP_SECONDS, self._settings.retention_seconds / 4), self.sweep)
 
     def receive_admin(self, subject: str, reply: str, body: bytes) -> None:
@@ -114,7 +118,8 @@ class Replica:
         if self.membership.leaving:
             return "draining"
         stalled = monotonic() - self._storage_answered > READY_SECONDS
-        return self.why_not_live(READY_SECONDS) or ("no round trip to JetStream" if stalled else "")
+        stored = "no round trip to JetStream" if stalled else self._storage.full
+        return self.why_not_live(READY_SECONDS) or stored
 
     def render_metrics(self) -> bytes:
         self.metrics.sessions = sum(len(t.sessions) for t in self.queues.tenants.values())
@@ -150,6 +155,9 @@ class Replica:
     async def probe_storage(self) -> None:
         await self._storage.read_clock()
         self._storage_answered = monotonic()
+
+    async def check_room(self) -> None:
+        await room.check(self._storage)
 
     async def sweep(self) -> None:
         """Erase expired sessions, ledgers and data. The tenants are shared out among workers."""

@@ -53,7 +53,7 @@ class Keeper:
     """The ledgers in this worker's memory, by subject."""
 
     def __init__(self, storage: Storage, metrics: Metrics, tasks: Tasks) -> None:
-        self.appender = Appender(storage.bus, self._stored, self._not_stored)
+        self.appender = Appender(storage, self._stored, self._not_stored)
         self._storage = storage
         self._metrics = metrics
         self._tasks = tasks

@@ -74,7 +74,7 @@ def decide(
     """
     tenant, session, queue, decided = cached.tenant, cached.state, cached.queue, cached.decided
     events: list[Event] = []
-    full = tenant.stored_bytes >= settings.tenant_bytes
+    full = tenant.stored_bytes >= tenant.byte_limit or tenant.store_full
     weight = 0
     try:
         for job in queue:
@@ -173,6 +173,8 @@ def _refusal(cached: CachedSession, job: Job, settings: WorkerSettings) -> Failu
         return failure
     if tenant.broken and kind is Check:
         return Failure("unavailable", tenant.broken)
+    if tenant.store_full and kind not in (Poll, Lookup):
+        return Failure("unavailable", tenant.store_full)
     if _predates_caller(cached, job):
         problem = (
             f"no session {session.id!r} is open to {job.batch.principal!r}: it is older than this "
@@ -183,8 +185,8 @@ def _refusal(cached: CachedSession, job: Job, settings: WorkerSettings) -> Failu
             f"the log of session {session.id!r} lacks position {job.request.position}, which "
             "was acknowledged: the server has lost data, so this session cannot go on"
         )
-    elif tenant.stored_bytes >= settings.tenant_bytes and kind not in (End, Poll, Lookup):
-        problem = f"the tenant's log is at its limit of {settings.tenant_bytes:,} bytes"
+    elif tenant.stored_bytes >= tenant.byte_limit and kind not in (End, Poll, Lookup):
+        problem = f"the tenant's log is at its limit of {tenant.byte_limit:,} bytes"
     elif (
         kind is Open
         and session.opened is None

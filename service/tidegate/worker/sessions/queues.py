@@ -62,7 +62,7 @@ class SessionQueues:
 
     def __post_init__(self) -> None:
         self.tenants: dict[str, TenantState] = {}
-        self.appender = Appender(self.storage.bus, self._stored, self._not_stored)
+        self.appender = Appender(self.storage, self._stored, self._not_stored)
         self._stats = self.storage.bus.stats
         self._indexing = asyncio.Lock()
         self._reloader = Reloader(self.storage)

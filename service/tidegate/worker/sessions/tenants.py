@@ -87,6 +87,7 @@ class TenantState:
         self.known_policies: dict[object, PolicySource | Failure] = {}
         self.pending = self.pending_bytes = self.operations = self.counted = 0
         self.stored_bytes = self.stored_sessions = self.replicas = 0
+        self.byte_limit = settings.tenant_bytes  # or less, under a limit on a stream
         self.rate = 0.0  # operations a second, smoothed, for `tidegate status`
         self.active = 0.0  # when its latest request came
         self.scheduled = False  # whether it has a turn coming
@@ -130,19 +131,24 @@ class TenantState:
         if principal not in self.callers:
             raise InvalidRequest(self.not_listed(principal))
 
+    @property
+    def store_full(self) -> str:
+        """Why nothing can be appended for any tenant, if nothing can."""
+        return self._storage.full
+
     def not_listed(self, principal: str) -> str:
         return f"the operator has not listed {principal!r} as a principal of tenant {self.name!r}"
 
     async def measure(self) -> None:
         """Learn what the log holds, and that its stream is still safe to use."""
         storage, replicas = self._storage, self._settings.replicas
-        info, (_, logs), swept = await asyncio.gather(
+        info, swept = await asyncio.gather(
             storage.ensure(log_settings(self.name), replicas, create=False),
-            storage.listing(self.stream),
             retention.progress(storage, self.name),
         )
-        self.stored_bytes, self.replicas = info.state.bytes, info.config.num_replicas or 1
-        self.stored_sessions = logs - swept.tombstones
+        self.stored_bytes, self.replicas = info.state.bytes, info.replicas
+        self.stored_sessions = info.state.num_subjects - swept.tombstones
+        self.byte_limit = min(self._settings.tenant_bytes, self.stored_bytes + info.room)
         self._measured = monotonic()
 
     async def compiled(self, source: PolicySource) -> PolicySource:

@@ -29,6 +29,7 @@ class Stored(Struct, frozen=True, gc=False):
     sequence: int
     data: bytes
     time: float = 0.0  # the server's, and only on a message that a consumer delivered
+    left: int = 0  # likewise: how many more that consumer had
 
 
 class PageReader:
@@ -45,10 +46,10 @@ class PageReader:
         self._missed_one = False
         self._pulled = asyncio.Event()
 
-    async def next_page(self) -> list[Stored]:
-        """Empty once there is no more."""
+    async def next_page(self, size: int = 0) -> list[Stored]:
+        """Up to `size` bytes, or by default `PAGE_BYTES`. Empty once there is no more."""
         if self.left:
-            await self._pull(PAGE_MESSAGES, PAGE_BYTES)
+            await self._pull(PAGE_MESSAGES, size or PAGE_BYTES)
             if self._status == _NO_MORE_BYTES and not self._page:
                 await self._pull(1, 0)  # 0 is no limit
         page, self._page = self._page, []
@@ -79,7 +80,7 @@ class PageReader:
         sequence, count, time, self.left = map(int, words[5:9] if len(words) == 9 else words[7:11])
         self._received += 1
         self._missed_one |= count != self._received
-        self._page.append(Stored(subject.decode(), sequence, data, time / 1e9))
+        self._page.append(Stored(subject.decode(), sequence, data, time / 1e9, self.left))
         # No status need follow a pull that is used up exactly, so count as the server does.
         self._messages_due -= 1
         self._bytes_due -= len(subject) + len(reply) + len(header) + len(data)

@@ -5,7 +5,7 @@ that was cut short. A version's name is a hash of its content, so writing it aga
 """
 
 from collections import defaultdict
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 
 import msgspec
 
@@ -16,7 +16,7 @@ from tidegate.wire.log import FORMAT_VERSION, Entry
 from tidegate.wire.subjects import STATE_STREAM
 from tidegate.worker.storage import registry
 from tidegate.worker.storage.consumer import Stored
-from tidegate.worker.storage.jetstream import Storage, Versioned, decode
+from tidegate.worker.storage.jetstream import Storage, StoreFull, Versioned, decode
 
 GRACE_SECONDS = 3_600.0  # far longer than an upload, or a decision on its way to the log
 MAX_OLD_BYTES = 16 * 2**30  # of a tenant's old versions; one endless session would keep them all
@@ -97,7 +97,8 @@ async def _oldest_session(storage: Storage, tenant: str) -> float:
             start = oldest.sequence if oldest else page[-1].sequence + 1
             if oldest is not None:
                 break
-    await storage.update(mark, _OldestEntry, lambda *_: _OldestEntry(FORMAT_VERSION, start))
+    with suppress(StoreFull):  # it only saves the next sweep some reading
+        await storage.update(mark, _OldestEntry, lambda *_: _OldestEntry(FORMAT_VERSION, start))
     if oldest is not None:
         return oldest.time
     lagged = await storage.first(stream, subjects.logs(tenant), max(start, 1))

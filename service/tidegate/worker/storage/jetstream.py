@@ -1,6 +1,5 @@
 """The JetStream calls that Tidegate makes. nats-py's errors become Tidegate's here."""
 
-import re
 import secrets
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
@@ -10,7 +9,7 @@ from typing import Any, TypeVar
 
 import msgspec
 import nats.errors
-from nats.js.api import AckPolicy, ConsumerConfig, DeliverPolicy, StreamInfo
+from nats.js.api import AckPolicy, ConsumerConfig, DeliverPolicy
 from nats.js.errors import APIError
 
 from tidegate.bus.connection import Bus, open_bus
@@ -21,21 +20,26 @@ from tidegate.wire.base import Tolerant
 from tidegate.wire.log import FORMAT_VERSION
 from tidegate.worker.storage.clock import ServerClock
 from tidegate.worker.storage.consumer import PageReader, Stored
+from tidegate.worker.storage.streams import StreamInfo, StreamSettings, check_server, check_stream
 
 T = TypeVar("T")
 
 API_SECONDS = 2.0  # a request that meets a leader election is never answered, so ask again soon
-OLDEST_CLUSTER = (2, 10, 23)  # earlier ones accept two racing writers, or lose streams in a crash
 FENCE = "Nats-Expected-Last-Subject-Sequence"
 
 NO_STREAM, NO_MESSAGE, WRONG_SEQUENCE, APPEND_IN_FLIGHT = 10059, 10037, 10071, 10164
+NEEDS_MAX_BYTES = 10113
+_ALREADY_REMOVED = (10043, 10057)
+_NO_ROOM = (10002, 10023, 10047)  # in the account, on the server, or for a new stream
 
-StreamSettings = dict[str, Any]  # fields of nats-py's StreamConfig
+
+class StoreFull(Unavailable):
+    """A write was refused for want of room: on the server, in the account or in the stream."""
 
 
 def _stream(name: str, subject: str, **limits: float) -> StreamSettings:
     # Any of these limits would drop the head of a live session, and the fence would not notice.
-    unlimited = {"max_age": 0, "max_msgs": -1, "max_bytes": -1, "max_msgs_per_subject": -1}
+    unlimited = {"max_age": 0, "max_msgs": -1, "max_msgs_per_subject": -1}
     durable = {"storage": "file", "retention": "limits"}
     return {"name": name, "subjects": [subject], **durable, **unlimited, **limits}
 
@@ -79,9 +83,13 @@ def decode(stored: Stored, kind: type[T]) -> T:
 class Storage:
     """A worker's streams, over the connection that holds the right to use JetStream."""
 
-    def __init__(self, bus: Bus) -> None:
+    def __init__(self, bus: Bus, domain: str = "") -> None:
         self.bus = bus
-        self.js = bus.jetstream(timeout=API_SECONDS)
+        self.domain = domain
+        self._prefix = subjects.jetstream_api(domain)
+        self.js = bus.jetstream(prefix=self._prefix, timeout=API_SECONDS)
+        self.full = ""  # why no session can be appended to, as `room.check` last found
+        self.refused = ""  # why a write has found no room since then
         self.clock = ServerClock()
         self.can_sync = False  # whether JetStream is 2.10 or later, which `read_clock` finds out
 
@@ -104,36 +112,55 @@ class Storage:
         self.clock.correct(datetime.fromisoformat(reading).timestamp(), asked, monotonic())
 
     @property
-    def version(self) -> tuple[int, ...]:
-        """Of the server that this is connected to."""
-        return tuple(map(int, re.findall(r"\d+", self.bus.server["version"])[:3]))
+    def version(self) -> str:
+        """Of the server that runs JetStream. Empty if that is a hub, beyond a leaf node."""
+        server = self.bus.server
+        here = server.get("jetstream") or server.get("cluster")
+        return server["version"] if here and self.domain in ("", server.get("domain")) else ""
 
-    async def ensure(self, wanted: StreamSettings, replicas: int, *, create: bool) -> StreamInfo:
-        """Check that a stream has these settings, and raise it to `replicas` copies."""
-        self._check_server(replicas)
+    async def describe(self, stream: str) -> StreamInfo | None:
+        answer = await self._try(self._api(f"STREAM.INFO.{stream}"), NO_STREAM)
+        return msgspec.convert(answer, StreamInfo | None)
+
+    async def ensure(
+        self, wanted: StreamSettings, replicas: int, *, create: bool, max_bytes: int = 0
+    ) -> StreamInfo:
+        """Check that a stream has these settings, and raise it to `replicas` copies.
+
+        `max_bytes` limits a new stream, and raises a lower limit. Lowering one would drop entries.
+        """
         name = wanted["name"]
-        info = await self._try(self.js.stream_info(name), *[NO_STREAM] if create else [])
-        info = info or await self._call(self.js.add_stream(**wanted, num_replicas=replicas))
-        if wanted is ASKS and info.config.max_age == FORMAT_1_ASKS_AGE:
-            info = await self._call(self.js.update_stream(info.config, max_age=0))
-        for key, value in wanted.items():
-            if (found := getattr(info.config, key)) != value:
+        if self.version:
+            clustered = replicas > 1 or bool(self.bus.server.get("cluster"))
+            check_server(self.version, clustered=clustered, limited=bool(max_bytes))
+        if (info := await self.describe(name)) is None and create:
+            limit: StreamSettings = {"max_bytes": max_bytes, "discard": "new"} if max_bytes else {}
+            adding = self.js.add_stream(**wanted, **limit, num_replicas=replicas)
+            if await self._try(adding, NEEDS_MAX_BYTES) is None:
                 raise InvalidRequest(
-                    f"the stream {name} has {key} = {found}, and needs {value}: "
-                    "otherwise the server can drop part of a live session"
+                    "this NATS account needs a size for each stream: set `stream_bytes` in "
+                    "deployment.toml, and run `tidegate init apply`"
                 )
-        if info.config.persist_mode == "async":
-            raise InvalidRequest(
-                f"the stream {name} has persist_mode = async, so the server acknowledges what it "
-                "has not yet written, and a crash would lose answered operations"
-            )
-        if info.config.deny_purge:
-            raise InvalidRequest(
-                f"the stream {name} has deny_purge, so nothing could ever be erased from it"
-            )
-        if (info.config.num_replicas or 1) < replicas:
-            await self._call(self.js.update_stream(info.config, num_replicas=replicas))
-        return info
+            info = await self.describe(name)
+        if info is None:
+            raise Unavailable(f"the stream {name} is missing: run `tidegate init apply`")
+        if wanted is ASKS and info.config["max_age"] == FORMAT_1_ASKS_AGE * 10**9:
+            info = await self._change(info, {"max_age": 0})
+        check_stream(info, wanted, self.version)
+        raised = {"num_replicas": replicas} if info.replicas < replicas else {}
+        raised |= {"max_bytes": max_bytes} if 0 < info.max_bytes < max_bytes else {}
+        return await self._change(info, raised) if raised else info
+
+    async def _change(self, info: StreamInfo, changes: StreamSettings) -> StreamInfo:
+        asking = self._api(f"STREAM.UPDATE.{info.config['name']}", **info.config | changes)
+        return msgspec.convert(await self._call(asking), StreamInfo)
+
+    async def account_use(self) -> list[tuple[int, int]]:
+        """The bytes used and allowed, all copies counted, under each quota that the account has."""
+        account = await self._call(self._api("INFO"))
+        tiers = account.get("tiers") or {"R1": account}  # a tier's limit is for one copy
+        use = [(t["storage"], t["limits"]["max_storage"] * int(r[1:])) for r, t in tiers.items()]
+        return [(used, allowed) for used, allowed in use if allowed > 0]
 
     async def listing(self, stream: str, match: str = "", skip: int = 0) -> tuple[list[str], int]:
         """A sorted page of a stream's subjects that fit `match`, and how many it has in all."""
@@ -141,6 +168,11 @@ class Storage:
         asking = self._api(f"STREAM.INFO.{stream}", subjects_filter=match, offset=skip)
         state = (await self._call(asking))["state"]
         return sorted(state.get("subjects") or ()), state.get("num_subjects", 0)
+
+    async def count(self, stream: str, subject: str) -> int:
+        """How many messages one subject has."""
+        answer = await self._call(self._api(f"STREAM.INFO.{stream}", subjects_filter=subject))
+        return sum((answer["state"].get("subjects") or {}).values())
 
     async def last(self, stream: str, subject: str) -> Stored | None:
         """A subject's last message. The stream's leader answers, so it is never stale."""
@@ -172,6 +204,13 @@ class Storage:
         if sequence > 1:  # the server would take 0 or 1 for "everything"
             await self._call(self.js.purge_stream(stream, sequence, subject))
 
+    async def remove_first(self, stream: str, subject: str) -> bool:
+        """False if there is none. 2.9.10 goes on counting what is purged, but not this."""
+        if found := await self.first(stream, subject):
+            asking = self._api(f"STREAM.MSG.DELETE.{stream}", seq=found.sequence, no_erase=True)
+            await self._try(asking, *_ALREADY_REMOVED)
+        return found is not None
+
     async def load(self, subject: str, kind: type[V]) -> tuple[V, int]:
         """A value of the state stream and its sequence, or else an empty value and 0."""
         stored = await self.last(subjects.STATE_STREAM, subject)
@@ -186,7 +225,7 @@ class Storage:
                 return old
 
     async def read(
-        self, stream: str, subject: str, start: int, *, bodies: bool = True
+        self, stream: str, subject: str, start: int, *, bodies: bool = True, page_bytes: int = 0
     ) -> AsyncGenerator[list[Stored], None]:
         """Pages of a subject's messages from the sequence `start`. Use it in `aclosing`.
 
@@ -204,11 +243,11 @@ class Storage:
             num_replicas=1,
             inactive_threshold=30,  # seconds, in case this worker dies before deleting it
         )
-        reader = PageReader(self.bus, f"$JS.API.CONSUMER.MSG.NEXT.{stream}.{name}")
+        reader = PageReader(self.bus, f"{self._prefix}.CONSUMER.MSG.NEXT.{stream}.{name}")
         subscription = await self._call(self.bus.listen(f"{reader.inbox}.*", reader.on_message))
         try:
             reader.left = (await self._call(self.js.add_consumer(stream, config))).num_pending or 0
-            while page := await reader.next_page():
+            while page := await reader.next_page(page_bytes):
                 yield page
         finally:
             self._drop_consumer(stream, name)
@@ -216,15 +255,24 @@ class Storage:
 
     def _drop_consumer(self, stream: str, name: str) -> None:
         # With nats-py's `delete_consumer`, a check would wait for an answer that it cannot use.
-        self.bus.post(f"$JS.API.CONSUMER.DELETE.{stream}.{name}".encode(), b"", b"_")
+        self.bus.post(f"{self._prefix}.CONSUMER.DELETE.{stream}.{name}".encode(), b"", b"_")
 
-    async def _api(self, name: str, **request: object) -> dict[str, Any]:
+    async def _api(self, call: str, /, **request: object) -> dict[str, Any]:
         """A request made without nats-py's JetStream client. It raises that client's errors."""
-        reply = await self.bus.request(f"$JS.API.{name}", msgspec.json.encode(request), API_SECONDS)
+        reply = await self.bus.request(
+            f"{self._prefix}.{call}", msgspec.json.encode(request), API_SECONDS
+        )
         answer: dict[str, Any] = msgspec.json.decode(reply.data)
         if "error" in answer:
             raise APIError(**answer["error"])
         return answer
+
+    def refusal(self, code: int, description: str) -> Unavailable:
+        """JetStream's error as Tidegate's. One for want of room is noted in `refused`."""
+        if code not in _NO_ROOM and "maximum bytes exceeded" not in description:
+            return Unavailable(f"JetStream says: {description}")
+        self.refused = f"the store is full (JetStream says: {description})"
+        return StoreFull(self.refused)
 
     def _fitting(self, data: bytes) -> bytes:
         # nats-py's own check leaves out the headers, and the server would close the connection.
@@ -245,18 +293,10 @@ class Storage:
             if isinstance(error, APIError) and error.description:
                 if error.err_code in expected:
                     return None
-                raise Unavailable(f"JetStream says: {error.description}") from None
+                raise self.refusal(error.err_code or 0, error.description) from None
             why = self.bus.why_unanswered(error)
             detail = f" ({self.bus.latest_error})" if self.bus.latest_error else ""
             raise Unavailable(f"JetStream did not answer: {why}{detail}") from None
-
-    def _check_server(self, replicas: int) -> None:
-        version = self.bus.server["version"]
-        if self.version < OLDEST_CLUSTER and (replicas > 1 or self.bus.server.get("cluster")):
-            raise InvalidRequest(
-                f"nats-server {version} is safe only as a single node: a cluster or replicated "
-                f"streams need {'.'.join(map(str, OLDEST_CLUSTER))} or later"
-            )
 
 
 @asynccontextmanager
@@ -264,6 +304,6 @@ async def open_storage(profile: Profile, name: str) -> AsyncIterator[Storage]:
     """Connect with the storage credentials of a worker's profile."""
     bus = await open_bus(profile.for_storage(), subjects.STORAGE_INBOX, name)
     try:
-        yield Storage(bus)
+        yield Storage(bus, profile.jetstream_domain)
     finally:
         await bus.shut()

@@ -20,6 +20,7 @@ from tidegate.wire.log import FORMAT_VERSION
 from tidegate.worker.storage.consumer import Stored
 from tidegate.worker.storage.jetstream import Storage, Versioned, decode
 from tidegate.worker.storage.log import KnownLog, position_of
+from tidegate.worker.storage.room import with_reserve
 
 # A snapshot follows this many movements, or the fewer below once this long has passed.
 MOST_MOVEMENTS = 16_384  # twice this is the longest reload
@@ -164,7 +165,7 @@ async def sweep(storage: Storage, tenant: str, retention_seconds: float) -> None
 async def _erase(storage: Storage, newest: Stored) -> None:
     """A purge has no fence, so an entry that has one empties the ledger first."""
     empty = msgspec.json.encode(LedgerEntry(FORMAT_VERSION, 0))
-    if await storage.swap(newest.subject, empty, newest.sequence):
+    if await with_reserve(storage, lambda: storage.swap(newest.subject, empty, newest.sequence)):
         marker = await last(storage, newest.subject)
         if marker is not None and marker.data == empty:
             await purge_before(storage, marker.subject, marker.sequence + 1)

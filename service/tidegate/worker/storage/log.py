@@ -8,18 +8,19 @@ number alone would not expose a lost tail once other writers had made the log as
 from array import array
 from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
+from functools import partial
 from typing import Generic, TypeVar
 from zlib import crc32
 
 import msgspec
 from msgspec import Struct, field
 
-from tidegate.bus.connection import Bus
 from tidegate.errors import InvalidRequest, Unavailable
 from tidegate.wire import subjects
 from tidegate.wire.log import FORMAT_VERSION, Entry
+from tidegate.worker.storage import room
 from tidegate.worker.storage.consumer import Stored
-from tidegate.worker.storage.jetstream import FENCE, Storage, decode
+from tidegate.worker.storage.jetstream import FENCE, Storage, StoreFull, decode
 
 CHECKSUM_BITS = 24  # leaves room for 500 million entries in the 53 bits that JavaScript keeps
 MAX_TRIES = 6  # at an append, in a row; then callers are told why, and it is for them to try again
@@ -73,6 +74,7 @@ L = TypeVar("L", bound=KnownLog)
 
 class _AckError(Struct, gc=False):
     description: str = ""
+    err_code: int = 0
 
 
 class _Ack(Struct, gc=False):
@@ -91,12 +93,13 @@ class Appender(Generic[L]):
     """
 
     def __init__(
-        self, bus: Bus, stored: Callable[[L, int], None], failed: Callable[[L, str], None]
+        self, storage: Storage, stored: Callable[[L, int], None], failed: Callable[[L, str], None]
     ) -> None:
-        self._bus = bus
+        self._storage = storage
+        self._bus = storage.bus
         self._stored = stored
         self._failed = failed
-        self._inbox = bus.new_inbox()
+        self._inbox = storage.bus.new_inbox()
         self._count = self._ticks = 0
         self._unacked: dict[bytes, L] = {}
         self._frames: list[bytes] = []
@@ -162,7 +165,8 @@ class Appender(Generic[L]):
             del self._unacked[subject]
             self._stored(log, ack.seq)
         else:
-            self._fail(log, f"JetStream says: {ack.error and ack.error.description}")
+            error = ack.error or _AckError("the stream has gone back")
+            self._fail(log, str(self._storage.refusal(error.err_code, error.description)))
 
 
 class InUse(Unavailable):
@@ -173,21 +177,27 @@ def erased(session: str) -> InvalidRequest:
     return InvalidRequest(f"session {session!r} has expired or was deleted")
 
 
+def following(stored: Stored, number: int | None) -> Entry:
+    """The entry in `stored`, which must come next after entry `number`, if that is known."""
+    entry = decode(stored, Entry)
+    if entry.tombstone:
+        raise erased(subjects.session_of(stored.subject))
+    if number is not None and entry.number != number + 1:
+        raise InvalidRequest(
+            f"the log of session {subjects.session_of(stored.subject)!r} is damaged: "
+            f"entry {number + 1} is missing"
+        )
+    return entry
+
+
 async def entries(
     storage: Storage, stream: str, subject: str, after: int, number: int | None
 ) -> AsyncGenerator[tuple[Stored, Entry], None]:
     """The entries after the sequence `after`, which held entry `number`. A gap is an error."""
-    session = subjects.session_of(subject)
     async with aclosing(storage.read(stream, subject, after + 1)) as pages:
         async for page in pages:
             for stored in page:
-                entry = decode(stored, Entry)
-                if entry.tombstone:
-                    raise erased(session)
-                if number is not None and entry.number != number + 1:
-                    raise InvalidRequest(
-                        f"the log of session {session!r} is damaged: entry {number + 1} is missing"
-                    )
+                entry = following(stored, number)
                 number = entry.number
                 yield stored, entry
 
@@ -198,10 +208,18 @@ async def erase(storage: Storage, tenant: str, last: Stored) -> bool:
         entry = decode(last, Entry)
     except InvalidRequest:  # a damaged log can be deleted too
         entry = Entry(FORMAT_VERSION, 0)
+    stream = subjects.log_stream(tenant)
     if not entry.tombstone:
         tombstone = Entry(FORMAT_VERSION, entry.number + 1, tombstone=True)
-        if not await storage.swap(last.subject, msgspec.json.encode(tombstone), last.sequence):
+        write = partial(storage.swap, last.subject, msgspec.json.encode(tombstone), last.sequence)
+        try:
+            written = await room.with_reserve(storage, write)
+        except StoreFull:
+            # The session must make its own room. A log without its head can never be loaded.
+            await storage.purge_before(stream, last.subject, last.sequence)
+            written = await write()
+        if not written:
             raise InUse("the session is in use")
     # The tombstone stays: on an empty subject, the fence would let the id open again, clean.
-    await storage.purge(subjects.log_stream(tenant), last.subject, keep=1)
+    await storage.purge(stream, last.subject, keep=1)
     return not entry.tombstone

@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Iterable, Mapping
+from functools import partial
 
 import msgspec
 from msgspec import field
@@ -15,21 +16,24 @@ from tidegate.wire.admin import Published, StoredRevision
 from tidegate.wire.base import Tolerant
 from tidegate.wire.data import DataInfo
 from tidegate.wire.log import FORMAT_VERSION
+from tidegate.worker.storage import room
 from tidegate.worker.storage.jetstream import (
     ASKS,
     STATE,
     Storage,
+    StoreFull,
     Versioned,
     budgets_settings,
     decode,
     log_settings,
     open_storage,
 )
+from tidegate.worker.storage.streams import check_server
 
 # No worker decides on a configuration that it began to read longer ago than this.
 # So a change binds them all, even the paused ones, this long after it was stored.
 CONFIRM_SECONDS = 2.0
-STARTING_SECONDS = 15.0  # a cluster that has just started takes a while to elect its leaders
+STARTING_SECONDS = 15.0  # for a new cluster to elect its leaders, or a leaf to reach its hub
 
 
 class Readmission(Tolerant, frozen=True):
@@ -59,6 +63,7 @@ async def write_roles(
     roles: Mapping[str, Iterable[str]],
     *,
     replicas: int = 1,
+    max_bytes: int = 0,
     revocations: Mapping[str, str] | None = None,
 ) -> None:
     """Create the tenant if it is new, and replace its principals. `profile` is a worker's.
@@ -69,7 +74,7 @@ async def write_roles(
     subjects.checked_name(tenant, "tenant")
     listed = {subjects.checked_name(p, "principal"): tuple(sorted(r)) for p, r in roles.items()}
     async with open_storage(profile, "tidegate roles") as storage:
-        await prepare(storage, replicas, tenant)
+        await prepare(storage, replicas, tenant, max_bytes=max_bytes)
         known = (await read(storage, tenant))[0].readmitted
         log = await storage.ensure(log_settings(tenant), replicas, create=False)
         back = {
@@ -77,33 +82,43 @@ async def write_roles(
             for principal, revocation in (revocations or {}).items()
             if principal not in known or known[principal].revocation != revocation
         }
-        before = await storage.update(
+        storing = partial(
+            storage.update,
             subjects.configuration(tenant),
             Configuration,
             lambda old, _: replace(old, roles=listed, readmitted=old.readmitted | back),
         )
+        before = await room.with_reserve(storage, storing)
     # A new principal need not wait: a worker reads again before it refuses a stranger.
     if any(listed.get(name) != held or name in back for name, held in before.roles.items()):
         await asyncio.sleep(CONFIRM_SECONDS)
 
 
-async def prepare(storage: Storage, replicas: int, tenant: str | None = None) -> None:
+async def prepare(
+    storage: Storage, replicas: int, tenant: str | None = None, *, max_bytes: int = 0
+) -> None:
     """Create the streams that are missing, check the rest, and set the clock."""
-    deadline = time.monotonic() + (STARTING_SECONDS if storage.bus.server.get("cluster") else 0)
-    if not storage.bus.server.get("jetstream") and not storage.bus.server.get("cluster"):
-        raise InvalidRequest("this NATS server runs without JetStream, which holds the log")
+    server, ensure = storage.bus.server, partial(storage.ensure, create=True, max_bytes=max_bytes)
+    if not (server.get("jetstream") or server.get("cluster") or storage.domain):
+        raise InvalidRequest(
+            "this NATS server runs without JetStream, which holds the log. If it is a leaf node, "
+            "name its hub's domain with `tidegate init --jetstream-domain`"
+        )
+    alone = storage.version and not server.get("cluster")
+    deadline = time.monotonic() + (0 if alone else STARTING_SECONDS)
     while True:
         try:
-            await storage.ensure(ASKS, replicas, create=True)
-            state = await storage.ensure(STATE, replicas, create=True)
+            await ensure(ASKS, replicas)
+            state = await ensure(STATE, replicas)
+            check_server(state.version or storage.version, quota=bool(await storage.account_use()))
             if tenant is not None:
-                copies = max(replicas, state.config.num_replicas or 1)
-                await storage.ensure(log_settings(tenant), copies, create=True)
-                await storage.ensure(budgets_settings(tenant), copies, create=True)
+                copies = max(replicas, state.replicas)
+                await ensure(log_settings(tenant), copies)
+                await ensure(budgets_settings(tenant), copies)
             await storage.read_clock()
             return
-        except Unavailable:
-            if time.monotonic() >= deadline:
+        except Unavailable as error:
+            if time.monotonic() >= deadline or isinstance(error, StoreFull):
                 raise
             await asyncio.sleep(0.2)
 

@@ -13,7 +13,7 @@ from tidegate.bus.connection import Bus
 from tidegate.errors import InvalidRequest
 from tidegate.wire import subjects
 from tidegate.wire.subjects import ASKS_STREAM
-from tidegate.worker.storage import asks, log
+from tidegate.worker.storage import asks, log, room
 from tidegate.worker.storage.consumer import Stored
 from tidegate.worker.storage.jetstream import Storage, Versioned
 
@@ -90,4 +90,5 @@ async def _advance(storage: Storage, tenant: str, swept: int, erased: int) -> No
     def change(old: SweepProgress, _: int) -> SweepProgress:
         return replace(old, swept=max(old.swept, swept), tombstones=old.tombstones + erased)
 
-    await storage.update(subjects.retention(tenant), SweepProgress, change)
+    mark = subjects.retention(tenant)
+    await room.with_reserve(storage, lambda: storage.update(mark, SweepProgress, change))
