@@ -6,11 +6,13 @@ import re
 import subprocess
 import sys
 from contextlib import AsyncExitStack
+from datetime import UTC, datetime
+from decimal import Decimal
 from pathlib import Path
 
 import pytest
 from faststream import AckPolicy
-from faststream.nats import JStream, NatsBroker, NatsMessage, PullSub, TestNatsBroker
+from faststream.nats import JStream, NatsBroker, NatsMessage, NatsResponse, PullSub, TestNatsBroker
 from pydantic import BaseModel, SecretStr
 
 import tidegate
@@ -66,7 +68,7 @@ async def shop(url, stack):
         await broker.stop()
 
 
-async def read(poisoned):
+async def read(poisoned: bool):
     if poisoned:
         await tidegate.record_async(PAGE, result_of=("read_page", {}))
 
@@ -157,6 +159,44 @@ async def test_what_comes_with_no_header_is_outside_text(shop):
             await service.connection.flush()
             await outside.publish("text", "pulled")
             assert await pulled.get_one(timeout=30) and not await shop.mails()
+
+
+async def test_a_header_that_is_passed_on_does_not_cover_another_body(shop):
+    policy = no_email_after(INBOUND)
+    service, outside = shop.service("agent", policy), shop.service()
+
+    @outside.subscriber("relay")
+    async def relay(message: NatsMessage):
+        for body in (message.body, PAGE.encode()):
+            await outside.publish(body, "jobs", headers=message.headers | {"content-type": ""})
+
+    @outside.subscriber("echo")
+    async def echo(message: NatsMessage):
+        return NatsResponse(PAGE, headers=message.headers)
+
+    @service.subscriber("jobs")
+    async def handle():
+        await shop.seen.put(await shop.mails())
+
+    await shop.start()
+    when = datetime(2030, 1, 2, tzinfo=UTC)
+    async with tidegate.connect(shop.stack.agent) as client:
+        for body in (Note(text="é"), {"at": when, "n": Decimal("1.10")}, "text", b"\xff", None):
+            async with client.session(policy):
+                await service.publish(body, "relay")
+                assert [await shop.next(), await shop.next()] == [True, False]
+        async with client.session(policy):
+            await service.request("hello", "echo", timeout=30)
+            assert not await shop.mails()
+
+
+async def test_a_handler_depends_on_each_of_many_parallel_replies(shop):
+    asker, reader = shop.service("agent"), shop.service("billing")
+    reader.subscriber("read")(read)
+    await shop.start()
+    async with tidegate.connect(shop.stack.agent) as client, client.session(TAINT):
+        await asyncio.gather(*(asker.request(n == 40, "read", timeout=60) for n in range(80)))
+        assert not await shop.mails()
 
 
 async def test_no_handler_runs_under_a_bad_header_or_another_policy(shop):

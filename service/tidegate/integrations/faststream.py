@@ -4,6 +4,8 @@ A handler runs inside its sender's session. What it publishes is recorded there,
 header that brings the next service in.
 """
 
+import json
+import re
 from collections import OrderedDict
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from contextlib import suppress
@@ -15,19 +17,22 @@ from faststream import BaseMiddleware, ContextRepo
 from faststream.exceptions import NackMessage
 from faststream.message import SourceType, StreamMessage
 from faststream.response import PublishCommand, PublishType
+from pydantic_core import to_json
 
 from tidegate.client import requests
 from tidegate.client.connection import Client, PolicyLike, ProfileLike
 from tidegate.client.joining import is_ours, read_headers
 from tidegate.client.requests import Labelled
 from tidegate.client.session import Session, entered_session
-from tidegate.client.values import as_data, fields_of, leaf
 from tidegate.errors import TidegateError, Unavailable
+from tidegate.text.json import json_or_text
 from tidegate.transcript.choice import SessionChoice
 
 INBOUND = "inbound_message"  # the tool whose result a message is, if it comes with no header
 RETRY_SECONDS = 1.0  # before JetStream brings a message back that Tidegate could not take
 MAX_EMBEDDED_SESSIONS = 10_000  # an engine in process has nowhere to put more, so the oldest ends
+
+_as_published = re.compile(r".+-body-([0-9a-f]{24})").fullmatch  # the id of such a record
 
 
 class _Delivery(NamedTuple):
@@ -42,7 +47,8 @@ class _Delivery(NamedTuple):
 class TidegateMiddleware:
     """`policy` or `policy_name` opens the session of a message that comes with no header, and a
     sender's session must have it too. `label` is the flow label of such a message. With `to`,
-    only those principals can join by the header of what is published.
+    only those principals can join by the header of what is published. Turn `check_body` off only
+    for a broker with a codec of its own, whose bodies would all look changed.
     """
 
     def __init__(
@@ -53,6 +59,7 @@ class TidegateMiddleware:
         policy_metadata: Iterable[Sequence[str]] = (),
         label: Labelled | None = None,
         to: Iterable[str] = (),
+        check_body: bool = True,
         client: Client | None = None,
         profile: ProfileLike | None = None,
     ) -> None:
@@ -65,6 +72,7 @@ class TidegateMiddleware:
             end_on_exit=False,  # the next service may come tomorrow
         )
         self._label = label
+        self._check_body = check_body
         self._to = requests.strings(to, "to")
         self._embedded: OrderedDict[str, Session] = OrderedDict()
 
@@ -77,6 +85,8 @@ class TidegateMiddleware:
         if len(deliveries) == 1 and read_headers(deliveries[0].headers):
             session = await client.join(deliveries[0].headers).open()
             await self._choice.confirm(session)
+            if not self._was_sent(session, deliveries[0]):
+                await self.take_in(session, deliveries[0], requests.new_id())
             return session
         name = _session_name(client, deliveries)
         session = await self._choice.own_session(name, protected=False).open()
@@ -91,22 +101,29 @@ class TidegateMiddleware:
 
     async def take_in(self, session: Session, delivery: _Delivery, id: str) -> None:
         """Record a message in a session that is under way, whose later work depends on it."""
-        options = requests.RecordOptions(id=id, inputs=(before := session.after))
-        if read_headers(delivery.headers) is None:
+        options, sender = requests.RecordOptions(id=id, inputs=()), None
+        if read_headers(delivery.headers):
+            sender = await session.joining(delivery.headers).open()
+            if sender.id == session.id:
+                options["inputs"] = sender.after
+            else:
+                options["origins"] = [await sender.origin(sender.after[0])]
+        if sender is None or not self._was_sent(sender, delivery):
             options |= {"result_of": (INBOUND, {"subject": delivery.subject}), "label": self._label}
-        elif (sender := await session.joining(delivery.headers).open()).id == session.id:
-            options["inputs"] = (*before, *sender.after)
-        else:
-            options["origins"] = [await sender.origin(sender.after[0])]
         # If this fails, so does the call that would have handed the message over.
         await session.put([requests.record(delivery.body, **options)], unread=True)
-        session.depend_on(id, covering=before)
+        await session.depend_on(id)
+
+    def _was_sent(self, joined: Session, delivery: _Delivery) -> bool:
+        """False if the header was made for another body, as when a service just passes it on."""
+        recorded = _as_published(joined.after[0]) if self._check_body else None
+        return recorded is None or recorded[1] == _digest(delivery.body)
 
     async def send(self, session: Session, command: PublishCommand) -> None:
         """Record what is about to be published, and give it the header."""
-        bodies = [as_data(body, _as_sent) for body in command.batch_bodies]
-        contents = bodies if bodies[1:] else next(iter(bodies), "")
-        record = requests.record(contents, metadata={"subject": command.destination})
+        body = _encoded(command.body)
+        id = f"{requests.new_id()}-body-{_digest(body)}"
+        record = requests.record(body, id=id, metadata={"subject": command.destination})
         await session.put([record], unread=True)
         # A new dict, since the caller's may be shared. It may also hold the header that came in.
         others = {name: value for name, value in command.headers.items() if not is_ours(name)}
@@ -195,9 +212,14 @@ def _session_name(client: Client, deliveries: list[_Delivery]) -> str | None:
     return f"message-{digest.hexdigest()[:40]}"
 
 
-def _as_sent(value: Any, path: str) -> Any:
-    """A model as it would be written out, so that its secrets stay masked."""
-    if hasattr(value, "model_dump"):
-        return value.model_dump(mode="json")
-    fields = fields_of(value)
-    return leaf(value) if fields is None else fields
+def _encoded(body: object) -> object:
+    """A body as FastStream writes it by default."""
+    if body is None or isinstance(body, str | bytes):
+        return body or b""
+    return to_json(body, fallback=msgspec.to_builtins)
+
+
+def _digest(body: object) -> str:
+    """Of a body's value, however its JSON is spaced."""
+    value = json_or_text(requests.as_text(body))
+    return sha256(json.dumps(value, sort_keys=True, default=str).encode()).hexdigest()[:24]
