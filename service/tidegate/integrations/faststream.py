@@ -30,6 +30,7 @@ from tidegate.transcript.choice import SessionChoice
 
 INBOUND = "inbound_message"  # the tool whose result a message is, if it comes with no header
 RETRY_SECONDS = 1.0  # before JetStream brings a message back that Tidegate could not take
+KEPT_AFTER = 16  # replies that a handle depends on; past this, one message stands for them
 MAX_EMBEDDED_SESSIONS = 10_000  # an engine in process has nowhere to put more, so the oldest ends
 
 _as_published = re.compile(r".+-body-([0-9a-f]{24})").fullmatch  # the id of such a record
@@ -112,7 +113,7 @@ class TidegateMiddleware:
             options |= {"result_of": (INBOUND, {"subject": delivery.subject}), "label": self._label}
         # If this fails, so does the call that would have handed the message over.
         await session.put([requests.record(delivery.body, **options)], unread=True)
-        await session.depend_on(id)
+        await _depend_on(session, id)
 
     def _was_sent(self, joined: Session, delivery: _Delivery) -> bool:
         """False if the header was made for another body, as when a service just passes it on."""
@@ -172,6 +173,15 @@ class _Scopes(BaseMiddleware[Any, Any]):
             reply = _Delivery(answer.data, answer.headers, cmd.destination, None)
             await self._owner.take_in(session, reply, requests.new_id())
         return answer
+
+
+async def _depend_on(session: Session, id: str) -> None:
+    session.after += (id,)
+    if len(session.after) > KEPT_AFTER:
+        gathered = requests.record("", inputs=session.after)
+        sending = session.put_one(gathered, named=True, wait=False)
+        session.after = session.after[0], gathered.id  # before a parallel reply can add to it
+        await sending
 
 
 def _deliveries(msg: StreamMessage[Any]) -> list[_Delivery]:
