@@ -5,6 +5,7 @@ import json
 from contextlib import asynccontextmanager
 
 import pytest
+from msgspec.structs import replace
 
 import tidegate
 from tests.worker.support import ALLOW, eventually, plain, storage_of
@@ -14,6 +15,7 @@ from tidegate.client.datarows import load_data
 from tidegate.wire import subjects
 from tidegate.worker.settings import WorkerSettings
 from tidegate.worker.storage import data as stored_data
+from tidegate.worker.storage.registry import Configuration
 
 ROWS = [f"user{n}@example.test" for n in range(30_000)]  # several chunks
 
@@ -156,3 +158,12 @@ async def test_a_worker_sweeps_by_itself(make_stack):
 
         await eventually(gone)
         assert (await admin.read_data(new.version)).rows == 0
+
+
+async def test_a_tenant_with_a_set_is_stored_in_a_format_that_older_workers_refuse(make_stack):
+    stack = make_stack()
+    async with connected(stack) as (admin, _), storage_of(stack) as storage:
+        subject = subjects.configuration("default")
+        await storage.update(subject, Configuration, lambda old, _: replace(old, version=1))
+        await admin.put_data("list", ["eve@x.test"])
+        assert (await storage.load(subject, Configuration))[0].version > 1
