@@ -71,6 +71,13 @@ class DataSet:
         return (self._rows or self.fill(self.chunks or ())).count
 
     @property
+    def held_bytes(self) -> int:
+        """An estimate of its memory: the rows' text, and a few numbers a row for each index."""
+        if (rows := self._rows) is None:
+            return 0
+        return sum(map(len, rows.chunks)) + rows.count * (4 + 16 * len(rows.indexes))
+
+    @property
     def readings(self) -> list[Reading]:
         return list(self._tables)
 

@@ -36,6 +36,10 @@ class Protection(Protocol):
         """Note that a check was allowed, on a reload as well."""
         return
 
+    def held_bytes(self) -> int:
+        """An estimate of its memory. Another thread may be changing it meanwhile."""
+        return 0
+
     def lagging(self) -> "TextIndex | None":
         """A text index of its own, if that has work waiting."""
         return None

@@ -11,7 +11,7 @@ from tidegate.engine.budgets import owned, owner_of
 from tidegate.engine.datasets import DataSet
 from tidegate.engine.history import Caller, History, PolicyAnswer, Query
 from tidegate.engine.origins import Lineages, Slices, tightened
-from tidegate.engine.policy import Monitor
+from tidegate.engine.policy import Monitor, Policy
 from tidegate.engine.policy.inheriting import OwnHistory
 from tidegate.engine.policy.monitor import Unready
 from tidegate.engine.policy.reasons import PolicyOrigin
@@ -84,6 +84,19 @@ class Decider:
         self.index: TextIndex | None = None  # of the messages' text, for the labels
         self.protections: list[Protection] = []
         self.approvals = Approvals()
+
+    @property
+    def policies(self) -> tuple[Policy, ...]:
+        """Those that it keeps in memory."""
+        revisions = self._inline or self._policy.revision, self._floor.revision
+        return tuple(revision.policy for revision in revisions if revision is not None)
+
+    @property
+    def held_bytes(self) -> int:
+        """An estimate of the memory of its monitors and protections."""
+        monitors = filter(None, (self._policy.monitor, self._floor.monitor))
+        protections = sum(each.held_bytes() for each in tuple(self.protections))
+        return protections + sum(monitor.held_bytes for monitor in monitors)
 
     def stands(self, decided: Event, caller: Caller, now: float) -> bool:
         """Whether the caller, the policies and the time that they read are as they were then."""

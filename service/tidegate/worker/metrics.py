@@ -27,7 +27,7 @@ _COUNTERS = {
 }
 _GAUGES = {
     "sessions": "Sessions in memory",
-    "session_bytes": "Estimated memory of those sessions",
+    "session_bytes": "Estimated memory of all that counts toward memory_bytes",
     "pending_operations": "Operations received and not yet answered",
     "workers": "Live workers, as this one sees the pool",
 }

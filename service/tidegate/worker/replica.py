@@ -23,7 +23,7 @@ from tidegate.worker.data import load_ahead
 from tidegate.worker.intake.routing import Intake
 from tidegate.worker.membership import HEARTBEAT_SECONDS, SILENCE_SECONDS, Membership
 from tidegate.worker.metrics import Metrics
-from tidegate.worker.sessions import eviction
+from tidegate.worker.sessions.eviction import Evictor
 from tidegate.worker.sessions.queues import SessionQueues
 from tidegate.worker.sessions.replies import Replies
 from tidegate.worker.sessions.tenants import TenantState
@@ -66,6 +66,7 @@ class Replica:
         )
         self._admin = AdminService(bus, storage, budgets, self._pool_status)
         self._ledgers_swept = float("-inf")
+        self._evictor = Evictor(self.queues.tenants, settings)
         self._bus = bus
         self._storage = storage
         self._settings = settings
@@ -136,20 +137,16 @@ class Replica:
                 self.tasks.spawn(_confirm(tenant, now))
 
     def tidy(self) -> None:
-        """Evict sessions, update each tenant's rate, and forget names that are no tenant's."""
+        """Keep within the budget for memory, and update each tenant's rate."""
         tenants, now = self.queues.tenants, monotonic()
-        evicted, self.metrics.session_bytes = eviction.evict(
-            tenants.values(), self._settings, self.membership.id
-        )
-        self.metrics.evictions += evicted
-        self._budgets.keeper.evict(self._settings.memory_bytes // LEDGERS_SHARE)
-        for name, tenant in list(tenants.items()):
+        ledgers = self._budgets.keeper.evict(self._settings.memory_bytes // LEDGERS_SHARE)
+        self.metrics.evictions += self._evictor.evict(self.membership.id, ledgers)
+        self.metrics.session_bytes = self._evictor.held
+        for tenant in tenants.values():
             rate = (tenant.operations - tenant.counted) / (now - self._tidied)
             tenant.rate += (rate - tenant.rate) / 3
             tenant.counted = tenant.operations
             tenant.known_policies.clear()
-            if not (tenant.callers or tenant.sessions or tenant.pending):  # there is no such tenant
-                del tenants[name]
         self._tidied = now
 
     async def probe_storage(self) -> None:

@@ -20,11 +20,11 @@ class WorkerSettings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
     """Bounds on one session. Past one, an operation raises `InvalidRequest`."""
 
     memory_bytes: Count = 2**30
-    """Budget for the sessions in memory, by estimate. Past it, the tenant that holds the most
-    loses its least recently used ones, which reload on demand. Allow the process twice this."""
+    """Budget for sessions, compiled policies, data sets and ledgers in memory, by estimate. What
+    leaves to meet it reloads on demand. Allow the process 100 MB and twice this."""
 
     idle_seconds: Seconds = 900.0
-    """A session unused for this long leaves memory."""
+    """A session or a tenant unused for this long leaves memory."""
 
     retention_seconds: Seconds = 30 * 86_400.0
     """A session unused for this long is erased from the log, and its id is refused for good."""

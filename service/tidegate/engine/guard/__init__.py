@@ -34,6 +34,8 @@ from tidegate.wire.actions import HttpRequest, SendMessage, ToolCall
 from tidegate.wire.guard import GUARD, REFUSE, Contract, GuardSettings, Observation
 from tidegate.wire.operations import Check, Record
 
+TOOL_BYTES = 3_000  # of memory, by estimate
+
 _UNOBSERVED = Observation()
 _GET = Contract("http_get", "fetch", target_fields={"url": URL, "headers": TEXT})
 _POST = replace(_GET, name=HTTP_POST, effect="write")  # a request with a body
@@ -87,6 +89,9 @@ class GuardProtection(Protection):
     def answered(self, text: str) -> None:
         """Note what the user has just been shown, to which their next turn may say yes."""
         self._known.task.shown = text
+
+    def held_bytes(self) -> int:
+        return self._known.held_bytes + TOOL_BYTES * len(self._tools)
 
     def lagging(self) -> TextIndex | None:
         return next((each.index for each in self._known.passages if each.index.behind), None)

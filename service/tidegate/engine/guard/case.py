@@ -22,6 +22,9 @@ from tidegate.text.paths import Path
 from tidegate.text.work import Work
 from tidegate.wire.decision import Evidence, Reason, Span
 
+EMPTY_BYTES = 12_000
+FILED_BYTES = 450  # for a key and its bitmap
+
 
 @dataclass(slots=True)
 class Knowledge:
@@ -37,6 +40,23 @@ class Knowledge:
     @property
     def passages(self) -> tuple[Passages, ...]:
         return (*self.outside.everything, self.task.firm.texts, self.task.loose.texts, self.removed)
+
+    @property
+    def held_bytes(self) -> int:
+        """An estimate of its memory, which goes by what was filed far more than by the text."""
+        task, identities = self.task, self.identities
+        parts = (
+            task,
+            task.asked,
+            task.firm,
+            task.loose,
+            identities,
+            identities.parties,
+            self.secrets,
+        )
+        tables = (each for part in parts for each in vars(part).values())
+        filed = sum(len(table) for table in tables if isinstance(table, dict | set))
+        return EMPTY_BYTES + FILED_BYTES * filed + sum(each.held_bytes for each in self.passages)
 
 
 @dataclass(slots=True)

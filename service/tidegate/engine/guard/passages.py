@@ -20,6 +20,8 @@ QUOTE_MARGIN = 40  # characters on each side of a value, to show an approver its
 
 MAX_PLACES = 12  # of one value, that are looked at
 
+PASSAGE_BYTES = 350  # of memory, by estimate, beside its text
+
 _BETWEEN = "\n\n"
 
 
@@ -75,7 +77,12 @@ class Passages:
     def __init__(self) -> None:
         self.messages = BitMap()
         self.index = TextIndex()
+        self._bytes = 0
         self._from: dict[int, tuple[Message, list[Passage], list[int]]] = {}
+
+    @property
+    def held_bytes(self) -> int:
+        return self._bytes + self.index.held_bytes
 
     def take(self, message: Message, passages: list[Passage]) -> None:
         if not passages:
@@ -86,6 +93,7 @@ class Passages:
         self.messages.add(self.index.add(_BETWEEN.join(each.text for each in passages)))
         starts = [0, *accumulate(len(each.text) + len(_BETWEEN) for each in passages[:-1])]
         self._from[message.index] = (message, passages, starts)
+        self._bytes += PASSAGE_BYTES * len(passages) + 2 * (starts[-1] + len(passages[-1].text))
 
     def holds(self, value: str, among: AbstractBitMap, work: Work) -> bool:
         """Whether the value occurs whole, spelt as it is."""

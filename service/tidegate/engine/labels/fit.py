@@ -12,6 +12,8 @@ UNLABELLED = MessageLabel(source=(EVERY_TAG,), visibility=())
 
 _NOTHING = BitMap()
 
+ENTRY_BYTES = 400  # of memory, by estimate, for a label or a tag
+
 
 class SinkFit(NamedTuple):
     """A call's ancestry, sorted by how each message fits one sink.
@@ -43,6 +45,10 @@ class LabelTable:
         self._from: dict[frozenset[str], BitMap] = {frozenset(): BitMap()}
         # Each set of sources is filed under one of its tags: a sink that accepts it lists that too.
         self._filed: dict[str, list[frozenset[str]]] = defaultdict(list)
+
+    @property
+    def held_bytes(self) -> int:
+        return ENTRY_BYTES * (len(self.labels) + len(self._visible_to) + 2 * len(self._from))
 
     def add(self, message: Message, label: MessageLabel | None) -> None:
         if message.refusal or message.inherited or (message.computed and label is None):

@@ -60,6 +60,9 @@ class LabelProtection(Protection):
     def label_of(self, index: int) -> MessageLabel | None:
         return self._table.labels.get(index)
 
+    def held_bytes(self) -> int:
+        return self._index.held_bytes + self._echoes.arguments.held_bytes + self._table.held_bytes
+
     def lagging(self) -> TextIndex | None:
         """The index of calls' arguments, if it is behind."""
         return self._echoes.arguments if self._echoes.arguments.behind else None

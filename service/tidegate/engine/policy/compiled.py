@@ -1,7 +1,7 @@
 """A compiled policy, and the cache that makes binding one again cheap."""
 
 from collections import OrderedDict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping
 from functools import cached_property
 from itertools import chain
 from threading import Lock
@@ -31,6 +31,8 @@ from tidegate.wire.policies import PolicySource
 
 MAX_CACHED_WEIGHT = 5_000_000  # about ten of the largest published policies, or 1,000 small ones
 MIN_WEIGHT = 4_000  # what the prelude adds to each
+BYTES_PER_WEIGHT = 33  # of memory; the most that was measured
+BYTES_PER_SETTING = 600
 MAX_SETTINGS_STEPS = 500_000  # for the tables that follow from a session's metadata, which it keeps
 STEPS_PER_SETTING = 200  # more, for each fact of the metadata and of the policy
 MAX_CACHED_SETTINGS = 16  # sets of metadata for one policy; sessions mostly share a few
@@ -49,10 +51,17 @@ class Policy:
         self._built = build(program, functors, coverage, inheriting)
         self._hints = Hints(self._built)
         self.weight = self._built.weight
+        self.size = 0  # of its sources, in characters
         self.bad_terms = bad_terms(program)
         self.charges = bool(self._built.budgets)  # whether it has any shared budget
         self.readings = tuple(self._built.data.readings.values())  # of data sets
         self._settings: dict[tuple[Fact, ...], tuple[SessionTables, Shapes]] = {}
+
+    @property
+    def held_bytes(self) -> int:
+        """An estimate of its memory."""
+        settings = BYTES_PER_SETTING * sum(map(len, tuple(self._settings)))
+        return 3 * MIN_WEIGHT + BYTES_PER_WEIGHT * (self.size + self.weight) + settings
 
     def bind(
         self,
@@ -145,7 +154,8 @@ class _Cache:
 
     def __init__(self) -> None:
         self._entries: OrderedDict[Any, tuple[Policy, int]] = OrderedDict()
-        self._size = 0
+        self._size = self._dropped = 0
+        self._fresh: set[Policy] = set()  # used since the last `trim`, and so perhaps about to be
         self._lock = Lock()
 
     def get(self, key: Any) -> Policy | None:
@@ -153,6 +163,7 @@ class _Cache:
             if (entry := self._entries.get(key)) is None:
                 return None
             self._entries.move_to_end(key)
+            self._fresh.add(entry[0])
             return entry[0]
 
     def put(self, key: Any, policy: Policy, size: int) -> Policy:
@@ -160,12 +171,35 @@ class _Cache:
             if key not in self._entries:
                 self._entries[key] = policy, size
                 self._size += size
+                self._fresh.add(policy)
             while self._size > MAX_CACHED_WEIGHT and len(self._entries) > 1:
-                self._size -= self._entries.popitem(last=False)[1][1]
+                self._drop(next(iter(self._entries)))
             return self._entries.get(key, (policy,))[0]
+
+    def trim(self, in_use: Container[Policy], room: int) -> tuple[int, int]:
+        """Drop unused policies beyond `room` bytes. Gives the bytes of those kept and dropped."""
+        with self._lock:
+            kept = 0
+            for key, (policy, _) in reversed(list(self._entries.items())):
+                if policy in in_use:
+                    continue
+                if policy in self._fresh or kept + policy.held_bytes <= room:
+                    kept += policy.held_bytes
+                else:
+                    self._drop(key)
+            self._fresh.clear()
+            dropped, self._dropped = self._dropped, 0
+            return kept, dropped
+
+    def _drop(self, key: Any) -> None:
+        policy, size = self._entries.pop(key)
+        self._fresh.discard(policy)
+        self._size -= size
+        self._dropped += policy.held_bytes
 
 
 _cache = _Cache()
+trim_policies = _cache.trim
 
 
 def compile_policy(
@@ -193,5 +227,5 @@ def _compiled(source: PolicySource, functors: Functors) -> Policy:
     except RecursionError:
         raise PolicyError("error: the policy is nested too deeply to compile") from None
     policy.refuse_bad_facts()
-    size = len(source.text) + sum(map(len, source.includes.values()))
-    return _cache.put(key, policy, MIN_WEIGHT + size + policy.weight)
+    policy.size = len(source.text) + sum(map(len, source.includes.values()))
+    return _cache.put(key, policy, MIN_WEIGHT + policy.size + policy.weight)

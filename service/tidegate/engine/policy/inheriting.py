@@ -16,6 +16,8 @@ from tidegate.engine.policy.reasons import PolicyOrigin, unclear_inheritance
 from tidegate.provenance.graph import Graph
 from tidegate.wire.budgets import Charge
 
+COPY_BYTES = 400  # of memory, by estimate, for a message in a second graph
+
 
 class OwnHistory:
     """A session's history without what it has inherited."""
@@ -65,6 +67,11 @@ class TwofoldMonitor(Monitor):
         self, without: Monitor, whole: Monitor, own: OwnHistory, origin: PolicyOrigin
     ) -> None:
         self._without, self._with, self._own, self._origin = without, whole, own, origin
+
+    @property
+    def held_bytes(self) -> int:
+        copies = COPY_BYTES * len(self._own.history.graph.messages)
+        return copies + self._without.held_bytes + self._with.held_bytes
 
     def advance(self, limit: int) -> bool:
         return self._own.advance(limit) & self._without.advance(limit) & self._with.advance(limit)

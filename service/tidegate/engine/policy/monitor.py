@@ -31,16 +31,25 @@ MAX_TRANSFORMS = 256  # of one decision
 MAX_KEPT_BYTES = 65_536
 MAX_KEPT_BYTES_PER_CHAR = 128
 ROW_BYTES = 200
+PARSED_BYTES_PER_CHAR = 8
 
 
 class Monitor:
     """Not for several threads at once. `steps` is the work that the last check took."""
 
-    __slots__ = ("_built", "_calls", "_gone", "_hints", "_messages", "_origin", "_run", "steps")
+    __slots__ = (
+        *("_built", "_calls", "_gone", "_hints", "_kept", "_messages", "_origin", "_run"),
+        "steps",
+    )
 
     def __init__(self, built: Built, hints: Hints, run: State, origin: PolicyOrigin) -> None:
         self._built, self._hints, self._run, self._origin = built, hints, run, origin
-        self._messages = self._calls = self._gone = self.steps = 0
+        self._messages = self._calls = self._gone = self._kept = self.steps = 0
+
+    @property
+    def held_bytes(self) -> int:
+        """An estimate of the memory of its indexes, and of the JSON that it keeps parsed."""
+        return self._kept + PARSED_BYTES_PER_CHAR * sum(map(len, tuple(self._run.parsed)))
 
     def advance(self, limit: int) -> bool:
         """Take in up to `limit` more messages and prior calls. True once there are none left."""
@@ -87,7 +96,7 @@ class Monitor:
         """
         run = self._run
         run.steps = budget = MAX_ENTRY_STEPS + size
-        room = MAX_KEPT_BYTES + MAX_KEPT_BYTES_PER_CHAR * size
+        room = allowed = MAX_KEPT_BYTES + MAX_KEPT_BYTES_PER_CHAR * size
         for view in views:
             rows: Rows = {}
             try:
@@ -116,6 +125,7 @@ class Monitor:
             for row in rows:
                 change(view, row[0] if keys == 1 else row[:keys], entry, row[keys:])
         run.memo.clear()
+        self._kept += 0 if undo else allowed - max(room, 0)
         return budget - run.steps
 
     def _possible_keys(self, view: View, entry: int) -> list[Any]:
@@ -249,6 +259,8 @@ class Monitor:
 
 class Misconfigured(Monitor):
     """Denies every action. A policy may be bound in the middle of a record, so it cannot raise."""
+
+    held_bytes = 0
 
     def __init__(self, mistake: str, origin: PolicyOrigin, fix: str) -> None:
         self._reason = Reason("block", mistake, origin, fix)

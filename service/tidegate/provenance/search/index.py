@@ -47,6 +47,7 @@ if TYPE_CHECKING:
 
 BLOCK_CHARS = 400  # a hit rereads about three blocks
 SLICE_CHARS = 32_000  # filed in one go: a few milliseconds
+FILED_BYTES = 7  # of memory, for a character of prose
 MARGIN_WORDS = 4  # read on each side of a hit, to see whether its tokens go on
 MAX_MISSES = 48  # places that hold a value's words but not the value; past it, nothing vouches
 
@@ -88,6 +89,12 @@ class TextIndex:
     def behind(self) -> bool:
         """Whether more than one slice of work is waiting."""
         return self.unfiled > SLICE_CHARS or bool(self._postings and self._postings.unmerged)
+
+    @property
+    def held_bytes(self) -> int:
+        """An estimate of its memory once all is filed, without the texts themselves."""
+        filed = self._postings.held_bytes if self._postings else 0
+        return filed + FILED_BYTES * self.unfiled + 16 * (len(self._starts) + len(self._texts))
 
     def work_slice(self) -> None:
         """Do a few milliseconds of the filing or merging that is waiting."""

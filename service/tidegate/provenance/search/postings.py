@@ -28,6 +28,7 @@ from tidegate.provenance.search.sieve import Sieve
 LEVEL_RATIO = 4  # higher means fewer levels to search, and more merging
 MERGE_ENTRIES = 500_000  # merged in one go: a few milliseconds
 MIN_COMMON_BLOCKS = 8  # from here on, a key's bitmaps are worth keeping
+POSTING_BYTES = 500  # of memory, by estimate, for those bitmaps
 MAX_RECENT_KEYS = 16  # a check asks about one value several times: as voucher, evidence and excuse
 
 NumberArray = NDArray[np.uint64]
@@ -80,6 +81,13 @@ class Postings:
     def unmerged(self) -> bool:
         """Whether `merge_slice` has work to do. Lookups are right meanwhile, only slower."""
         return self._merging is not None
+
+    @property
+    def held_bytes(self) -> int:
+        entries = sum(level.nbytes for level in (*self._large, *self._small))
+        return (
+            entries + self._runs.held_bytes + POSTING_BYTES * (len(self._common) + MAX_RECENT_KEYS)
+        )
 
     def merge_slice(self) -> None:
         if self._merging is not None and not next(self._merging, False):

@@ -17,6 +17,10 @@ class Sieve:
         self._bytes = np.zeros(64, np.uint8)
         self._keys = 0
 
+    @property
+    def held_bytes(self) -> int:
+        return len(self._bytes)
+
     def add(self, keys: NDArray[np.uint64]) -> None:
         self._keys += len(keys)
         while self._keys * MIN_BITS_A_KEY > len(self._bytes) * 8:

@@ -42,6 +42,10 @@ class TenantData:
         # Even if `expect` did the work, since a session may have looked before it was done.
         self._changed(dict(self._sets))
 
+    @property
+    def held_bytes(self) -> int:
+        return sum(held.held_bytes for held in (*self._sets.values(), *self._coming.values()))
+
     def in_use(self, name: str) -> list[Reading]:
         return self._sets[name].readings[-MAX_AHEAD:] if name in self._sets else []
 

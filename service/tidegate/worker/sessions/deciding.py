@@ -1,5 +1,6 @@
 """Applies a session's waiting requests in memory. Nothing here is stored or answered yet."""
 
+from math import inf
 from time import monotonic
 
 from msgspec.structs import replace
@@ -21,6 +22,9 @@ from tidegate.worker.settings import WorkerSettings
 from tidegate.worker.storage.clock import ServerClock
 
 APPEND_BYTES = 256 * 1024  # operations share an append up to this; a larger one goes alone
+WEIGH_EVERY_BYTES = 64 * 1024
+MIN_ROOM_BYTES = 32 * 2**20  # of memory for one session, however small the budget
+ROOM: dict[type, float] = {Record: 1, Check: 1.5}  # in budgets; a full session still gets answers
 CATCH_UP_STEPS = 64  # of history between looks at the clock
 # A slice ends only where the text has a break, so past this many characters one might be long.
 INDEX_ON_LOOP_CHARS = 128_000
@@ -74,7 +78,8 @@ def decide(
     """
     tenant, session, queue, decided = cached.tenant, cached.state, cached.queue, cached.decided
     events: list[Event] = []
-    full = tenant.stored_bytes >= tenant.byte_limit or tenant.store_full
+    full = tenant.stored_bytes >= tenant.byte_limit or bool(tenant.store_full)
+    full = full or cached.weigh(WEIGH_EVERY_BYTES).held > settings.memory_bytes
     weight = 0
     try:
         for job in queue:
@@ -187,6 +192,11 @@ def _refusal(cached: CachedSession, job: Job, settings: WorkerSettings) -> Failu
         )
     elif tenant.stored_bytes >= tenant.byte_limit and kind not in (End, Poll, Lookup):
         problem = f"the tenant's log is at its limit of {tenant.byte_limit:,} bytes"
+    elif _outgrows_memory(cached, job, settings):
+        problem = (
+            f"session {session.id!r} is too large to grow: it takes {cached.weight.held:,} bytes "
+            f"of memory, and the worker's `memory_bytes` is {settings.memory_bytes:,}"
+        )
     elif (
         kind is Open
         and session.opened is None
@@ -196,6 +206,16 @@ def _refusal(cached: CachedSession, job: Job, settings: WorkerSettings) -> Failu
     else:
         return None
     return Failure("invalid_request", problem)
+
+
+def _outgrows_memory(cached: CachedSession, job: Job, settings: WorkerSettings) -> bool:
+    """Never for a stranger, who would learn that the session exists."""
+    room = max(settings.memory_bytes, MIN_ROOM_BYTES) * ROOM.get(type(job.request.operation), inf)
+    session, principal = cached.state, job.batch.principal
+    opened, invited = session.opened, session.invitations.guests if session.invitations else ()
+    if cached.weight.held <= room or opened is None:
+        return False
+    return principal in (session.owner, *opened.share_with) or principal in invited
 
 
 def _predates_caller(cached: CachedSession, job: Job) -> bool:

@@ -5,13 +5,13 @@ import logging
 from collections import deque
 from time import monotonic
 
-from msgspec import field
+from msgspec import Struct, field
 
 from tidegate.client.loading import load_policy
 from tidegate.engine.budgets import Releases
 from tidegate.engine.datasets import DataSets
 from tidegate.engine.history import Caller
-from tidegate.engine.policy import Functors, compile_policy
+from tidegate.engine.policy import Functors, Policy, compile_policy
 from tidegate.engine.session import SessionState
 from tidegate.engine.tenant import Revision, Tenant
 from tidegate.errors import InvalidRequest, PolicyError, TidegateError
@@ -29,7 +29,23 @@ from tidegate.worker.storage.log import KnownLog
 MAX_LOADS = 16  # at once for one tenant: enough to hide the round trips, and each holds a page
 USAGE_SECONDS = 5.0  # between looks at the size of an active tenant's log
 
+# Python cannot say what an object graph holds at any bearable cost. These were fitted to the
+# resident memory of workers, and err on the high side.
+TENANT_BYTES = 8_192
+ENTRY_BYTES = 400  # for a principal, or a fact of a policy's metadata
+SESSION_BYTES = 8_192
+OPERATION_BYTES = 700
+BYTES_PER_BYTE = 2
+
 _log = logging.getLogger("tidegate.worker")
+
+
+class Weight(Struct, frozen=True):
+    """A session's memory when it had this `size`: its own bytes, and the policies it shares."""
+
+    size: int = 0
+    held: int = SESSION_BYTES
+    policies: tuple[Policy, ...] = ()
 
 
 class CachedSession(KnownLog, eq=False, kw_only=True):
@@ -53,6 +69,16 @@ class CachedSession(KnownLog, eq=False, kw_only=True):
     asks_changed: bool = False  # whether `decided` changes that index
     releases: Releases = field(default_factory=list)  # for the ledgers, once `decided` is logged
     retries: int = 0  # failed tries in a row
+    weight: Weight = Weight()
+
+    def weigh(self, slack: int = 0) -> Weight:
+        """Estimate again if its size has changed by more than `slack` bytes."""
+        session = self.state
+        if abs(session.size - self.weight.size) > slack and session.opened is not None:
+            held = SESSION_BYTES + OPERATION_BYTES * session.operations
+            held += BYTES_PER_BYTE * session.size + session.decider.held_bytes
+            self.weight = Weight(session.size, held, session.decider.policies)
+        return self.weight
 
     def reset(self) -> None:
         """Empty the session for a reload. Results that the log has not confirmed are dropped."""
@@ -61,6 +87,7 @@ class CachedSession(KnownLog, eq=False, kw_only=True):
         self.queue[:0] = (job for job, _ in self.decided)
         self.decided, self.releases = [], []
         self.state = SessionState(self.tenant.engine, self.state.id)
+        self.weight = Weight()
         self.sequence = self.first_sequence = self.number = self.position = self.policy_epoch = 0
         del self.positions[:]
 
@@ -99,6 +126,20 @@ class TenantState:
         self.confirming = asyncio.Lock()
         self._compiling = asyncio.Lock()
         self._failed: tuple[float, Failure] | None = None
+
+    @property
+    def policies(self) -> tuple[Policy, ...]:
+        return tuple(revision.policy for revision in self._revisions)
+
+    @property
+    def held_bytes(self) -> int:
+        """An estimate of its memory, without its sessions and policies."""
+        entries = len(self.callers) + sum(len(revision.metadata) for revision in self._revisions)
+        return TENANT_BYTES + ENTRY_BYTES * entries + self.data.held_bytes
+
+    @property
+    def _revisions(self) -> list[Revision]:
+        return [*filter(None, (self.engine.floor, *self.engine.named.values()))]
 
     def within_rate(self, now: float) -> bool:
         """Whether the tenant has any of its rate left, after refilling it up to `now`."""
@@ -198,8 +239,8 @@ class TenantState:
 
     async def _revision(self, published: Published) -> Revision | None:
         # Sessions compare revisions by identity, so an unchanged one must stay the same object.
-        for held in (self.engine.floor, *self.engine.named.values()):
-            if held is not None and held.id == published.revision:
+        for held in self._revisions:
+            if held.id == published.revision:
                 return held
         stored = await registry.read_revision(self._storage, self.name, published.revision)
         try:
