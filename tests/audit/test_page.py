@@ -5,6 +5,7 @@ import pytest
 
 from tests.audit.browser import find_chromium, open_browser
 from tests.audit.logbook import Logbook, check_id, conversation
+from tests.audit.test_outcomes import eventful
 from tidegate.audit.page.render import render_page
 from tidegate.wire.decision import Span
 
@@ -181,3 +182,12 @@ def test_following_a_line_down_finds_just_the_steps_that_hang_from_it(browser, s
     for place, reached in enumerate(followed):
         children = [child for child, places in enumerate(parents) if place in places]
         assert reached in (children, None)
+
+
+def test_it_shows_each_review_a_settled_call_and_one_that_ran_without_an_allow(browser, show):
+    book = eventful()
+    show(book, f"#{book.trail().checks()[-1].check.id}")
+    notes = " ".join(browser.texts("#detail .note"))
+    assert all(words in notes for words in ("Granted by ann", "Granted by bob", "It did not run"))
+    show(book, f"#{book.events[-1].operation.id}")
+    assert browser.texts("#detail h2") == ["Ranrefund"]

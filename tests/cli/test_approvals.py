@@ -147,10 +147,8 @@ async def test_the_event_reaches_only_the_tenants_approvers(stack, agent):
     while decision.id not in (await heard[0].get())[-1].decode():
         pass
     assert await Admin(clients[2]).ask(decision.id) is None
-    with pytest.raises(tidegate.InvalidRequest, match="role"):
-        await Admin(clients[1]).ask(decision.id)
+    assert await Admin(clients[1]).ask(decision.id) is None
     # Those replies followed the event on each connection, so it would have come by now.
     assert heard[1].empty() and heard[2].empty()
     for client in clients:
         await client.close()
-    assert (await run(stack.agent, "approvals", "watch")).code == 2

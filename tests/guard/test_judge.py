@@ -1,3 +1,4 @@
+import asyncio
 import json
 import socket
 
@@ -194,3 +195,10 @@ async def test_over_nats_a_judge_needs_its_role(make_stack, server):
     assert await verdict("judged") == "allow"
     with pytest.raises(tidegate.InvalidRequest, match="'judge' role"):
         await verdict("agent")
+
+
+async def test_equal_calls_that_share_an_ask_are_each_judged_and_counted(judged):
+    guard = judged()
+    calls = (guard.check_call_async("send_email", {"to": BOB, "body": "Hi"}) for _ in range(3))
+    decisions = await asyncio.gather(*calls)
+    assert all(decisions) and len({decision.approval for decision in decisions}) == 3

@@ -118,7 +118,7 @@ class Spy:
         self._inner = inner.transport
         self.timeout, self.service = self._inner.timeout, self._inner.service
         self.start, self.close = self._inner.start, self._inner.close
-        self.remote = False
+        self.remote, self.waiters = False, self._inner.waiters
         self.client = tidegate.Client(self)
         self.records, self.checks, self.sent, self.sessions = [], [], [], set()
         self.fail = lambda operation: False

@@ -92,9 +92,9 @@ async def test_a_delayed_copy_of_a_change_cannot_undo_a_later_one(stack, admin):
     assert "changed meanwhile" in json.loads(reply.data)["error"]["message"]
 
 
-async def test_an_agent_is_refused_every_request(agent):
+async def test_an_agent_is_refused_every_operators_request(agent):
     admin = Admin(agent)
-    for call in (admin.policies, admin.status, admin.clear_floor, lambda: anext(admin.asks())):
+    for call in (admin.policies, admin.status, admin.clear_floor, lambda: anext(admin.sessions())):
         with pytest.raises(tidegate.InvalidRequest, match="does not hold"):
             await call()
 

@@ -11,25 +11,29 @@ import typer
 
 from tidegate.audit.calls import quoted
 from tidegate.audit.terminal import ask_lines
-from tidegate.cli.connecting import fetch_all, with_admin
+from tidegate.audit.words import moment
+from tidegate.cli.connecting import with_admin
 from tidegate.cli.options import JsonOption, ProfileOption
 from tidegate.cli.output import print_result
 from tidegate.client.admin import Admin
 from tidegate.client.connection import Client
+from tidegate.errors import TidegateError
 from tidegate.wire.admin import Ask
+from tidegate.wire.decision import split_decision_id
 from tidegate.wire.operations import APPROVAL_SECONDS
+from tidegate.wire.results import Approval
+from tidegate.wire.terms import describe
 
 app = typer.Typer()
 
 _DecisionArgument = Annotated[str, typer.Argument(help="The ask's id, as `list` prints it.")]
 _ByOption = Annotated[str, typer.Option(help="The person behind this profile, for the log.")]
-_SecondsOption = Annotated[float, typer.Option(help="How long the answer stands.")]
 
 
 @app.command("list")
 def list_asks(profile: ProfileOption = None, as_json: JsonOption = False) -> None:
-    """Show each call that waits, whole, with its reasons and evidence."""
-    asks = fetch_all(profile, Admin.asks)
+    """Show each call that waits, whole, with its terms, its reasons and their evidence."""
+    asks = with_admin(profile, lambda admin: admin.client.asks())
     print_result(as_json, asks, (line for ask in asks for line in (*ask_lines(ask), "")))
     if not asks and not as_json:
         print("no call is waiting", file=sys.stderr)
@@ -52,7 +56,12 @@ def watch(profile: ProfileOption = None, as_json: JsonOption = False) -> None:
 def grant(
     decision: _DecisionArgument,
     by: _ByOption = "",
-    seconds: _SecondsOption = APPROVAL_SECONDS,
+    seconds: Annotated[
+        float | None,
+        typer.Option(
+            help="How long the grant stands.", show_default="as long as the ask could wait"
+        ),
+    ] = None,
     remember: Annotated[
         bool,
         typer.Option(
@@ -64,16 +73,16 @@ def grant(
     profile: ProfileOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Let this exact call pass once."""
+    """Let this exact call pass once, when it has all the approvers that it needs."""
     send = partial(Client.approve, by=by, seconds=seconds, remember=remember)
-    ask = _review(profile, decision, send)
+    ask, approval = _review(profile, decision, send)
     reasons = ask.decision.reasons if ask and remember else ()
     targets = list(dict.fromkeys(reason.target for reason in reasons if reason.target))
-    summary = [
-        f"granted: this call may run once in the next {seconds:,.10g} seconds",
-        *(f"remembered for the rest of the session: {quoted(target)}" for target in targets),
-    ]
-    result = {"decision": decision, "standing": "granted", "seconds": seconds, "ask": ask}
+    kept = "to be remembered then" if approval.needs else "remembered for the rest of the session"
+    summary = [_outcome(approval), *(f"{kept}: {quoted(target)}" for target in targets)]
+    standing = "granted" if approval.standing == "used" else approval.standing
+    progress = {"standing": standing, "needs": approval.needs, "expires": approval.expires}
+    result = {"decision": decision, **progress, "seconds": seconds, "ask": ask}
     print_result(
         as_json, result | ({"remembered": targets} if remember else {}), _shown(ask, summary)
     )
@@ -83,12 +92,14 @@ def grant(
 def reject(
     decision: _DecisionArgument,
     by: _ByOption = "",
-    seconds: _SecondsOption = APPROVAL_SECONDS,
+    seconds: Annotated[
+        float, typer.Option(help="How long the rejection stands.")
+    ] = APPROVAL_SECONDS,
     profile: ProfileOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Turn this call down: while that stands, it is denied without asking."""
-    ask = _review(profile, decision, partial(Client.reject, by=by, seconds=seconds))
+    ask, _ = _review(profile, decision, partial(Client.reject, by=by, seconds=seconds))
     summary = [f"rejected: this call is denied in the next {seconds:,.10g} seconds"]
     result = {"decision": decision, "standing": "rejected", "seconds": seconds, "ask": ask}
     print_result(as_json, result, _shown(ask, summary))
@@ -96,13 +107,29 @@ def reject(
 
 def _review(
     profile: Path | None, decision: str, send: Callable[[Client, str], Awaitable[None]]
-) -> Ask | None:
-    async def answer(admin: Admin) -> Ask | None:
+) -> tuple[Ask | None, Approval]:
+    """The ask as it was before the review, and how it stands after."""
+
+    async def answer(admin: Admin) -> tuple[Ask | None, Approval]:
         ask = await admin.ask(decision)
         await send(admin.client, decision)  # with no ask waiting, the session can say why
-        return ask
+        try:
+            return ask, await admin.client.attach(split_decision_id(decision)[0]).approval(decision)
+        except TidegateError:  # the review is in, but its agent may have ended the session already
+            return ask, Approval("expired")
 
     return with_admin(profile, answer)
+
+
+def _outcome(approval: Approval) -> str:
+    match approval.standing:
+        case "pending":
+            return f"granted in part: this call still needs {describe(approval.needs)}"
+        case "granted":
+            return f"granted: this call may run once, until {moment(approval.expires)}"
+        case "used":
+            return "granted: the agent has been allowed this call"
+    return "your grant is logged, and the ask no longer waits"
 
 
 def _shown(ask: Ask | None, summary: list[str]) -> list[str]:

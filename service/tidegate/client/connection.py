@@ -20,7 +20,7 @@ from tidegate.engine.policy import Functors
 from tidegate.engine.tenant import Tenant
 from tidegate.errors import InvalidRequest, TidegateError
 from tidegate.text.json import scrub
-from tidegate.wire.decision import split_decision_id
+from tidegate.wire.admin import Ask
 from tidegate.wire.operations import APPROVAL_SECONDS, MAX_APPROVAL_SECONDS, Open, Review
 from tidegate.wire.policies import PolicySource
 
@@ -72,45 +72,66 @@ class Client:
         """The sender's session, to enter. All that is done in it depends on the message sent."""
         return Session(self.transport, *joining_of(headers))
 
+    async def asks(self) -> list[Ask]:
+        """The asks that wait, oldest first: the tenant's for an approver, and else its own."""
+        if isinstance(self.transport, EmbeddedTransport):
+            found = self.transport.asks()
+        else:
+            from tidegate.client.admin import Admin  # which is built on this module
+
+            # One that is reviewed between two pages comes again.
+            found = list({ask.decision.id: ask async for ask in Admin(self).asks()}.values())
+        return sorted(found, key=lambda ask: ask.time)
+
     async def approve(
         self,
         decision_id: str,
         *,
         by: str = "",
-        seconds: float = APPROVAL_SECONDS,
+        seconds: float | None = None,
         remember: bool = False,
+        approver: str = "",
+        roles: Iterable[str] = (),
     ) -> None:
-        """Let the check that was answered with this `ask` pass once, within `seconds`.
+        """Grant this `ask`. Once it has all its approvers, its call may pass once within `seconds`.
 
-        With `remember`, its rules ask no more about its targets for the rest of the session.
+        By default that is as long as the ask could wait. With `remember`, its rules ask no more
+        about its targets for the rest of the session. In process, `approver` and `roles` say who
+        is reviewing; in a service the profile does.
         """
-        await self._review(
-            decision_id, True, by, seconds, requests.validated(remember, bool, "remember")
-        )
+        remember = requests.validated(remember, bool, "remember")
+        await self._as(approver, roles)._review(decision_id, True, by, seconds, remember)
 
     async def reject(
-        self, decision_id: str, *, by: str = "", seconds: float = APPROVAL_SECONDS
+        self,
+        decision_id: str,
+        *,
+        by: str = "",
+        seconds: float = APPROVAL_SECONDS,
+        approver: str = "",
+        roles: Iterable[str] = (),
     ) -> None:
         """Turn this `ask` down. For `seconds`, the same call is denied without asking."""
-        await self._review(decision_id, False, by, seconds)
+        await self._as(approver, roles)._review(decision_id, False, by, seconds)
 
     def with_roles(self, roles: Iterable[str]) -> "Client":
         """The same in-process engine, for a caller that holds these roles."""
-        if not isinstance(self.transport, EmbeddedTransport):
-            raise InvalidRequest(
-                "roles are for an in-process engine: a service's operator sets them"
-            )
-        if isinstance(roles, str):
-            raise InvalidRequest("roles is a list of role names")
         other = copy.copy(self)
-        other.transport = self.transport.with_roles(tuple(roles))
+        other.transport = self._in_process("roles").with_roles(_role_names(roles))
         return other
 
-    def put_data(self, name: str, data: DataLike) -> None:
-        """Replace a data set of an in-process engine. Live sessions follow it."""
+    def _as(self, approver: str, roles: Iterable[str]) -> "Client":
+        if not (approver or roles):
+            return self
+        embedded = self._in_process("approver and roles")
+        return Client(embedded.with_approver(requests.as_text(approver), _role_names(roles)))
+
+    def _in_process(self, options: str) -> EmbeddedTransport:
         if not isinstance(self.transport, EmbeddedTransport):
-            raise InvalidRequest("a service's operator puts its data sets: see `Admin.put_data`")
-        self.transport.put_data(name, load_data(name, data))
+            raise InvalidRequest(
+                f"{options} are for an in-process engine: a service's operator sets them"
+            )
+        return self.transport
 
     async def close(self) -> None:
         """Send the records that are held, and disconnect. Raises if one of them fails."""
@@ -122,15 +143,14 @@ class Client:
                 await lingering.drain(self.transport)
 
     async def _review(
-        self, decision_id: str, grant: bool, by: str, seconds: float, remember: bool = False
+        self, decision_id: str, grant: bool, by: str, seconds: float | None, remember: bool = False
     ) -> None:
-        session, check = split_decision_id(scrub(decision_id))
-        if not session:
-            raise InvalidRequest(f"{decision_id!r} is not a decision's id")
-        if not 0 < seconds <= MAX_APPROVAL_SECONDS:
-            raise InvalidRequest(f"a review lasts up to {MAX_APPROVAL_SECONDS:,.0f} seconds")
-        check, by = requests.given_id(check), requests.as_text(by)
-        review = Review(requests.new_id(), check, grant, by, float(seconds), remember=remember)
+        session, check = requests.split_id(decision_id)
+        by, seconds = (
+            requests.as_text(by),
+            None if seconds is None else _lasting(seconds, "a review"),
+        )
+        review = Review(requests.new_id(), check, grant, by, seconds, remember=remember)
         await self.transport.start()
         await self.transport.send(Route(session), review)
 
@@ -158,20 +178,24 @@ def connect(
     roles: Iterable[str] = (),
     functors: Functors | None = None,
     data: Mapping[str, DataLike] | None = None,
+    ask_seconds: float | None = None,
 ) -> Client:
     """A client of the service that `profile` or the environment names, or of an embedded engine.
 
-    `roles`, `functors` and `data` are for an embedded engine; in a service the operator sets them.
+    The options from `roles` on are for an embedded engine; in a service the operator sets them.
     """
     if embedded:
         if profile is not None:
             raise InvalidRequest("give connect() a profile or embedded=True, not both")
         sets = {name: load_data(name, rows) for name, rows in (data or {}).items()}
         tenant = Tenant(LOCAL, functors=dict(functors or {}), data=sets)
+        if ask_seconds is not None:
+            tenant.ask_seconds = _lasting(ask_seconds, "an ask")
         return Client(EmbeddedTransport(tenant, Caller(LOCAL, LOCAL), timeout)).with_roles(roles)
-    if roles or functors or data:
+    if roles or functors or data or ask_seconds is not None:
         raise InvalidRequest(
-            "roles, functors and data need embedded=True: a service's operator sets them"
+            "roles, functors, data and ask_seconds need embedded=True: "
+            "a service's operator sets them"
         )
     found = find_profile(profile)
     if found is None:
@@ -203,6 +227,18 @@ def opening_of(
         requests.as_text(entity),
         tuple(sorted(map(requests.as_text, share_with))),
     )
+
+
+def _role_names(roles: Iterable[str]) -> tuple[str, ...]:
+    if isinstance(roles, str):
+        raise InvalidRequest("roles is a list of role names")
+    return tuple(roles)
+
+
+def _lasting(seconds: float, what: str) -> float:
+    if not 0 < seconds <= MAX_APPROVAL_SECONDS:
+        raise InvalidRequest(f"{what} lasts up to {MAX_APPROVAL_SECONDS:,.0f} seconds")
+    return float(seconds)
 
 
 def _session_id(session_id: str) -> str:

@@ -19,7 +19,7 @@ from tidegate.client.transport import Route
 from tidegate.errors import InvalidRequest
 from tidegate.wire import subjects
 from tidegate.wire.envelope import Reply, Request
-from tidegate.wire.operations import Operation, Protect, Record, would_miss
+from tidegate.wire.operations import Operation, Protect, Record, RecordCall, would_miss
 from tidegate.wire.results import Failure, Result
 
 PACKET_OPERATIONS = 64  # small enough that client, server and worker each have one to work on
@@ -363,7 +363,7 @@ def _prune(outbox: _Outbox) -> None:
                 break
         if not call.future.done():
             waiting.append(call)
-        elif not call.succeeded and type(call.operation) in (Record, Protect):
+        elif not call.succeeded and type(call.operation) in (Record, RecordCall, Protect):
             cause = None if call.future.cancelled() else call.future.result()
             cause = cause if isinstance(cause, Failure) else Failure("unavailable", "cancelled")
             why = cause.message.removeprefix(_EARLIER)

@@ -7,12 +7,16 @@ from collections.abc import Hashable
 
 from tidegate import forking
 from tidegate.client.transport import Route
+from tidegate.client.waiting import Waiters
 from tidegate.engine.datasets import DataSet, misfit
 from tidegate.engine.history import Caller
+from tidegate.engine.listing import listing
 from tidegate.engine.policy import compile_policy
 from tidegate.engine.session import SessionState
 from tidegate.engine.tenant import Tenant
 from tidegate.errors import InvalidRequest, TidegateError, Unavailable
+from tidegate.wire.admin import Ask
+from tidegate.wire.decision import Decision, split_decision_id
 from tidegate.wire.operations import End, Open, Operation, Record, Review
 from tidegate.wire.results import Failure, Result
 
@@ -25,6 +29,7 @@ class EmbeddedTransport:
     def __init__(self, tenant: Tenant, caller: Caller, timeout: float) -> None:
         self.timeout = timeout
         self.service: Hashable = object()
+        self.waiters = Waiters()
         self._tenant = tenant
         self._caller = caller
         self._approver = Caller(tenant.name, f"{caller.principal}-approver", ("approver",))
@@ -49,6 +54,20 @@ class EmbeddedTransport:
             raise InvalidRequest(mistake)
         with self._lock:
             self._tenant.data = {**self._tenant.data, name: data}
+
+    def with_approver(self, name: str, roles: tuple[str, ...]) -> "EmbeddedTransport":
+        other, name = copy.copy(self), name or self._approver.principal
+        other._approver = Caller(self._caller.tenant, name, ("approver", *roles))
+        return other
+
+    def asks(self) -> list[Ask]:
+        with self._lock:
+            found = (
+                listing(session, ask, time.time())
+                for session in self._sessions.values()
+                for ask in session.decider.approvals.asks.values()
+            )
+            return list(filter(None, found))
 
     async def start(self) -> None:
         pass
@@ -80,6 +99,10 @@ class EmbeddedTransport:
                 self._forget(session.id)
             elif kind is Open:
                 self._sessions[session.id] = session
+            elif self.waiters and type(operation) is Review:
+                self.waiters.wake(f"{session.id}/{operation.check}")
+            elif self.waiters and type(result) is Decision and result.replaces:
+                self.waiters.wake(f"{session.id}/{result.replaces}")
         return result
 
     async def send_all(self, route: Route, operations: list[Operation]) -> list[Result]:
@@ -109,5 +132,8 @@ class EmbeddedTransport:
     def _forget(self, session_id: str) -> None:
         self._sessions.pop(session_id, None)
         self._ended[session_id] = None
+        for decision_id in list(self.waiters):
+            if split_decision_id(decision_id)[0] == session_id:
+                self.waiters.wake(decision_id)
         if len(self._ended) > MAX_ENDED_IDS:
             self._ended.popitem(last=False)

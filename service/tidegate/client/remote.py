@@ -1,8 +1,11 @@
 """The transport that reaches the workers over NATS."""
 
 import asyncio
+import contextlib
 import weakref
 from collections.abc import Hashable
+
+import msgspec
 
 from tidegate import forking
 from tidegate.bus.connection import Bus, open_bus
@@ -10,8 +13,10 @@ from tidegate.bus.profile import Profile
 from tidegate.client import blocking
 from tidegate.client.dispatch import Dispatcher
 from tidegate.client.transport import Route
+from tidegate.client.waiting import Waiters
 from tidegate.errors import InvalidRequest, Unavailable
 from tidegate.wire import subjects
+from tidegate.wire.admin import AskNotice
 from tidegate.wire.operations import Operation, Record
 from tidegate.wire.results import Failure, Result
 
@@ -46,6 +51,7 @@ class RemoteTransport:
         self.profile = profile
         self.timeout = timeout
         self.service: Hashable = profile.address, profile.tenant
+        self.waiters = Waiters()
         self.loop = loop
         self._dispatcher: Dispatcher | None = None
         self._connecting: asyncio.Task[Dispatcher] | None = None
@@ -107,6 +113,8 @@ class RemoteTransport:
 
     async def close(self) -> None:
         self._closed = True
+        for decision_id in list(self.waiters):
+            self.waiters.wake(decision_id)
         if self._spare is not None:
             await self._spare.close()
         if self.loop is not None and self.loop.is_running():
@@ -126,6 +134,7 @@ class RemoteTransport:
                 self._spare = RemoteTransport(
                     self.profile, self.timeout, blocking.background_loop()
                 )
+                self._spare.waiters = self.waiters
             return self._spare
 
     async def _exchange(
@@ -162,6 +171,8 @@ class RemoteTransport:
             async with asyncio.timeout(self.timeout):
                 inbox = subjects.inbox(profile.tenant, profile.principal)
                 bus = await open_bus(profile, inbox, f"tidegate {profile.principal}")
+                notices = subjects.reviews(profile.tenant, profile.principal)
+                await bus.listen(notices, self._on_notice)
                 dispatcher = Dispatcher(bus, profile.tenant, profile.principal, self.timeout)
                 await dispatcher.start()
         except BaseException as error:
@@ -173,6 +184,10 @@ class RemoteTransport:
             raise
         self._dispatcher = dispatcher
         return dispatcher
+
+    def _on_notice(self, _subject: bytes, _reply: bytes, _header: bytes, body: bytes) -> None:
+        with contextlib.suppress(ValueError):  # any reply can be addressed to this subject
+            self.waiters.wake(msgspec.json.decode(body, type=AskNotice).decision)
 
     async def _disconnect(self) -> None:
         if self._connecting is not None:

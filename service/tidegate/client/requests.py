@@ -15,6 +15,7 @@ from tidegate.errors import InvalidRequest
 from tidegate.text.json import BINARY, scrub, to_json
 from tidegate.wire.actions import Action, Role, ToolCall
 from tidegate.wire.base import ID_PATTERN, Fact
+from tidegate.wire.decision import Decision, split_decision_id
 from tidegate.wire.guard import Observation
 from tidegate.wire.labels import MessageLabel, Sinks
 from tidegate.wire.operations import Check, Record
@@ -56,6 +57,7 @@ class CheckOptions(TypedDict, total=False):
     entity: str
     metadata: Iterable[Sequence[str]]
     requires: Labelled | Sinks | None
+    asked: Decision | str | None
     id: str
 
 
@@ -168,6 +170,7 @@ def _check_with(
     entity: str = "",
     metadata: Iterable[Sequence[str]] = (),
     requires: Labelled | Sinks | None = None,
+    asked: Decision | str | None = None,
     id: str = "",
 ) -> Check:
     return Check(
@@ -177,7 +180,17 @@ def _check_with(
         as_text(entity) if entity else "",
         facts(metadata, "metadata") if metadata else (),
         requires if requires is None or isinstance(requires, Sinks) else requires.for_sink(),
+        asked=None if asked is None else split_id(asked)[1],
     )
+
+
+def split_id(decision: Decision | str) -> tuple[str, str]:
+    """The ids of the session and of the check, from a decision or its id."""
+    given = decision.id if isinstance(decision, Decision) else as_text(decision)
+    session, check = split_decision_id(given)
+    if not session:
+        raise InvalidRequest(f"{given!r} is not a decision's id")
+    return session, given_id(check)
 
 
 def pair(call: CallPair) -> ToolCall:

@@ -12,7 +12,7 @@ from tidegate.client.pending import MAX_HELD_BYTES, PendingRecord, PendingRecord
 from tidegate.client.requests import new_id
 from tidegate.client.transport import Route, Transport
 from tidegate.errors import InvalidRequest
-from tidegate.wire.operations import Check, Lookup, Operation, Record, Trace
+from tidegate.wire.operations import Check, Lookup, Operation, Record, RecordCall, Trace
 from tidegate.wire.results import Done, Failure, Missing, Result
 
 RECORD_OVERHEAD_BYTES = 200  # its request's envelope, or what keeps it in memory
@@ -129,7 +129,7 @@ class Sender:
         return type(found) is Missing and not found.messages
 
     def _renamed(self, operation: Op) -> Op:
-        if not isinstance(operation, Record | Check | Trace) or not operation.inputs:
+        if not isinstance(operation, Record | Check | RecordCall | Trace) or not operation.inputs:
             return operation
         renamed = self.records.renamed
 

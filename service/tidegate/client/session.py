@@ -1,11 +1,11 @@
 """A handle on one session. All of its logic is async; `blocking.run` makes the sync forms."""
 
-import asyncio
 import contextlib
+import math
 import secrets
-import time
 from collections.abc import Callable, Coroutine, Iterable, Mapping, Sequence
 from contextvars import ContextVar
+from functools import partial
 from typing import Any, Self, TypeVar, Unpack, cast
 
 from msgspec.structs import replace
@@ -19,9 +19,8 @@ from tidegate.client.sender import Sender
 from tidegate.client.transport import Route, Transport
 from tidegate.errors import InvalidRequest, TidegateError
 from tidegate.wire.actions import HttpRequest, Role, SendMessage
-from tidegate.wire.decision import Decision, split_decision_id
+from tidegate.wire.decision import Decision
 from tidegate.wire.operations import (
-    APPROVAL_SECONDS,
     LONG_LIST,
     Check,
     End,
@@ -33,17 +32,17 @@ from tidegate.wire.operations import (
     Poll,
     Protect,
     Record,
+    RecordCall,
+    Settle,
     Trace,
 )
 from tidegate.wire.results import Approval, Joined, Missing, Result, Traced
 
-FIRST_POLL_SECONDS = 0.02  # a bot answers at once
-SLOWEST_POLL_SECONDS = 1.0  # a person does not
 MAX_KEPT = 16  # front doors for one handle; one that is forgotten looks its messages up again
 KEPT_AFTER = 16  # past this, a message that another stands for is dropped from `after`
 
 T = TypeVar("T")
-Dependent = TypeVar("Dependent", bound=Record | Check)
+Dependent = TypeVar("Dependent", bound=Record | Check | RecordCall)
 
 # The innermost session with what it shadows. A token would not do: tasks may share one handle.
 _entered: ContextVar["tuple[Session, Any] | None"] = ContextVar("tidegate.session", default=None)
@@ -168,9 +167,9 @@ class Session:
         return self.remote and self._sender.hold(self._following(record), renew)
 
     async def put(
-        self, operations: Sequence[Record | Check], *, unread: bool = False
+        self, operations: Sequence[Record | Check | RecordCall], *, unread: bool = False
     ) -> list[Result]:
-        """Send records, and checks of past calls among them, in as few round trips as they fit in.
+        """Send records, and the past calls among them, in as few round trips as they fit in.
 
         If no model can read them unless this returns, they are `unread`, and leave no hole if not.
         """
@@ -310,26 +309,40 @@ class Session:
         checks = list(map(self._following, checks))
         return Decisions(cast(list[Decision], await self._sender.send(checks, complete=True)))
 
+    async def settle(self, decision: Decision | str, *, ran: bool) -> None:
+        """Say whether an allowed call ran. If not, it stops counting toward every limit.
+
+        A call that failed may still have taken effect, so settle only what is certain.
+        """
+        ran = requests.validated(ran, bool, "ran")
+        settling = Settle(requests.new_id(), self._check_of(decision), ran)
+        await self._transport.send(self._route, settling)
+
+    async def record_call(
+        self, name: str, args: Arguments = None, input_node_ids: Iterable[str] | None = None
+    ) -> None:
+        """Count a call that ran without a check, whatever the rules say. It allows nothing."""
+        inputs = None if input_node_ids is None else requests.ids(input_node_ids)
+        call = RecordCall(requests.new_id(), requests.tool_call(name, args), inputs)
+        await self._sender.send([self._following(call)], complete=True)
+
     async def approval(self, decision: Decision | str) -> Approval:
         """How an `ask` stands now."""
-        session, check = split_decision_id(decision if isinstance(decision, str) else decision.id)
-        if session != self.id:
-            raise InvalidRequest(f"that decision is not from session {self.id!r}")
-        return cast(Approval, await self.send(Poll(requests.new_id(), check)))
+        return cast(Approval, await self.send(Poll(requests.new_id(), self._check_of(decision))))
 
     async def wait_for_approval(
-        self, decision: Decision | str, timeout: float = APPROVAL_SECONDS
+        self, decision: Decision | str, timeout: float = math.inf
     ) -> Approval:
-        """Wait until an `ask` is reviewed, or for `timeout` seconds. Then make the check again."""
-        deadline = time.monotonic() + timeout
-        pause = FIRST_POLL_SECONDS
-        while True:
-            approval = await self.approval(decision)
-            left = deadline - time.monotonic()
-            if approval.standing != "pending" or left <= 0:
-                return approval
-            await blocking.on_loop(asyncio.sleep(min(pause, left)))
-            pause = min(pause * 2, SLOWEST_POLL_SECONDS)
+        """Wait until an `ask` is settled or expires, or for `timeout` seconds. Then check again."""
+        decision_id = f"{self.id}/{self._check_of(decision)}"
+        look = partial(self.approval, decision)
+        return await self._transport.waiters.wait(decision_id, look, timeout)
+
+    def _check_of(self, decision: Decision | str) -> str:
+        session, check = requests.split_id(decision)
+        if session != self.id:
+            raise InvalidRequest(f"that decision is not from session {self.id!r}")
+        return check
 
     async def _put(self, sent: PendingRecord) -> str:
         try:

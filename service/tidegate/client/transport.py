@@ -5,6 +5,7 @@ from typing import Protocol
 
 from msgspec import Struct
 
+from tidegate.client.waiting import Waiters
 from tidegate.wire.operations import Operation, Record
 from tidegate.wire.results import Failure, Result
 
@@ -25,6 +26,7 @@ class Transport(Protocol):
     timeout: float
     remote: bool  # whether a call costs a round trip
     service: Hashable  # equal for transports that reach the same sessions
+    waiters: Waiters  # which it wakes when it hears that an ask has changed
 
     async def start(self) -> None:
         """Connect, or raise `Unavailable`."""

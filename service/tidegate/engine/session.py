@@ -245,9 +245,7 @@ class SessionState:
                     raise InvalidRequest(f"that check repeats the ask {ask.check.id!r}: review it")
                 ask.permit(op, caller.principal, caller.roles, now)
             case RecordCall():
-                self._admit_call(op, caller)
-                if op.check in self._counted and op.check not in self._withdrawn:
-                    return DONE  # one check is of one call
+                return self._admit_call(op, caller)
             case Settle():
                 self._admit_settle(op, caller)
             case Poll():
@@ -308,15 +306,20 @@ class SessionState:
             except ValueError as error:
                 raise InvalidRequest(f"`metadata` is not JSON: {error}") from None
 
-    def _admit_call(self, op: RecordCall, caller: Caller) -> None:
+    def _admit_call(self, op: RecordCall, caller: Caller) -> Done | None:
+        """Gives a result if the call of that check has been counted already."""
         try:
             parse_arguments(op.call.args)
         except ValueError as error:
             raise InvalidRequest(f"the call's arguments cannot be read: {error}") from None
-        if op.check is not None:
-            checked = self._decided.get(op.check)
-            if checked is None or checked.principal != caller.principal:
-                raise InvalidRequest(f"{caller.principal!r} has made no check {op.check!r} here")
+        if op.check is None:
+            return None
+        checked = self._decided.get(op.check)
+        if checked is None or checked.decision is None or checked.principal != caller.principal:
+            raise InvalidRequest(f"{caller.principal!r} has made no check {op.check!r} here")
+        granted = checked.decision.verdict == "ask" and self.ask_of(op.check).used
+        counted = op.check in self._counted and op.check not in self._withdrawn
+        return DONE if granted or counted else None
 
     def _admit_settle(self, op: Settle, caller: Caller) -> None:
         if self._answered(op.check, "allow").principal != caller.principal:

@@ -58,8 +58,12 @@ class Analyst(Participant):
             for place, check in enumerate(actions)
         ]
         decisions = await self._decide(checks, repeated)
-        for call in reply.calls if answer is None else ():
+        for place, call in enumerate(reply.calls if answer is None else ()):
             self.conversation.note_checked(call)
+            if decisions[place].authorized:
+                self.conversation.refused.pop(call, None)
+            else:
+                self.conversation.refused[call] = checks[place], decisions[place]
         return decisions if answer is None else [_of_answer(*decisions)], read.ids
 
     async def _may_count(self) -> bool:
@@ -91,9 +95,8 @@ class Analyst(Participant):
             if decision.grant_used or (
                 asked and (await session.approval(decision)).standing != "pending"
             ):
-                decisions[place] = await session.decide(
-                    replace(checks[place], id=requests.new_id())
-                )
+                checks[place] = replace(checks[place], id=requests.new_id())
+                decisions[place] = await session.decide(checks[place])
         return decisions
 
 

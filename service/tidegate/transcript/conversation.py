@@ -17,10 +17,13 @@ from tidegate.errors import InvalidRequest
 from tidegate.transcript.history import HistoryReader, NumberedTurn
 from tidegate.transcript.recorder import Recorder
 from tidegate.transcript.turns import Call, Turn
-from tidegate.wire.operations import Check, Record
+from tidegate.wire.decision import Decision
+from tidegate.wire.operations import Check, Record, RecordCall
 from tidegate.wire.results import Done, Missing, Result
 
 MAX_LOOKUP_IDS = 10_000  # in one operation: well under a message's limit
+
+Entered = Record | Check | RecordCall
 
 # Most providers' call ids are random. Others, such as `call_1` or `functions.pay:0`, come again.
 _is_random = re.compile(r"[A-Za-z0-9-]{20}").search
@@ -48,6 +51,8 @@ class Conversation:
         self._lock = forking.new_lock()
         # Shared by all that work in the session, as each gives the same message a different id.
         self._checked: set[tuple[str, str]] = self.session.kept("checked calls", set)
+        # The calls that an analysis refused, which the application may run all the same.
+        self.refused: dict[Call, tuple[Check, Decision]] = self.session.kept("refused calls", dict)
 
     def note_checked(self, call: Call) -> None:
         if _is_random(call.id) and call.name not in call.id:
@@ -82,11 +87,11 @@ class Conversation:
         await self.recorder.open()
         return await self.session.look_up(ids)
 
-    async def put(self, operations: Sequence[Record | Check]) -> list[Result]:
+    async def put(self, operations: Sequence[Entered]) -> list[Result]:
         return self._heeded(await self._send(operations))
 
-    async def put_turns(self, operations: Sequence[Record | Check]) -> None:
-        """As `put`, for numbered turns and the checks among them. Outside a hook a check comes
+    async def put_turns(self, operations: Sequence[Entered]) -> None:
+        """As `put`, for numbered turns and the past calls among them. Outside a hook a check comes
         next, so those at the end travel with it."""
         sent = len(operations)
         while sent and not self.hooked and type(operations[sent - 1]) is Record:
@@ -139,7 +144,7 @@ class Conversation:
             for _, digest, repeat in recorded:
                 self._held[digest] = max(self._held.get(digest, 0), repeat + 1)
 
-    async def _send(self, operations: Sequence[Record | Check]) -> list[Result]:
+    async def _send(self, operations: Sequence[Entered]) -> list[Result]:
         """A failure stops a hook, so the model never reads that turn and checks need not wait."""
         await self.recorder.open()
         return await self.session.put(operations, unread=self.hooked) if operations else []

@@ -7,14 +7,13 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from tidegate.client.requests import CheckOptions, RecordOptions
+from tidegate.client.requests import RecordOptions
 from tidegate.errors import InvalidRequest
-from tidegate.transcript.conversation import Conversation
+from tidegate.transcript.conversation import Conversation, Entered
 from tidegate.transcript.history import HistoryReader, NumberedTurn, Progress, Translate
+from tidegate.transcript.recorder import as_run
 from tidegate.transcript.turns import Call, Turn
-from tidegate.wire.decision import REFUSAL_PREFIX
-from tidegate.wire.labels import EVERY_TAG, Sink, Sinks
-from tidegate.wire.operations import Check, Record
+from tidegate.wire.decision import REFUSAL_PREFIX, Decision
 
 # A "user" message that holds the whole of the last reply is that reply, passed on by a program.
 # Only a reply too short to carry an order, with no address, path or number, may be there by chance.
@@ -24,8 +23,6 @@ _is_telling = re.compile(r"(?s).{32}|\w[@./:_-]+\w|\d{4}").search
 _as_refusal = re.compile(
     re.escape(REFUSAL_PREFIX) + r"([0-9a-f]{24}|[0-9a-f]{16}-[0-9]{1,12})\)"
 ).match
-
-_ACCEPTS_ALL = Sinks(Sink((EVERY_TAG,), ()))
 
 
 class Participant:
@@ -51,7 +48,7 @@ class Participant:
 
         Only what a run is `opening` with can come from the user or the application. Whatever takes
         their roles later on was made by an agent or a framework. Their calls have run,
-        and if it is `counting` they are checked now, so that budgets count them.
+        and if it is `counting` they are recorded now, so that budgets count them.
         """
         items = list(history)
         done, turns = self._reader.peek(items, translate)
@@ -90,7 +87,7 @@ class Participant:
         """Record `lacking`, which are among `turns`. `reply` is the last before those."""
         conversation, importing = self.conversation, first
         wanted = {each.id: each.turn for each in lacking}
-        batch: list[Record | Check] = []
+        batch: list[Entered] = []
         unchecked: dict[Call, str] = {}  # calls that the session has never seen, and their replies
         for each in turns:
             if (turn := wanted.get(id := each.id)) is not None:
@@ -104,6 +101,9 @@ class Participant:
                     # Hooks see each call that starts, so an error that they missed is of none.
                     if turn.error and conversation.hooked and not importing:
                         turn = self._never_started(turn)
+                    elif refused := conversation.refused.pop(turn.call, None):
+                        if _ran_despite(turn, refused[1]):
+                            batch += as_run(refused[0], f"ran-{id}", was_refused=True)
                     elif trusted and not self._nested and turn.call in unchecked:
                         turn = await self._count(turn, unchecked[turn.call], id, batch)
                 batch.append(self.recorder.record_of(turn, turn.text, options)[0])
@@ -113,15 +113,15 @@ class Participant:
         await conversation.put_turns(batch)
         conversation.note(lacking)
 
-    async def _count(
-        self, result: Turn, reply_id: str, id: str, batch: list[Record | Check]
-    ) -> Turn:
-        """Check a call that was made before the session was there, so that budgets count it."""
+    async def _count(self, result: Turn, reply_id: str, id: str, batch: list[Entered]) -> Turn:
+        """Record a call that was made before the session was there, so that budgets count it."""
         call, refusal = result.call, _as_refusal(result.text)
-        if refusal is None:  # it ran, whatever the labels would say
+        if refusal is None:  # it ran, whatever the rules would say
             if not self.conversation.was_checked(call) and await self._may_count():
-                options = CheckOptions(id=f"past-{id}", requires=_ACCEPTS_ALL)
-                batch.append(self.recorder.check_of(call.name, call.args, (reply_id,), options))
+                check = self.recorder.check_of(
+                    call.name, call.args, (reply_id,), {"requires": None}
+                )
+                batch += as_run(check, f"ran-{id}")
             return result
         # A session knows a refusal only by having worded it, and a tool can forge the words.
         await self.conversation.put(batch)
@@ -149,6 +149,12 @@ class Participant:
     def _never_started(self, error: Turn) -> Turn:
         """What to record for a framework's error about a call that it did not start."""
         return error
+
+
+def _ran_despite(result: Turn, refusal: Decision) -> bool:
+    """An application that stops a call answers it with an error, or with why it was refused."""
+    words = REFUSAL_PREFIX, *refusal.denial_reasons
+    return not result.error and not any(each in result.text for each in words)
 
 
 def _repeats(turn: Turn, reply: Turn) -> bool:

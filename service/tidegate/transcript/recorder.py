@@ -5,6 +5,7 @@
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple, Protocol
 
 from msgspec.structs import replace
@@ -12,8 +13,8 @@ from msgspec.structs import replace
 from tidegate.client import requests
 from tidegate.client.requests import CheckOptions, RecordOptions, as_text
 from tidegate.client.session import Session
-from tidegate.errors import InvalidRequest
-from tidegate.text.json import parse_json
+from tidegate.errors import InvalidRequest, TidegateError
+from tidegate.text.json import parse_arguments, parse_json
 from tidegate.transcript.choice import SessionChoice
 from tidegate.transcript.turns import Turn
 from tidegate.wire.actions import Role, ToolCall
@@ -21,7 +22,7 @@ from tidegate.wire.cuts import cut
 from tidegate.wire.decision import Decision
 from tidegate.wire.guard import GUARD, REFUSE, GuardSettings, Observation
 from tidegate.wire.labels import MessageLabel, Sinks
-from tidegate.wire.operations import Check, Protect, Record
+from tidegate.wire.operations import Check, Protect, Record, RecordCall
 
 MAX_ANSWER_ROUNDS = 4  # cutting a link can join the text around it into a new one
 
@@ -146,6 +147,15 @@ class Recorder:
             return await self.guard.appeal(self.session, check, decision, turns)
         return decision
 
+    async def withdraw(self, decision: Decision) -> None:
+        """Take back an allow whose tool is known never to have started.
+
+        If that fails the call only goes on counting, which is no reason to stop the run.
+        """
+        if decision.authorized:
+            with suppress(TidegateError):
+                await self.session.settle(decision, ran=False)
+
     async def check_answer(self, text: str, inputs: Sequence[str] | None = None) -> Answer:
         """A model's text without what the guard objects to. JSON stays JSON."""
         await self.open()
@@ -191,6 +201,18 @@ def borrowed(labels: Labels | None) -> Labels | None:
 def refused(check: Check, fault: str) -> Check:
     """The check, marked to be denied if there is a `fault`, so that the refusal is logged."""
     return replace(check, metadata=(*check.metadata, (GUARD, REFUSE, fault))) if fault else check
+
+
+def as_run(check: Check, id: str, *, was_refused: bool = False) -> list[RecordCall]:
+    """What counts the check's call, which ran without an allow. Nothing if it is unreadable."""
+    assert type(check.action) is ToolCall
+    try:
+        parse_arguments(check.action.args)
+    except ValueError:
+        return []
+    if was_refused:
+        return [RecordCall(id, check.action, check.inputs, check=check.id)]
+    return [RecordCall(id, check.action, check.inputs, check.metadata)]
 
 
 def parsed(text: str) -> Any:

@@ -93,6 +93,11 @@ def approvals(tenant: str) -> str:
     return f"tidegate.approvals.{tenant}"
 
 
+def reviews(tenant: str, principal: str) -> str:
+    """Carries a `wire.admin.AskNotice` each time that one of this principal's asks changes."""
+    return f"{inbox(tenant, principal)}.reviews"
+
+
 def worker_status(worker: str) -> str:
     return f"{HEARTBEATS}.{worker}"
 

@@ -26,6 +26,7 @@ from tidegate.worker.storage.jetstream import Storage
 from tidegate.worker.storage.registry import CONFIRM_SECONDS, Configuration
 
 PAGE_BYTES = 512 * 1024  # a page is built on the loop that also decides checks
+MAX_UNPRIVILEGED_BYTES = 4_096  # of a request that any principal may make
 MAX_NAMED_POLICIES = 256  # every worker keeps them all compiled
 
 _PolicyChange = wire.PushPolicy | wire.SetFloor | wire.ClearFloor
@@ -62,6 +63,7 @@ class AdminService:
         if principal not in configuration.roles:
             raise InvalidRequest(tenant.not_listed(principal))
         request = _authorized(body, principal, configuration.roles[principal])
+        requester = _requester(configuration, principal)
         room = min(PAGE_BYTES, self.bus.max_body // 2)
         if isinstance(request, DataRequest):
             return await DataRequests(self.bus, storage, tenant, principal).answer(request)
@@ -83,9 +85,9 @@ class AdminService:
                 _log.info("deleted a session", extra=who | {"session": request.session})
                 return DONE
             case wire.ListAsks():
-                return await asks.page(storage, name, request.cursor, room)
+                return await asks.page(storage, name, request.cursor, room, requester)
             case wire.GetAsk():
-                return await asks.find(storage, name, request.decision)
+                return await asks.find(storage, name, request.decision, requester)
             case wire.ListBudgets():
                 return await ledgers.page(storage, name, request)
             case wire.ResetBudget():
@@ -138,18 +140,26 @@ class AdminService:
 def _authorized(
     body: bytes, principal: str, roles: tuple[str, ...]
 ) -> wire.AdminRequest | DataRequest:
-    if "admin" not in roles and "approver" not in roles:  # before the cost of reading the body
-        raise InvalidRequest(f"{principal!r} does not hold the 'admin' or the 'approver' role")
+    refusal = InvalidRequest(f"{principal!r} does not hold the 'admin' role")
+    if "admin" not in roles and len(body) > MAX_UNPRIVILEGED_BYTES:  # before the cost of reading it
+        raise refusal
     try:
         request: wire.AdminRequest = msgspec.convert(
             read_json(body), wire.AdminRequest | DataRequest
         )
     except msgspec.ValidationError as error:
         raise InvalidRequest(f"the request is not valid: {str(error)[:500]}") from None
-    role = "approver" if isinstance(request, wire.ListAsks | wire.GetAsk) else "admin"
-    if role not in roles and "admin" not in roles:
-        raise InvalidRequest(f"{principal!r} does not hold the {role!r} role")
+    if "admin" not in roles and not isinstance(request, wire.ListAsks | wire.GetAsk):
+        raise refusal
     return request
+
+
+def _requester(configuration: Configuration, principal: str) -> asks.Requester | None:
+    """None for a principal that may see every ask."""
+    if not {"admin", "approver"}.isdisjoint(configuration.roles[principal]):
+        return None
+    back = configuration.readmitted.get(principal)
+    return asks.Requester(principal) if back is None else asks.Requester(principal, back.sequence)
 
 
 def _checked_id(session: str) -> str:

@@ -10,6 +10,8 @@ from msgspec import Meta, Struct
 from tidegate.engine.policy import Functors
 from tidegate.engine.tenant import Limits
 from tidegate.errors import InvalidRequest
+from tidegate.wire.operations import ApprovalSeconds
+from tidegate.wire.terms import ASK_SECONDS
 
 Count = Annotated[int, Meta(gt=0)]
 Seconds = Annotated[float, Meta(gt=0)]
@@ -28,6 +30,9 @@ class WorkerSettings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
 
     retention_seconds: Seconds = 30 * 86_400.0
     """A session unused for this long is erased from the log, and its id is refused for good."""
+
+    ask_seconds: ApprovalSeconds = ASK_SECONDS
+    """How long an ask waits for its reviews, unless its rule has `@expires`. 30 days at most."""
 
     tenant_bytes: Count = 64 * 2**30
     """Log that one tenant may hold; past it only `end` is accepted. Workers learn of each other's

@@ -113,10 +113,15 @@ class ToolBoundary:
         missing = [each for each in decision.transform_ids if each not in self._transforms]
         if missing:
             why = f"the policy requires the transform {missing[0]!r}, which is not configured"
+            await recorder.withdraw(decision)
             return BoundaryResult(f"The call did not run: {why}.", replace(record, error=why))
         secrets: dict[str, str] = {}
-        for transform in map(self._transforms.__getitem__, decision.transform_ids):
-            secrets.update(transform() if callable(transform) else transform)
+        try:
+            for transform in map(self._transforms.__getitem__, decision.transform_ids):
+                secrets.update(transform() if callable(transform) else transform)
+        except Exception:
+            await recorder.withdraw(decision)
+            raise
         tool, arguments = self._tools[name], parse_arguments(call.args)
         if isinstance(tool, Endpoint):
             ran = await self._request(tool, arguments, secrets, decision)
@@ -124,6 +129,8 @@ class ToolBoundary:
         else:
             ran = await invoke(tool, arguments | secrets, self._timeout)
         try:
+            if ran.sent == 0:
+                await recorder.withdraw(decision)
             return await self._observe(record, ran, secrets.values())
         except BaseException:
             self._stopped = True

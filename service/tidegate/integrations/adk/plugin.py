@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable
 from contextvars import ContextVar, Token
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache, partial
 from typing import Any, Unpack, cast
 from urllib.parse import quote
@@ -42,6 +42,7 @@ from tidegate.integrations.core.outside import context
 from tidegate.integrations.core.settings import Options
 from tidegate.integrations.core.values import text_of
 from tidegate.transcript.turns import Call
+from tidegate.wire.decision import Decision
 
 
 @dataclass
@@ -54,9 +55,11 @@ class _CallInProgress:
     settled: bool = False
     failed: bool = False
     entered: Token[RunningTool | None] | None = None
+    allowed: list[Decision] = field(default_factory=list)
 
     async def check(self) -> dict[str, Any] | None:
-        feedback = await self.hooks.check(self.call)
+        await self.hooks.withdraw(self.allowed)  # of the call as it was before an edit
+        feedback = await self.hooks.check(self.call, self.allowed)
         self.settled = feedback is not None
         return None if feedback is None else {"error": feedback}
 

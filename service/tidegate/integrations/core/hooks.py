@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
+from tidegate.client.requests import new_id
 from tidegate.errors import Denied
 from tidegate.guard import WITHHELD
 from tidegate.integrations.core import outside
@@ -19,9 +20,10 @@ from tidegate.text.sanitizer import sanitize_value
 from tidegate.transcript.conversation import Conversation
 from tidegate.transcript.history import HistoryReader, NumberedTurn, Translate, same, with_calls
 from tidegate.transcript.participant import Participant
-from tidegate.transcript.recorder import parsed
+from tidegate.transcript.recorder import as_run, parsed
 from tidegate.transcript.turns import UNKNOWN_CALL, Call, Turn, TurnKind
-from tidegate.wire.decision import Decision
+from tidegate.wire.decision import Decision, split_decision_id
+from tidegate.wire.operations import Check
 
 UNSEEN = "This tool is not checked, and what it returned is not shown to Tidegate."
 
@@ -156,26 +158,35 @@ class AgentHooks(Participant):
         """Record the framework's answer to a call that was only the model's structured output."""
         await self.conversation.add(replace(turn, kind="relayed"), turn.text, turn)
 
-    async def check(self, call: Call) -> str | None:
-        """None if the call may run, and otherwise what the model is to read in its place."""
-        decision = await self._decide(call)
-        if not self.settings.enforce:
-            if not decision:
-                log.warning(
-                    "%s would not have run: %s %s", call.name, decision.verdict, decision.id
-                )
-            return None
-        if decision.verdict == "ask" and self.settings.approval_timeout:
-            session = self.conversation.session
+    async def check(self, call: Call, allowed: list[Decision] | None = None) -> str | None:
+        """None if the call may run, and otherwise what the model is to read in its place.
+
+        An allow is added to `allowed`, for a caller that may yet have to `withdraw` it.
+        """
+        check, decision = await self._decide(call)
+        session, enforce = self.conversation.session, self.settings.enforce
+        if enforce and decision.verdict == "ask" and self.settings.approval_timeout:
             approval = await session.wait_for_approval(decision, self.settings.approval_timeout)
-            if approval.standing in ("granted", "rejected"):
-                decision = await self._decide(call)
-        if decision:
+            if approval.standing not in ("pending", "expired"):
+                check, decision = await self._decide(call, split_decision_id(decision.id)[1])
+        if not (decision or enforce):
+            log.warning("%s would not have run: %s %s", call.name, decision.verdict, decision.id)
+            if not decision.authorized:
+                await self.conversation.put(as_run(check, new_id(), was_refused=True))
+        if decision or not enforce:
+            if allowed is not None:
+                allowed.append(decision)
             return None
+        await self.recorder.withdraw(decision)  # if it was allowed only with transforms
         refusal = self._result(call, decision.feedback, error=True)
         reply, wait = self._made_by(call), not self.holds_results
         await self.conversation.add(refusal, refusal.text, reply=reply, wait=wait)
         return decision.feedback
+
+    async def withdraw(self, allowed: list[Decision]) -> None:
+        """Take back the allows of calls that will never start."""
+        while allowed:
+            await self.recorder.withdraw(allowed.pop())
 
     async def result(
         self, call: Call, value: object, shown: str, *, error: bool = False, final: bool = False
@@ -269,18 +280,21 @@ class AgentHooks(Participant):
         made = any(each.id == call.id and each.name == call.name for each in self._calls)
         return self._reply if made else ""
 
-    async def _decide(self, call: Call) -> Decision:
+    async def _decide(self, call: Call, asked: str | None = None) -> tuple[Check, Decision]:
         # A call depends on the reply that made it, and not on the results of calls beside it.
         inputs = [reply] if (reply := self._made_by(call)) else None
-        decision = await self.recorder.decide(
-            self.recorder.check_of(call.name, call.args, inputs, {})
-        )
+        check = self.recorder.check_of(call.name, call.args, inputs, {})
+        decision = await self.recorder.decide(replace(check, asked=asked) if asked else check)
         self.conversation.note_checked(call)
         if self.settings.on_decision is not None:
-            outcome = self.settings.on_decision(call, decision)
-            if inspect.isawaitable(outcome):
-                await outcome
-        return decision
+            try:
+                outcome = self.settings.on_decision(call, decision)
+                if inspect.isawaitable(outcome):
+                    await outcome
+            except Exception:  # which stops the call
+                await self.recorder.withdraw(decision)
+                raise
+        return check, decision
 
     def _result(self, call: Call, text: str, *, error: bool = False) -> Turn:
         return Turn("result", text, call=call, error=error, agent=self.agent)

@@ -23,6 +23,7 @@ from tidegate.integrations.mcp.contracts import ServerContracts
 from tidegate.integrations.mcp.protocol import Json, error_reply, fields, items, without
 from tidegate.transcript.conversation import Conversation
 from tidegate.transcript.turns import UNKNOWN_CALL, Call, Turn
+from tidegate.wire.decision import Decision
 
 MAX_TASKS = 10_000  # whose calls are remembered; an older one's result is that of an unknown tool
 
@@ -204,8 +205,10 @@ class Checkpoint:
             case _:
                 self._recognise("request", method, ())
                 return Admitted(method, params)
+        allowed: list[Decision] = []
         for each in calls:
-            if (feedback := await hooks.check(each)) is not None:
+            if (feedback := await hooks.check(each, allowed)) is not None:
+                await hooks.withdraw(allowed)
                 raise Stopped.because(feedback)
         return Admitted(method, params, call)
 

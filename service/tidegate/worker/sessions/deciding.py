@@ -12,7 +12,18 @@ from tidegate.provenance.search.index import TextIndex
 from tidegate.wire.budgets import Charge
 from tidegate.wire.decision import Decision
 from tidegate.wire.log import Event
-from tidegate.wire.operations import Check, End, Lookup, Open, Poll, Protect, Record, Review, Settle
+from tidegate.wire.operations import (
+    Check,
+    End,
+    Lookup,
+    Open,
+    Poll,
+    Protect,
+    Record,
+    RecordCall,
+    Review,
+    Settle,
+)
 from tidegate.wire.policies import PolicySource
 from tidegate.wire.results import Failure, Result
 from tidegate.worker.budgets.keeping import Receipt
@@ -28,6 +39,8 @@ ROOM: dict[type, float] = {Record: 1, Check: 1.5}  # in budgets; a full session 
 CATCH_UP_STEPS = 64  # of history between looks at the clock
 # A slice ends only where the text has a break, so past this many characters one might be long.
 INDEX_ON_LOOP_CHARS = 128_000
+
+_BARRING = Record, RecordCall, Protect, Open  # no check may go on as if one of these had succeeded
 
 
 class NeedsIndexing(Exception):
@@ -124,10 +137,10 @@ def decide(
                     if event is not None:
                         events.append(event)
             if type(result) is Decision:
-                if result.verdict == "ask":
+                if result.verdict == "ask" or (result.approval and result.grant_used):
                     cached.asked = cached.asks_changed = True
             elif type(result) is Failure:
-                if result.code == "unavailable" or type(operation) in (Record, Protect, Open):
+                if result.code == "unavailable" or type(operation) in _BARRING:
                     job.bar_what_follows(result)
             elif cached.asked and type(operation) in (Review, End):
                 cached.asks_changed = True

@@ -102,6 +102,7 @@ class TenantState:
         self.stream = subjects.log_stream(name)
         self.engine = Tenant(name, functors=functors, limits=settings.limits, ledgers=None)
         self.data = TenantData(name, storage, self._use_data)
+        self.engine.ask_seconds = settings.ask_seconds
         self.callers: dict[str, Caller] = {}
         self.readmitted: dict[str, registry.Readmission] = {}
         self.policy_epoch = 1  # changes with the floor, the named policies and the data sets

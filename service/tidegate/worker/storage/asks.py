@@ -120,7 +120,7 @@ async def update(
             if check in asked:
                 _announce(bus, subjects.approvals(tenant), ask)
     for ask in changed.values():
-        _announce(bus, f"{subjects.inbox(tenant, ask.event.principal)}.reviews", ask)
+        _announce(bus, subjects.reviews(tenant, ask.event.principal), ask)
     if listed:
         await _follow_overtaking(storage, tenant, session.id, known)
     if settled and after:
