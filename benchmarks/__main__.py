@@ -10,6 +10,7 @@ from benchmarks.timing import Row, report
 
 MODULES = (
     "versus",
+    "step",
     "shapes",
     "business",
     "pool",

@@ -3,11 +3,12 @@
 import asyncio
 import contextlib
 import functools
-import json
 import socket
 import subprocess
 from collections.abc import AsyncIterator, Awaitable, Callable
 from pathlib import Path
+
+from msgspec import json
 
 from benchmarks import workload
 
@@ -19,8 +20,10 @@ class Connection:
         self._reader, self._writer = reader, writer
 
     async def check(self, length: int, tool: str, key: str) -> bool:
-        asked = {"session": f"s{length}", "current": f"m{length - 1}", "tool": tool, "key": key}
-        return json.loads(await self._send("POST", "w/allow", {"input": asked}))["result"]
+        return await self.ask(session=f"s{length}", current=f"m{length - 1}", tool=tool, key=key)
+
+    async def ask(self, **asked: object) -> bool:
+        return json.decode(await self.send("POST", "w/allow", {"input": asked}))["result"]
 
     async def load(self, length: int) -> None:
         results: dict[str, dict[str, list[str]]] = {}
@@ -28,15 +31,15 @@ class Connection:
             if result:
                 results.setdefault(result[0], {})[result[1]] = [f"m{n}"]
         inputs = {f"m{n}": [f"m{n - 1}"] if n else [] for n in range(length)}
-        await self._send("PUT", f"sessions/s{length}", {"inputs": inputs, "results": results})
+        await self.send("PUT", f"sessions/s{length}", {"inputs": inputs, "results": results})
 
     def close(self) -> None:
         self._writer.close()
 
-    async def _send(self, method: str, path: str, value: object) -> bytes:
-        body = json.dumps(value)
+    async def send(self, method: str, path: str, value: object) -> bytes:
+        body = json.encode(value)
         head = f"{method} /v1/data/{path} HTTP/1.1\r\nHost: opa\r\nContent-Length: {len(body)}"
-        self._writer.write(f"{head}\r\n\r\n{body}".encode())
+        self._writer.write(f"{head}\r\n\r\n".encode() + body)
         length = (await self._reader.readuntil(b"\r\n\r\n")).partition(b"Content-Length: ")[2]
         return await self._reader.readexactly(int(length.split()[0])) if length else b""
 
@@ -61,11 +64,12 @@ class Opa:
 
 
 @contextlib.asynccontextmanager
-async def serve() -> AsyncIterator[Opa]:
+async def serve(*, for_reading: bool = True) -> AsyncIterator[Opa]:
+    """A store that is tuned `for_reading` is slower to write."""
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     command = ["opa", "run", "--server", f"--addr=127.0.0.1:{port}", "--log-level=error"]
-    command += ["--skip-version-check", "--optimize-store-for-read-speed"]
+    command += ["--skip-version-check", *["--optimize-store-for-read-speed"] * for_reading]
     with subprocess.Popen([*command, Path(__file__).with_name("w.rego")]) as process:
         opa = Opa(port)
         try:

@@ -1,7 +1,9 @@
-# Workload W for OPA. The history is in its store, with results indexed by tool and key.
+# Workload W for OPA. The history is in its store or in the query, with results indexed by tool and key.
 package w
 
 session := data.sessions[input.session]
+
+session := input.history
 
 ancestors := graph.reachable(session.inputs, {input.current})
 
