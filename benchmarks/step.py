@@ -125,7 +125,9 @@ async def measure(contenders: dict[str, Begin], rounds: int) -> tuple[dict, dict
     for _, (who, begin) in itertools.product(range(4 * rounds), contenders.items()):
         samples[who] += await play(who, await begin(), steps)
     for _, (who, begin) in itertools.product(range(rounds), contenders.items()):
-        takes = [await begin() for _ in range(SESSIONS)]
+        if who.startswith(CHECK):
+            continue
+        takes = await asyncio.gather(*(begin() for _ in range(SESSIONS)))
         start = time.perf_counter()
         await asyncio.gather(*(play(who, take, steps) for take in takes))
         rates[who].append(SESSIONS * STEPS / (time.perf_counter() - start))

@@ -122,8 +122,8 @@ async def _application(bus: Bus, replica: Replica, http: str) -> FastStream:
         broker.take(subjects.roll_call("*", "*"), "", replica.receive_roll_call),
     ]
 
-    # A client that has been told its home bypasses FastStream: its queue and middleware would be a
-    # fifth of the work of a lone check.
+    # A client that has been told its home bypasses FastStream: docs/architecture.md has what its
+    # queue and middleware would cost.
     def on_direct(subject: bytes, reply: bytes, _header: bytes, body: bytes) -> None:
         receive(subject.decode(), reply.decode(), body, "direct")
 
