@@ -58,10 +58,11 @@ async def test_a_page_read_in_one_session_stops_a_mail_two_sessions_later(client
         assert not await third.check_tool_call("send")
 
 
-async def test_an_origin_that_cannot_be_read_holds_back_every_check(client):
+@pytest.mark.parametrize("stored", [origin_of("fetch")[:-3], None])
+async def test_an_origin_that_cannot_be_read_holds_back_every_check(client, stored):
     async with client.session(NO_SEND) as session:
-        with pytest.raises(InvalidRequest, match="cut short"):
-            await session.record("text", result_of=TICKET, origins=[origin_of("fetch")[:-3]])
+        with pytest.raises(InvalidRequest, match=r"cut short|list of strings"):
+            await session.record("text", result_of=TICKET, origins=[stored])
         await session.record("text", result_of=TICKET)
         with pytest.raises(InvalidRequest, match="an earlier record failed"):
             await session.check_tool_call("send")

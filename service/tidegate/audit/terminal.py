@@ -77,7 +77,8 @@ def decision_lines(trail: Trail, step: CheckStep) -> Iterator[str]:
             return
         head = 0 if item.spans else 4 * EVIDENCE_CONTEXT
         yield f"evidence in #{message.index + 1} {_about(message)} ({message.id})"
-        yield f"  text: {_marked(excerpt(message.text, item.spans, EVIDENCE_CONTEXT, head))}"
+        if not message.inherited:  # it has none
+            yield f"  text: {_marked(excerpt(message.text, item.spans, EVIDENCE_CONTEXT, head))}"
         if path := path_to(trail, edges, trail.places[message.id], trail.places[step.check.id]):
             yield f"  path: {_path(path)} -> this call"
 

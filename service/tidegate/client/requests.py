@@ -154,7 +154,8 @@ def stand_in(contents: object, options: RecordOptions) -> Record:
     with contextlib.suppress(Exception):
         role = options.get("role", "agent")
         kept = record(contents, result_of=options.get("result_of"))
-        return msgspec.structs.replace(kept, role=role if role in ROLES else "")
+        origins = ("",) if options.get("origins") else ()  # so that it is not mended by having none
+        return msgspec.structs.replace(kept, role=role if role in ROLES else "", origins=origins)
     return Record(new_id(), new_id())  # like no other: only `discard_failed` clears it
 
 

@@ -39,7 +39,6 @@ from tidegate.wire.operations import (
 from tidegate.wire.results import Approval, Joined, Missing, Result, Traced
 
 MAX_KEPT = 16  # front doors for one handle; one that is forgotten looks its messages up again
-KEPT_AFTER = 16  # past this, a message that another stands for is dropped from `after`
 
 T = TypeVar("T")
 Dependent = TypeVar("Dependent", bound=Record | Check | RecordCall)
@@ -207,11 +206,6 @@ class Session:
     def joining(self, headers: Headers) -> "Session":
         """As `Client.join`, on this handle's connection."""
         return Session(self._transport, *joining_of(headers))
-
-    def depend_on(self, message_id: str, covering: tuple[str, ...] = ()) -> None:
-        """Make all later work depend on a message, which has those of `covering` as inputs."""
-        spare = covering[1:] if len(self.after) >= KEPT_AFTER else ()
-        self.after = (*(id for id in self.after if id not in spare), message_id)
 
     def _following(self, operation: Dependent) -> Dependent:
         if type(self._opening) is Join:  # the caller may be a guest already, and would lose its tie
