@@ -136,6 +136,13 @@ async def test_a_held_record_keeps_its_own_principal(stack, remote):
         assert await verdict(billing.attach(session.id)) == "allow"
 
 
+async def test_a_sync_check_sends_what_a_client_on_the_same_thread_holds(stack, remote):
+    session = await remote.session(TAINT).open()
+    await session.record("text", **SECRET, wait=False)
+    with tidegate.connect(stack.agent) as other, other.attach(session.id):
+        assert not tidegate.check_tool_call("send", {"key": "k"})
+
+
 @pytest.mark.parametrize("mend", ["again", "again unwaited", "discard"])
 async def test_a_refused_record_fails_the_check_and_nothing_behind_it_is_lost(session, mend):
     await session.record("text", **SECRET, inputs=["unknown"], wait=False)

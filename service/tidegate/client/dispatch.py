@@ -82,6 +82,7 @@ class Dispatcher:
         self._sender = tenant, principal
         self._timeout = timeout
         self._loop = asyncio.get_running_loop()
+        self._new_future = self._loop.create_future
         self._inbox = bus.new_inbox().encode()
         self._outboxes: dict[str, _Outbox] = {}
         self._ready: deque[_Outbox] = deque()
@@ -104,7 +105,7 @@ class Dispatcher:
             raise InvalidRequest(self._denied)
 
     def submit(self, route: Route, operation: Operation) -> "asyncio.Future[Result | Failure]":
-        call = _Submitted(route, operation, self._loop.create_future(), monotonic() + self._timeout)
+        call = _Submitted(route, operation, self._new_future(), monotonic() + self._timeout)
         outbox = self._outboxes.get(route.session)
         if outbox is not None:
             outbox.calls.append(call)
@@ -114,14 +115,24 @@ class Dispatcher:
         self._flush_soon()
         return call.future
 
-    def share(self, route: Route, record: Record) -> "asyncio.Future[Result | Failure]":
-        """As `submit`, for a record that may be on its way already. Do not cancel its future."""
+    def submit_all(
+        self, route: Route, records: list[Record], operations: list[Operation]
+    ) -> "list[asyncio.Future[Result | Failure]]":
+        """Other callers may be sending the same `records`, so do not cancel their futures."""
         outbox = self._outboxes.get(route.session)
-        for call in outbox.calls if outbox else ():
-            if call.operation is record and (call.succeeded or not call.future.done()):
-                call.deadline = monotonic() + self._timeout
-                return call.future
-        return self.submit(route, record)
+        if outbox is None:
+            outbox = self._outboxes[route.session] = _Outbox(route.session, [])
+            self._ready.append(outbox)
+            self._flush_soon()
+        calls, futures, deadline = outbox.calls, [], monotonic() + self._timeout
+        under_way = _under_way(calls) if calls and records else {}
+        for operation in (*records, *operations):
+            if under_way and (call := under_way.get(id(operation))):
+                call.deadline = deadline
+            else:
+                calls.append(call := _Submitted(route, operation, self._new_future(), deadline))
+            futures.append(call.future)
+        return futures
 
     def abandon(self, failure: Failure) -> None:
         """Fail every call that is waiting."""
@@ -137,8 +148,10 @@ class Dispatcher:
         ready, room = self._ready, min(PACKET_BYTES, self.bus.max_body)
         while ready and self._calls_out < WINDOW_OPERATIONS and self._bytes_out < WINDOW_BYTES:
             outbox = ready.popleft()
-            if len(outbox.calls) != 1 or outbox.calls[0].future.done():
-                _prune(outbox)
+            for call in outbox.calls:
+                if call.future.done():
+                    _prune(outbox)
+                    break
             if not outbox.calls:
                 del self._outboxes[outbox.session]
                 continue
@@ -249,9 +262,13 @@ class Dispatcher:
         outbox.in_flight -= 1
         if outbox.in_flight:
             return
-        if len(outbox.calls) == 1 and outbox.calls[0].succeeded:
+        for call in outbox.calls:
+            if not call.succeeded:
+                break
+        else:
             del self._outboxes[outbox.session]
-        elif outbox.pause:
+            return
+        if outbox.pause:
             self._paused.append((monotonic() + outbox.pause, outbox))
             outbox.pause = 0.0
         else:
@@ -326,6 +343,12 @@ class Dispatcher:
                 f"profile's tenant and principal (NATS says: {violation})"
             )
             self.abandon(Failure("invalid_request", self._denied))
+
+
+def _under_way(calls: list[_Submitted]) -> dict[int, _Submitted]:
+    """The records that have not failed, by identity."""
+    live = (call for call in calls if call.succeeded or not call.future.done())
+    return {id(call.operation): call for call in live if type(call.operation) is Record}
 
 
 def _has_room(packet: _Packet, outbox: _Outbox, room: int) -> bool:

@@ -34,6 +34,8 @@ def exiting() -> bool:
 def watch() -> None:
     """Call it once a record is held."""
     global _watching
+    if _watching:
+        return
     with _lock:
         if not _watching:
             asyncio.run_coroutine_threadsafe(_sweep(), blocking.background_loop())
@@ -66,10 +68,11 @@ async def _sweep() -> None:
         await asyncio.sleep(SWEEP_SECONDS)
         sending = {records: task for records, task in sending.items() if not task.done()}
         with _lock:
+            _watching = False  # before looking, since `watch` reads it with no lock
             holding = [records for records in PendingRecords.unfinished() if records.held]
             if not (holding or sending):
-                _watching = False
                 return
+            _watching = True
         for records in holding:
             if records not in sending and monotonic() - records.held_since >= LINGER_SECONDS:
                 sending[records] = asyncio.create_task(_send(records))

@@ -85,7 +85,8 @@ class PendingRecords:
     def __init__(self) -> None:
         self.pending: set[PendingRecord] = set()  # each has a caller that waits for it
         self.held: list[PendingRecord] = []
-        self.held_since = 0.0
+        self.held_bytes = 0
+        self.held_since = 0.0  # or later, while a caller is sending them
         self.failed: list[FailedRecord] = []
         self.untold: FailedRecord | None = None  # the first of which no caller has heard
         self.renamed: dict[str, str] = {}  # see `Renew`
@@ -122,13 +123,14 @@ class PendingRecords:
             held = self.held
             if (
                 len(held) >= MAX_HELD_RECORDS
-                or size + sum(each.size for each in held) > MAX_HELD_BYTES
+                or size + self.held_bytes > MAX_HELD_BYTES
                 or size + PendingRecords.process_bytes > MAX_PROCESS_BYTES
                 or (self.failed and self._mended_by(record))
             ):
                 return False
             sent = PendingRecord(record, sender, next_place())
             sent.size, sent.renew, sent.known = size, renew, known
+            self.held_bytes += size
             PendingRecords.process_bytes += size
             if not held:
                 self.held_since = monotonic()
@@ -159,8 +161,10 @@ class PendingRecords:
     def release(self, done: list[PendingRecord]) -> None:
         """Stop holding these records."""
         with _lock:
-            PendingRecords.process_bytes -= sum(sent.size for sent in self.held if sent in done)
-            self.held = [sent for sent in self.held if sent not in done]
+            left = [] if done == self.held else [sent for sent in self.held if sent not in done]
+            size = sum(sent.size for sent in left) if left else 0
+            PendingRecords.process_bytes -= self.held_bytes - size
+            self.held, self.held_bytes = left, size
             self._tidy()
 
     def refuse(self, sent: PendingRecord, id: str, error: TidegateError | None) -> None:
@@ -247,7 +251,7 @@ def _adopt_parents() -> None:
     """In a child, no caller waits for the records that were on their way, so they are held."""
     for records in _unsettled:
         records.held = sorted([*records.held, *records.pending], key=_place)
-        records.pending = set()
+        records.pending, records.held_since = set(), monotonic()
 
 
 async def _settle(waiters: list[Future[None]], timeout: float) -> None:

@@ -3,7 +3,8 @@
 import asyncio
 import contextlib
 import weakref
-from collections.abc import Hashable
+from collections.abc import Coroutine, Hashable
+from typing import Any
 
 import msgspec
 
@@ -99,17 +100,21 @@ class RemoteTransport:
             raise answers[-1].exception()
         return answers  # type: ignore[return-value]
 
-    async def carry(
+    def carry(
         self, route: Route, records: list[Record], operations: list[Operation]
-    ) -> list[Result | Failure]:
+    ) -> Coroutine[Any, Any, list[Result | Failure]]:
+        here = _running_loop() is self.loop is not None
         if self._closed:
-            return [_CLOSED]
-        if _running_loop() is self.loop is not None and not blocking.is_blocking():
-            return await self._exchange(route, records, operations)
-        if not (loop := self._bind()).is_running():
-            return await self._spared().carry(route, records, operations)
-        exchange = self._exchange(route, records, operations)
-        return await blocking.on_loop(exchange, loop, self.timeout)
+            return _closed()
+        if here and not blocking.is_blocking():
+            return self._exchange(route, records, operations)
+        # A sync call on another client may have to send what this one holds, from this one's loop.
+        loop = self._bind()
+        if not loop.is_running() or (
+            here and not operations and loop is not blocking.background_loop()
+        ):
+            return self._spared().carry(route, records, operations)
+        return blocking.on_loop(self._exchange(route, records, operations), loop, self.timeout)
 
     async def close(self) -> None:
         self._closed = True
@@ -141,20 +146,21 @@ class RemoteTransport:
         self, route: Route, records: list[Record], operations: list[Operation]
     ) -> list[Result | Failure]:
         dispatcher = self._dispatcher or await self._connected()
-        futures = [dispatcher.share(route, record) for record in records]
-        futures += [dispatcher.submit(route, operation) for operation in operations]
+        futures = dispatcher.submit_all(route, records, operations)
         answers: list[Result | Failure] = []
         try:
             if records and operations:
                 await futures[len(records)]  # by then, as a rule, the records' answers are in
             for future in futures:
-                shared = len(answers) < len(records) and not future.done()
-                answers.append(await (asyncio.shield(future) if shared else future))
-                if type(answers[-1]) is Failure:
+                if not future.done():
+                    await (asyncio.shield(future) if len(answers) < len(records) else future)
+                answers.append(answer := future.result())
+                if type(answer) is Failure:
                     break
         finally:
-            for future in futures[max(len(answers), len(records)) :]:
-                future.cancel()
+            if len(answers) < len(futures):
+                for future in futures[max(len(answers), len(records)) :]:
+                    future.cancel()
         return answers
 
     async def _connected(self) -> Dispatcher:
@@ -196,6 +202,10 @@ class RemoteTransport:
         if dispatcher is not None:
             dispatcher.abandon(Failure("unavailable", "the client was closed"))
             await dispatcher.bus.shut()
+
+
+async def _closed() -> list[Result | Failure]:
+    return [_CLOSED]
 
 
 def _after_fork() -> None:

@@ -1,7 +1,7 @@
 """Sends one handle's operations, each behind the records that were made before it."""
 
 from collections.abc import Sequence
-from itertools import takewhile
+from time import monotonic
 
 import msgspec
 from msgspec.structs import replace
@@ -12,7 +12,8 @@ from tidegate.client.pending import MAX_HELD_BYTES, PendingRecord, PendingRecord
 from tidegate.client.requests import new_id
 from tidegate.client.transport import Route, Transport
 from tidegate.errors import InvalidRequest
-from tidegate.wire.operations import Check, Lookup, Operation, Record, RecordCall, Trace
+from tidegate.wire.decision import Decision
+from tidegate.wire.operations import LONG_LIST, Check, Lookup, Operation, Record, RecordCall, Trace
 from tidegate.wire.results import Done, Failure, Missing, Result
 
 RECORD_OVERHEAD_BYTES = 200  # its request's envelope, or what keeps it in memory
@@ -32,7 +33,8 @@ class Sender:
     def hold(self, record: Record, renew: Renew | None = None) -> bool:
         """Keep a record for the next operation. False if the caller has to wait for it."""
         records, known = self.records, None
-        if record.inputs and not records.failed:  # a failed one is known again by its whole list
+        # One that has failed is known again by its whole list.
+        if record.inputs and len(record.inputs) >= LONG_LIST and not records.failed:
             record, known = self.lists.shorten(record)
         if not (self.transport.remote or records.pending or records.held or records.failed):
             try:  # there is no round trip to save
@@ -78,6 +80,16 @@ class Sender:
                     self.lists.add(known)
                 return results
 
+    async def check(self, check: Check) -> Decision:
+        """As `send`. A step of one caller, in which nothing goes wrong, takes a shorter way."""
+        records = self.records
+        held, long = records.held, check.inputs and len(check.inputs) >= LONG_LIST
+        if held and not (long or records.pending or records.failed or records.renamed):
+            results = await self._carry(held, [check])
+            if results is not None:
+                return results[0]  # type: ignore[return-value]
+        return (await self.send([check], complete=True))[0]  # type: ignore[return-value]
+
     async def drain(self, *, past_failures: bool = True) -> None:
         """Send all that is held. Behind a failure, do that only if it will have no other chance."""
         records = self.records
@@ -97,25 +109,33 @@ class Sender:
         Returns their results, or None if they are still to be sent.
         """
         records, first = self.records, ahead[0].sender
-        run = list(takewhile(lambda each: each.sender is first and each in records.held, ahead))
+        run, carried, held = [], [], records.held
+        for each in ahead:
+            if each.sender is not first or each not in held:
+                break
+            run.append(each)
+            carried.append(self._renamed(each.record) if records.renamed else each.record)
         if not run:  # another caller has sent them meanwhile
             return None
-        last = first is self and len(run) == len(ahead)
-        carried = [self._renamed(each.record) if records.renamed else each.record for each in run]
-        answers = await first.transport.carry(first.route, carried, operations if last else [])
-        for index, answer in enumerate(answers):
-            if type(answer) is Failure:
-                records.release(run[:index])
-                if index >= len(run) or answer.code == "unavailable":
-                    raise answer.exception()
-                await self._refused(run[index], carried[index], answer)
-                return None
+        last, transport = first is self and len(run) == len(ahead), first.transport
+        records.held_since = monotonic() + transport.timeout
+        try:
+            answers = await transport.carry(first.route, carried, operations if last else [])
+        finally:
+            records.held_since = monotonic()
+        failure = answers.pop() if type(answers[-1]) is Failure else None
+        for each, answer in zip(run, answers, strict=False):
             if type(answer) is Done and answer.guarded:
                 records.guarded = True
-        records.release(run)
-        for each in run:
-            first.lists.add(each.known)
-        return answers[len(run) :] if last else None  # type: ignore[return-value]
+            if each.known is not None:
+                first.lists.add(each.known)
+        records.release(run[: (index := len(answers))])
+        if type(failure) is not Failure:
+            return answers[len(run) :] if last else None  # type: ignore[return-value]
+        if index >= len(run) or failure.code == "unavailable":
+            raise failure.exception()
+        await self._refused(run[index], carried[index], failure)
+        return None
 
     async def _refused(self, sent: PendingRecord, record: Record, failure: Failure) -> None:
         taken = sent.renew is not None and await sent.sender._holds(record.id)

@@ -284,7 +284,7 @@ class Session:
             check = self._following(check)
         records, long = self._records, check.inputs and len(check.inputs) >= LONG_LIST
         if long or records.pending or records.held or records.failed or records.renamed:
-            return self._decide_after_records(check)
+            return self._sender.check(check)
         return self._transport.send(self._route, check)  # type: ignore[return-value]
 
     def decide_blocking(self, check: Check) -> Decision:
@@ -293,11 +293,8 @@ class Session:
             check = self._following(check)
         records, long = self._records, check.inputs and len(check.inputs) >= LONG_LIST
         if long or records.pending or records.held or records.failed or records.renamed:
-            return blocking.run(self._decide_after_records(check))
+            return blocking.run(self._sender.check(check))
         return self._transport.send_blocking(self._route, check)  # type: ignore[return-value]
-
-    async def _decide_after_records(self, check: Check) -> Decision:
-        return (await self._sender.send([check], complete=True))[0]  # type: ignore[return-value]
 
     async def decide_all(self, checks: list[Check]) -> Decisions:
         checks = list(map(self._following, checks))

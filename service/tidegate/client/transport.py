@@ -1,6 +1,6 @@
 """The seam between a session handle and an engine, in this process or over NATS."""
 
-from collections.abc import Hashable
+from collections.abc import Awaitable, Hashable
 from typing import Protocol
 
 from msgspec import Struct
@@ -40,9 +40,9 @@ class Transport(Protocol):
     async def send_all(self, route: Route, operations: list[Operation]) -> list[Result]:
         """As `send`, for operations that are applied in order."""
 
-    async def carry(
+    def carry(
         self, route: Route, records: list[Record], operations: list[Operation]
-    ) -> list[Result | Failure]:
+    ) -> Awaitable[list[Result | Failure]]:
         """As `send_all`, behind held records, which other callers may be sending too.
 
         The answers are to both, and end at the first failure.
