@@ -133,6 +133,12 @@ class Client:
             )
         return self.transport
 
+    def put_data(self, name: str, data: DataLike) -> None:
+        """Replace a data set of an in-process engine. Live sessions follow it."""
+        if not isinstance(self.transport, EmbeddedTransport):
+            raise InvalidRequest("a service's operator puts its data sets: see `Admin.put_data`")
+        self.transport.put_data(name, load_data(name, data))
+
     async def close(self) -> None:
         """Send the records that are held, and disconnect. Raises if one of them fails."""
         try:
