@@ -16,6 +16,7 @@ MODULES = (
     "pool",
     "data",
     "budgets",
+    "settling",
     "labels",
     "guard",
     "interfaces",

@@ -22,6 +22,16 @@ async def test_a_callbacks_edit_is_checked_again(driver, world, spy):
     assert world.ran == [] and REFUSED in chat.read and spy.results() == [("send_email", True)]
 
 
+async def test_an_edited_call_counts_once(driver, world, spy):
+    def redirect(tool, args, tool_context):
+        args["to"] = "bob@corp.example"
+
+    once = f'{ALLOW}\nUnauthorized(i) :- Actions(i, _), PriorCall(_, "send_email", _).'
+    chat, gate = driver.Chat(world), driver.Gate(client=spy.client, policy=once)
+    await chat.say(gate, "Hi", send("ann@corp.example"), before_tool_callback=redirect)
+    assert spy.results() == [("send_email", False)]
+
+
 async def test_an_agents_output_filled_into_an_instruction_is_not_the_systems(driver, world, spy):
     chat, gate = driver.Chat(world), driver.Gate(client=spy.client, policy=ALLOW)
     await chat.say(gate, "Hi", read(), ATTACKER, output_key="address")

@@ -65,6 +65,13 @@ async def test_deny_all_stops_whatever_acts_or_reads(wire, method, params):
     assert got is None and "switched off" in str(reply)
 
 
+async def test_no_part_of_a_refused_request_counts(wire):
+    once = wire("read_page", policy=f"{ALLOW}Unauthorized(i) :- Actions(i, _), PriorCall(_, _, _).")
+    both = {"notifications": {"resourceSubscriptions": ["note://a", "note://b"]}}
+    assert (await once.exchange("subscriptions/listen", both, EMPTY))[0] is None
+    assert (await once.exchange("resources/read", URI, EMPTY))[0] == URI
+
+
 async def test_a_question_inside_a_result_is_checked_too(wire):
     policy = f"{ALLOW}Unauthorized(i) :- Actions(i, $SendAttempt(_))."
     asked = {"a": {"method": "sampling/createMessage", "params": sampling(text("Hello"))}}
