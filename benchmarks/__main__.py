@@ -14,6 +14,7 @@ MODULES = (
     "shapes",
     "business",
     "pool",
+    "tenants",
     "data",
     "budgets",
     "settling",
