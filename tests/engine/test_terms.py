@@ -9,7 +9,6 @@ from tests.audit.logbook import AGENT, ALLOW, Logbook, check_id
 from tests.engine.test_remembering import EVE, guarded, send
 from tidegate import InvalidRequest, PolicyError
 from tidegate.engine.history import Caller
-from tidegate.engine.policy import compile_policy
 from tidegate.wire.operations import Check, Poll, Review
 from tidegate.wire.policies import PolicySource
 
@@ -280,8 +279,8 @@ def test_a_mistake_in_the_terms_is_an_error(rule, cause):
 
 
 def test_a_rule_can_be_commented_out_with_its_terms():
-    compile_policy(PolicySource(TWO.replace("Unauthorized", "// Unauthorized")))
-    compile_policy(PolicySource(ALLOW + TWO.replace("\n", "\n// ")))
+    for policy in (TWO.replace("Unauth", "// Unauth"), ALLOW + TWO.replace("\n", "\n// ")):
+        assert Logbook().open(policy).check("pay")
 
 
 def test_a_stored_policy_whose_comment_is_now_a_mistake_still_opens():
@@ -293,3 +292,9 @@ def test_a_stored_policy_whose_comment_is_now_a_mistake_still_opens():
     book.reload()
     assert book.check("pay").needs == {"": 1}
     assert replays_unchanged(book)
+
+
+async def test_policy_check_refuses_a_mistake_in_the_terms(cli, tmp_path):
+    (path := tmp_path / "pay.dl").write_text(ALLOW + asking("@approver: 2"))
+    checked = await cli("policy", "check", path, code=1)
+    assert "did you mean `@approvers`" in checked.out + checked.err

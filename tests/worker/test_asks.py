@@ -186,3 +186,20 @@ async def test_a_worker_lifts_the_released_age_limit_of_asks_and_refuses_any_oth
         await asyncio.to_thread(stack.add_worker)
         assert (await storage.js.stream_info(subjects.ASKS_STREAM)).config.max_age == 0
         assert [ask.decision for ask in await agent.asks()] == [asked]
+
+
+async def test_bad_terms_are_refused_in_a_new_policy_and_overlooked_in_a_log(stack):
+    policy = ASK.replace("// @ask\n", "// @ask\n// @role is checked elsewhere\n")
+    event = {"operation": opening(policy), "principal": "agent", "roles": [], "time": 0}
+    async with (
+        tidegate.connect(stack.agent) as agent,
+        tidegate.connect(stack.operator) as operator,
+        storage_of(stack) as storage,
+    ):
+        for attempt in (agent.session(policy).open(), Admin(operator).push("bad-terms", policy)):
+            with pytest.raises(tidegate.PolicyError, match="`@role` cannot be read"):
+                await attempt
+        entry = json.dumps({"version": 1, "number": 1, "events": [event]}).encode()
+        await storage.put(subjects.log("default", "old-comment"), entry)
+        async with agent.session(policy, session_id="old-comment") as resumed:
+            assert (await resumed.check_tool_call("pay")).needs == {"": 1}

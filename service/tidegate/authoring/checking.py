@@ -28,7 +28,7 @@ def check_policy(
     Given any `data`, it must hold every set that the policy reads, and each must fit.
     """
     try:
-        policy = compile_policy(load_policy(path), functors)
+        policy = compile_policy(load_policy(path), functors, new=True)
     except ProgramError as error:
         return PolicyReport(error.diagnostics, error.sources)
     program, warnings = policy.program, list(policy.warnings)

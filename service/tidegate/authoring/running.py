@@ -83,7 +83,7 @@ def run_file(path: Path, functors: Functors) -> CaseReport:
     """Run each case of a file in a session of its own."""
     file = cases.read(path, CaseFile)
     source = _source_of(file, path)
-    policy = compile_policy(source, functors)
+    policy = compile_policy(source, functors, new=True)
     shared, results = data_of(file.data, path.parent), []
     covered: set[str] = set()
     for own in file.cases:

@@ -79,7 +79,9 @@ def replay_command(
     )
     tried = filter(None, (trial.policy, trial.floor))
     # Compiled here, for one diagnostic and not one for each session.
-    readings = [r for source in tried for r in compile_policy(source, trial.functors).readings]
+    readings = [
+        r for source in tried for r in compile_policy(source, trial.functors, new=True).readings
+    ]
 
     async def run(admin: Admin) -> ReplayReport:
         await _fetch_unread(admin, readings, trial)

@@ -282,7 +282,7 @@ class SessionState:
         if op.policy_name is not None and op.policy_name not in self.tenant.named:
             raise InvalidRequest(f"the operator has pushed no policy named {op.policy_name!r}")
         if op.policy is not None:  # a reload would overlook what only a new policy is refused for
-            compile_policy(op.policy, self.tenant.functors)
+            compile_policy(op.policy, self.tenant.functors, new=True)
 
     def _admit_resume(self, op: Open, *, partial: bool = False) -> None:
         """Raise unless the session has these settings. A `partial` one may leave some out."""

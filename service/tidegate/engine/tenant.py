@@ -23,7 +23,7 @@ class Revision(Struct, frozen=True):
 
     @staticmethod
     def of(source: PolicySource, metadata: tuple[Fact, ...], functors: Functors) -> "Revision":
-        policy = compile_policy(source, functors, stored=True)
+        policy = compile_policy(source, functors)
         # Hashing the text again would make a repeated bind grow with the policy.
         known = _latest.get(policy)
         if known is None or known[0] != metadata:

@@ -143,8 +143,8 @@ class DataRequests:
 
 
 async def refuse_unfit(tenant: TenantState, source: PolicySource) -> None:
-    """Raise unless the data sets that a policy reads are there, and fit it."""
-    policy = await asyncio.to_thread(compile_policy, source, tenant.engine.functors)
+    """Raise unless a policy can be published: the data sets that it reads are there, and fit it."""
+    policy = await asyncio.to_thread(compile_policy, source, tenant.engine.functors, new=True)
     if policy.readings:
         await tenant.confirm(monotonic())
         await tenant.data.load(policy.readings)

@@ -203,15 +203,15 @@ trim_policies = _cache.trim
 
 
 def compile_policy(
-    source: PolicySource, functors: Functors = MappingProxyType({}), *, stored: bool = False
+    source: PolicySource, functors: Functors = MappingProxyType({}), *, new: bool = False
 ) -> Policy:
     """Raises `PolicyError` with every independent diagnostic. Any thread may call it.
 
-    One that was `stored` in format 1 may have comments that now read as bad terms of an ask. They
-    had no effect then and have none now, and it must still open.
+    Only a `new` one is refused for bad terms of an ask. One that was stored in format 1 may have
+    comments that read as those. They had no effect then and have none now, and it must still open.
     """
     policy = _compiled(source, functors)
-    if policy.bad_terms and not stored:
+    if policy.bad_terms and new:
         raise ProgramError(policy.bad_terms, policy.program.sources)
     return policy
 
