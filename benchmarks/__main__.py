@@ -11,6 +11,7 @@ from benchmarks.timing import Row, report
 MODULES = (
     "versus",
     "step",
+    "streams",
     "shapes",
     "business",
     "pool",

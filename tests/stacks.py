@@ -1,25 +1,32 @@
 """A local service with what only tests need: more tenants, a cluster, and ways to break it."""
 
+import asyncio
 import itertools
 import json
 import re
 import secrets
 import signal
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 
 from msgspec.structs import replace
 
+from tidegate.bus.profile import find_profile
 from tidegate.deploy import natsconf
 from tidegate.deploy.deployment import profile_path
 from tidegate.deploy.files import write_private
 from tidegate.deploy.local import LOOPBACK, Stack, free_port
 from tidegate.deploy.processes import find_nats_server, start_server
-from tidegate.deploy.settings import DEFAULT_TENANT, FILE_NAME, read_settings
+from tidegate.deploy.settings import DEFAULT_TENANT, FILE_NAME, LOG_STREAMS, read_settings
+from tidegate.wire import subjects
+from tidegate.worker.storage.jetstream import open_storage
+from tidegate.worker.storage.registry import prepare
 
 
 class Rig(Stack):
     """`tenants` are the principals of a new folder, and `env` is added to the workers'.
 
+    The tenant "other" has one log stream, as one from the first release has.
     `deployment` overrides its settings, and `edits` replaces text in the servers' configuration.
     """
 
@@ -75,6 +82,14 @@ class Rig(Stack):
             write_private(config, config.read_text().replace(old, new))
         for server in [self._launch(node) for node in range(nodes)]:
             server.wait_ready()
+        if "other" in (self._tenants or ()):
+            with ThreadPoolExecutor(1) as thread:
+                thread.submit(asyncio.run, self._create_other()).result()
+
+    async def _create_other(self):
+        settings = read_settings(self.folder)
+        async with open_storage(find_profile(self.worker), "test") as storage:
+            await prepare(storage, settings.replicas, "other", max_bytes=settings.stream_bytes)
 
     def _launch(self, node):
         server = self.servers[node] = start_server(self._configs[node])
@@ -93,6 +108,12 @@ def _cluster_config(node, ports, password):
           routes: {json.dumps(others)}
         }}
     """
+
+
+def log_of(session):
+    """The stream and the subject of one of the default tenant's sessions."""
+    part = subjects.part_for(subjects.parts(DEFAULT_TENANT, LOG_STREAMS), session)
+    return subjects.log_stream(part), subjects.log(part, session)
 
 
 def pause(child):

@@ -7,6 +7,7 @@ import pytest
 
 import tidegate as sasy
 from tests.deploy.plain import plain
+from tests.stacks import log_of
 
 READ_ONLY = """
 IsAuthorized(n) :- Actions(n, call), IsTool(call, "Read").
@@ -31,7 +32,7 @@ def in_an_empty_folder(tmp_path, monkeypatch):
 
 async def logged_verdicts(stack, session):
     """Read straight from JetStream."""
-    subject, stream = f"tidegate.log.default.{session.id}", "TIDEGATE_LOG_default"
+    stream, subject = log_of(session.id)
     events, sequence = [], 0
     async with plain(stack.worker, storage=True) as storage:
         while not events or events[-1]["operation"]["op"] != "end":

@@ -8,6 +8,7 @@ import pytest
 
 import tidegate
 from tests.deploy.plain import ALLOW, plain, verdict
+from tests.stacks import log_of
 from tidegate.client.admin import Admin
 
 CHECK = {"op": "check", "id": "c", "action": {"kind": "tool", "name": "send"}}
@@ -147,20 +148,22 @@ async def test_a_reply_cannot_be_steered_elsewhere(stack, agent, workers):
         plain(stack.worker) as pool,
         plain(stack.worker, storage=True) as storage,
     ):
+        kept = {"session": secrets.token_hex(), "operation": OPEN}
+        stream, subject = log_of(kept["session"])
+        steered = subject.replace(kept["session"], "steered")
         targets = {
             "_INBOX.default.billing.x": billing,
             "_INBOX.other.agent.x": other,
             "tidegate.approvals.default": operator,
             "tidegate.v1.default.operator.via.w": pool,
             "_TIDEGATE.worker.x": pool,
-            "tidegate.log.default.steered": None,
-            "$JS.API.STREAM.PURGE.TIDEGATE_LOG_default": None,
-            "$JS.API.STREAM.DELETE.TIDEGATE_LOG_default": None,
+            steered: None,
+            f"$JS.API.STREAM.PURGE.{stream}": None,
+            f"$JS.API.STREAM.DELETE.{stream}": None,
         }
         heard = [await who.nats.subscribe(subject) for subject, who in targets.items() if who]
         for who in (billing, other, operator, pool):
             assert await who.refusals() == []
-        kept = {"session": secrets.token_hex(), "operation": OPEN}
         await agent.ask(kept)
         endings = ["any", "admin", *(f"to.{worker}" for worker in workers)]
         for ending in endings:
@@ -172,9 +175,9 @@ async def test_a_reply_cannot_be_steered_elsewhere(stack, agent, workers):
         for who in (billing, other, operator, pool):
             await who.refusals()
         assert [subscription.pending_msgs for subscription in heard] == [0] * len(heard)
-        logs = await storage.nats.jsm().stream_info("TIDEGATE_LOG_default", "tidegate.log.>")
-        assert f"tidegate.log.default.{kept['session']}" in logs.state.subjects
-        assert "tidegate.log.default.steered" not in logs.state.subjects
+        logs = await storage.nats.jsm().stream_info(stream, "tidegate.log.>")
+        assert subject in logs.state.subjects
+        assert steered not in logs.state.subjects
 
 
 async def test_the_connection_that_replies_cannot_reach_storage(stack):

@@ -13,6 +13,7 @@ import pytest
 
 from schemas.generate import documents
 from tests.deploy.plain import NO_SENDING, plain
+from tests.stacks import log_of
 
 ROOT = Path(__file__).parents[2]
 EXAMPLES = ROOT / "examples"
@@ -68,8 +69,8 @@ async def test_plain_requests_open_record_and_check_as_the_schemas_say(stack):
             reply = await agent.ask(request)
             validator("reply.schema.json").validate(reply)
             assert gist.items() <= reply["result"].items()
-            subject = f"tidegate.log.default.{session}"
-            last = await storage.nats.jsm().get_msg("TIDEGATE_LOG_default", subject=subject)
+            stream, subject = log_of(session)
+            last = await storage.nats.jsm().get_msg(stream, subject=subject)
             validator("log-entry.schema.json").validate(json.loads(last.data))
 
 

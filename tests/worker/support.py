@@ -11,6 +11,7 @@ import nats
 
 from tidegate.bus.profile import find_profile
 from tidegate.wire import subjects
+from tidegate.worker.storage import registry
 from tidegate.worker.storage.jetstream import open_storage
 
 ALLOW = "IsAuthorized(i) :- Actions(i, _).\n"
@@ -103,7 +104,8 @@ def storage_of(stack):
 
 
 async def stored(storage, session, tenant="default"):
-    pages = storage.read(subjects.log_stream(tenant), subjects.log(tenant, session), 1)
+    subject = await registry.log_subject(storage, tenant, session)
+    pages = storage.read(subjects.stream_of(subject), subject, 1)
     return [message async for page in pages for message in page]
 
 

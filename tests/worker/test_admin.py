@@ -136,7 +136,7 @@ async def test_a_deleted_session_leaves_only_a_tombstone_and_never_comes_back(st
     assert session.id not in [found.id async for found in admin.sessions()]
     async with storage_of(stack) as storage:
         (left,) = await stored(storage, session.id, "other")
-    assert json.loads(left.data) == {"version": 1, "number": 4, "tombstone": True}
+    assert json.loads(left.data) == {"version": 2, "number": 4, "tombstone": True}
 
 
 async def test_an_ask_is_pending_until_it_is_reviewed_or_its_session_ends(agent, operator, admin):

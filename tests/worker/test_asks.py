@@ -9,6 +9,7 @@ import pytest
 
 import tidegate
 from tests.cli.commands import run
+from tests.stacks import log_of
 from tests.worker.support import (
     ALLOW,
     ASK,
@@ -17,7 +18,6 @@ from tests.worker.support import (
     opening,
     plain,
     storage_of,
-    stored,
 )
 from tests.worker.test_gaps import FAULTS
 from tidegate.client import waiting
@@ -25,7 +25,7 @@ from tidegate.client.admin import Admin
 from tidegate.deploy.processes import Child
 from tidegate.wire import subjects
 from tidegate.worker.settings import WorkerSettings
-from tidegate.worker.storage import retention
+from tidegate.worker.storage import registry, retention
 
 TWO = ASK.replace("// @ask\n", "// @ask\n// @expires: 3d\n// @approvers: 2\n// @role: finance\n")
 DESK = {
@@ -148,7 +148,9 @@ async def test_retention_spares_a_session_while_an_ask_or_a_grant_of_it_is_live(
             return session, await session.check_tool_call("pay")
 
         async def erased(session):
-            return json.loads((await stored(storage, session.id))[-1].data).get("tombstone")
+            # Not by a reader, which on 2.9 the purge would derail.
+            last = await storage.last(*log_of(session.id))
+            return json.loads(last.data).get("tombstone")
 
         pending, ask = await asking(ASK)
         granted, grant = await asking(ASK)
@@ -165,7 +167,8 @@ async def test_retention_spares_a_session_while_an_ask_or_a_grant_of_it_is_live(
         await eventually(lambda: erased(pending))
 
         async def counted():
-            return (await retention.progress(storage, "default")).tombstones == 4
+            parts = await registry.parts(storage, "default")
+            return sum([(await retention.progress(storage, p)).tombstones for p in parts]) == 4
 
         await eventually(counted)
         assert await storage.first(subjects.ASKS_STREAM, subjects.ALL_ASKS) is None
@@ -200,6 +203,6 @@ async def test_bad_terms_are_refused_in_a_new_policy_and_overlooked_in_a_log(sta
             with pytest.raises(tidegate.PolicyError, match="`@role` cannot be read"):
                 await attempt
         entry = json.dumps({"version": 1, "number": 1, "events": [event]}).encode()
-        await storage.put(subjects.log("default", "old-comment"), entry)
+        await storage.put(await registry.log_subject(storage, "default", "old-comment"), entry)
         async with agent.session(policy, session_id="old-comment") as resumed:
             assert (await resumed.check_tool_call("pay")).needs == {"": 1}

@@ -8,7 +8,7 @@ import signal
 import pytest
 
 import tidegate
-from tests.stacks import drain, pause, resume
+from tests.stacks import drain, log_of, pause, resume
 from tests.worker.support import (
     ASK,
     NO_SEND,
@@ -224,9 +224,9 @@ async def test_a_replicated_log_outlives_any_one_server(make_stack):
         tidegate.connect(stack.operator) as operator,
     ):
         assert (await Admin(operator).status()).replicas == 3
-        async with storage_of(stack) as storage:
-            info = await storage.js.stream_info("TIDEGATE_LOG_default")
         session = await client.session(TAINT).open()
+        async with storage_of(stack) as storage:
+            info = await storage.js.stream_info(log_of(session.id)[0])
         await secret(session)
         async with load(client, 4):
             stack.servers[int(info.cluster.leader[-1])].kill()

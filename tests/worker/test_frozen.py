@@ -56,7 +56,7 @@ async def test_a_connection_leaves_a_paused_server_and_tries_it_last(tmp_path, u
 
 
 async def test_checks_are_answered_within_their_deadline_while_a_follower_is_paused(make_stack):
-    stack = make_stack(nodes=3, workers=2)
+    stack = make_stack(nodes=3, workers=2, deployment={"log_streams": 1})
     async with storage_of(stack) as storage:
         streams = subjects.log_stream("default"), subjects.STATE_STREAM
         leaders = [(await storage.js.stream_info(name)).cluster.leader for name in streams]

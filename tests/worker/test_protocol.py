@@ -13,6 +13,7 @@ from pathlib import Path
 import pytest
 
 import tidegate
+from tests.stacks import log_of
 from tests.worker.support import (
     ALLOW,
     TAINT,
@@ -61,13 +62,12 @@ async def test_plain_json_opens_records_and_checks_and_the_log_holds_it(stack, a
     assert (await agent.ask(name, checking("after")))["verdict"] == "deny"
     async with storage_of(stack) as storage:
         entries = [json.loads(message.data) for message in await stored(storage, name)]
-        subject = f"tidegate.log.default.{name}"
-        last = await storage.js.get_last_msg("TIDEGATE_LOG_default", subject)
+        last = await storage.js.get_last_msg(*log_of(name))
     # Nats-Expected-Last-Msg-Id, for one, can stop a replicated stream.
     headers = re.findall(rb"\n([\w-]+):", base64.b64decode(last.hdrs))
     assert headers == [b"Nats-Expected-Last-Subject-Sequence"]
     assert [(entry["version"], entry["number"]) for entry in entries] == [
-        (1, n) for n in (1, 2, 3, 4)
+        (2, n) for n in (1, 2, 3, 4)
     ]
     assert entries[3]["events"][0]["decision"]["verdict"] == "deny"
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import tidegate
-from tests.stacks import free_ports, nats_server_version
+from tests.stacks import free_ports, log_of, nats_server_version
 from tests.worker.support import ALLOW, eventually, storage_of, stored, verdict
 from tidegate.bus.profile import Profile, find_profile
 from tidegate.client.admin import Admin
@@ -143,7 +143,9 @@ async def test_retention_erases_whole_idle_sessions_and_spares_all_of_a_busy_one
 
         async def swept():
             assert await verdict(busy) == "allow"
-            return (await retention.progress(storage, "default")).tombstones
+            return (
+                await retention.progress(storage, subjects.part_of(log_of(idle.id)[1]))
+            ).tombstones
 
         await eventually(swept)
         assert [json.loads(m.data)["tombstone"] for m in await stored(storage, idle.id)] == [True]

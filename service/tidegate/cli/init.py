@@ -15,6 +15,7 @@ from tidegate.deploy import deployment, local
 from tidegate.deploy.natsconf import SERVER_FILE, USERS_FILE
 from tidegate.deploy.settings import (
     DEFAULT_TENANT,
+    MAX_LOG_STREAMS,
     WORKER,
     Auth,
     Deployment,
@@ -52,6 +53,10 @@ def init(
     signing_key: Annotated[Path | None, _option("signing-key", "Seed that signs creds.")] = None,
     account: Annotated[str | None, _option("account", "The signing key's account.")] = None,
     replicas: Annotated[int | None, _option("replicas", "Copies of the log.", min=1, max=5)] = None,
+    log_streams: Annotated[
+        int | None,
+        _option("log-streams", "Streams for a new tenant's log.", min=1, max=MAX_LOG_STREAMS),
+    ] = None,
     stream_bytes: Annotated[
         int | None,
         _option("stream-bytes", "Each stream's limit, if the account needs one.", min=0, max=2**62),
@@ -79,7 +84,7 @@ def init(
     paths |= {"tls_cert": tls_cert, "tls_key": tls_key}
     given: dict[str, Any] = {name: path and os.path.abspath(path) for name, path in paths.items()}
     given |= {"url": url, "worker_url": worker_url, "listen": listen, "account": account}
-    given |= {"auth": auth, "replicas": replicas}
+    given |= {"auth": auth, "replicas": replicas, "log_streams": log_streams}
     given |= {"stream_bytes": stream_bytes, "jetstream_domain": domain}
     with deployment.editing(folder):
         old = read_settings(folder, _first_settings(url, listen, bool(tls_cert)))

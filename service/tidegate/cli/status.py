@@ -25,7 +25,8 @@ def status(profile: ProfileOption = None, as_json: JsonOption = False) -> None:
 def _lines(found: Status) -> Iterator[str]:
     size = decimal(found.stored_bytes)
     yield f"Tenant {found.tenant}: {counted(found.sessions, 'session')} in the log, {size}"
-    yield f"nats-server {found.server_version}, {counted(found.replicas, 'replica')}"
+    streams = counted(found.log_streams, "log stream")
+    yield f"nats-server {found.server_version}, {counted(found.replicas, 'replica')}, {streams}"
     yield ""
     header = "WORKER", "HOST", "PID", "VERSION", "STARTED", "SESSIONS", "PENDING", "OPS", "OPS/S"
     yield from table(header, map(_row, found.workers))

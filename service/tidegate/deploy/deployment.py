@@ -15,6 +15,7 @@ from tidegate.deploy import keys, natsconf
 from tidegate.deploy.files import locked, read_toml, require_unix, write_private, write_toml
 from tidegate.deploy.settings import (
     DEFAULT_TENANT,
+    LOG_STREAMS,
     WORKER,
     Auth,
     Deployment,
@@ -35,6 +36,7 @@ SECRETS_FILE = ".secrets.toml"
 REVOKED_FILE = ".revoked.toml"  # an id for each name's latest revocation, even one made offline
 STORAGE = f"{WORKER}+storage"  # no principal can have this name
 CA_FILE = "ca.pem"
+TENANTS_AT_ONCE = 32  # so that no request to create a stream waits out its time behind the others
 
 CANNOT_SYNC = (
     "This nats-server is for development only: before 2.10 it cannot sync each append, so a power "
@@ -130,17 +132,24 @@ async def publish_roles(folder: Path, settings: Deployment) -> list[str]:
         if settings.sync_always and not storage.can_sync:
             notices.append(CANNOT_SYNC)
     revoked = read_toml(folder / REVOKED_FILE, dict[str, str], {})
+    at_once = asyncio.Semaphore(TENANTS_AT_ONCE)
 
     async def publish(tenant: str, roles: dict[str, list[str]]) -> None:
         ids = {name: id for name in roles if (id := revoked.get(login_name(tenant, name)))}
-        await registry.write_roles(
-            worker,
-            tenant,
-            roles,
-            replicas=settings.replicas,
-            max_bytes=settings.stream_bytes,
-            revocations=ids,
-        )
+        async with at_once:
+            streams = await registry.write_roles(
+                worker,
+                tenant,
+                roles,
+                replicas=settings.replicas,
+                log_streams=settings.log_streams or LOG_STREAMS,
+                max_bytes=settings.stream_bytes,
+                revocations=ids,
+            )
+        if settings.log_streams not in (streams, None):
+            notices.append(
+                f"The tenant {tenant!r} keeps log_streams = {streams}: the setting is for new ones."
+            )
 
     await asyncio.gather(*(publish(*item) for item in (dropped | settings.tenants).items()))
     return notices

@@ -16,6 +16,8 @@ FILE_NAME = "deployment.toml"
 DEFAULT_TENANT = "default"
 DEFAULT_PORT = 4222
 WORKER = "worker"
+LOG_STREAMS = 8  # for a new tenant, unless `log_streams` is set
+MAX_LOG_STREAMS = 64  # each costs the server open files, and each worker a look every few seconds
 MIN_STREAM_BYTES = 2**20
 
 Auth = Literal["password", "nkey", "creds"]
@@ -37,6 +39,7 @@ class Deployment(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=
     signing_key: str = ""  # for `creds`: a file with the seed of the account, or of a signing key
     account: str = ""  # and in the second case the account's public key
     replicas: Annotated[int, Meta(ge=1, le=5)] = 1
+    log_streams: Annotated[int, Meta(ge=1, le=MAX_LOG_STREAMS)] | None = None
     stream_bytes: Annotated[int, Meta(ge=0, le=2**62)] = 0  # each stream's `max_bytes`; 0 for none
     jetstream_domain: str = ""  # the hub's, if `url` is a leaf node
     tls_ca: str = ""

@@ -179,7 +179,7 @@ class SessionSummary(Tolerant, frozen=True):
 
 
 class Excerpt(Tolerant, frozen=True):
-    """Part of a message that a reason cites: `text` begins `start` code points into `length`."""
+    """LogPart of a message that a reason cites: `text` begins `start` code points into `length`."""
 
     message: str
     text: str
@@ -233,3 +233,4 @@ class Status(Tolerant, frozen=True):
     sessions: int
     stored_bytes: int
     workers: tuple[WorkerStatus, ...]
+    log_streams: int = 1

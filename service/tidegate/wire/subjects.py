@@ -6,6 +6,9 @@ whole of authentication.
 
 import re
 from base64 import urlsafe_b64decode, urlsafe_b64encode
+from collections.abc import Sequence
+from typing import NewType
+from zlib import crc32
 
 from msgspec import Struct
 
@@ -23,6 +26,8 @@ STORAGE_INBOX = "_TIDEGATE.storage"
 IMPORTED_REPLIES = "_R_"  # the server's own prefix for a request from another account
 
 is_name = re.compile(NAME_PATTERN).fullmatch
+
+LogPart = NewType("LogPart", str)  # names the share of a tenant's sessions that one stream holds
 
 
 class Permissions(Struct, frozen=True):
@@ -107,24 +112,41 @@ def worker_budgets(worker: str) -> str:
     return f"{HEARTBEATS}.{worker}-budgets"
 
 
-def log_stream(tenant: str) -> str:
-    return f"TIDEGATE_LOG_{tenant}"
+def parts(tenant: str, count: int) -> list[LogPart]:
+    """Each name holds the count, so a worker that assumed another would reach no stream."""
+    if count == 1:
+        return [LogPart(tenant)]
+    return [LogPart(f"{tenant}~{number}of{count}") for number in range(1, count + 1)]
 
 
-def logs(tenant: str) -> str:
-    return f"tidegate.log.{tenant}.*"
+def part_for(all_parts: Sequence[LogPart], session: str) -> LogPart:
+    """Where a session's log is. Changing this would let every stored session be opened afresh."""
+    return all_parts[crc32(session.encode()) % len(all_parts)]
 
 
-def log(tenant: str, session: str) -> str:
-    return f"tidegate.log.{tenant}.{token(session)}"
+def log_stream(part: LogPart) -> str:
+    """The first part's has one name whatever the count, so a tenant cannot be made twice."""
+    return f"TIDEGATE_LOG_{part.partition('~1of')[0]}"
+
+
+def logs(part: LogPart) -> str:
+    return f"tidegate.log.{part}.*"
+
+
+def log(part: LogPart, session: str) -> str:
+    return f"tidegate.log.{part}.{token(session)}"
+
+
+def part_of(log_subject: str) -> LogPart:
+    return LogPart(log_subject.split(".")[2])
 
 
 def tenant_of(stored_subject: str) -> str:
-    return stored_subject.split(".")[2]
+    return part_of(stored_subject).partition("~")[0]
 
 
 def stream_of(log_subject: str) -> str:
-    return log_stream(tenant_of(log_subject))
+    return log_stream(part_of(log_subject))
 
 
 def session_of(log_subject: str) -> str:
@@ -163,8 +185,8 @@ def revision(tenant: str, revision_id: str) -> str:
     return f"tidegate.state.{tenant}.revision.{token(revision_id)}"
 
 
-def retention(tenant: str) -> str:
-    return f"tidegate.state.{tenant}.retention"
+def retention(part: LogPart) -> str:
+    return f"tidegate.state.{part}.retention"
 
 
 def data_part(tenant: str, version: str = "*", part: str = "*") -> str:
@@ -172,8 +194,8 @@ def data_part(tenant: str, version: str = "*", part: str = "*") -> str:
     return f"tidegate.state.{tenant}.data.{version}.{part}"
 
 
-def data_retention(tenant: str) -> str:
-    return f"{retention(tenant)}.data"
+def data_retention(part: LogPart) -> str:
+    return f"{retention(part)}.data"
 
 
 def room(name: str) -> str:
@@ -227,7 +249,7 @@ def jetstream_api(domain: str = "") -> str:
 
 def storage_permissions(domain: str = "") -> Permissions:
     """For the connection on which a worker uses JetStream: a profile's `storage_` credentials."""
-    stored = (logs("*"), ledger("*"), ALL_STATE, ALL_ASKS)
+    stored = (logs(LogPart("*")), ledger("*"), ALL_STATE, ALL_ASKS)
     # A server of the domain itself takes the domain out of a subject before it checks that.
     apis = dict.fromkeys(f"{jetstream_api(each)}.>" for each in ("", domain))
     return Permissions((*apis, *stored), (f"{STORAGE_INBOX}.>",))

@@ -63,7 +63,8 @@ class AdminService:
         if principal not in configuration.roles:
             raise InvalidRequest(tenant.not_listed(principal))
         request = _authorized(body, principal, configuration.roles[principal])
-        requester = _requester(configuration, principal)
+        parts = subjects.parts(name, configuration.log_streams)
+        requester = _requester(configuration, parts, principal)
         room = min(PAGE_BYTES, self.bus.max_body // 2)
         if isinstance(request, DataRequest):
             return await DataRequests(self.bus, storage, tenant, principal).answer(request)
@@ -75,9 +76,9 @@ class AdminService:
             case wire.GetRevision():
                 return await registry.read_revision(storage, name, request.id)
             case wire.ListSessions():
-                return await browsing.sessions(storage, [name], request.cursor, room)
+                return await browsing.sessions(storage, parts, request.cursor, room)
             case wire.ReadLog(session, cursor):
-                subject = subjects.log(name, _checked_id(session))
+                subject = subjects.log(subjects.part_for(parts, _checked_id(session)), session)
                 return await browsing.events(storage, subject, cursor, room)
             case wire.DeleteSession():
                 await retention.delete(storage, self.bus, name, _checked_id(request.session))
@@ -96,7 +97,7 @@ class AdminService:
                 _log.info("reset a budget", extra={"tenant": name, "principal": principal})
                 return DONE
             case wire.GetStatus():
-                await tenant.measure()
+                await tenant.measure(parts)
                 return wire.Status(
                     name,
                     storage.bus.server["version"],
@@ -104,6 +105,7 @@ class AdminService:
                     tenant.stored_sessions,
                     tenant.stored_bytes,
                     tuple(await self.workers(name)),
+                    len(parts),
                 )
 
     async def _publish(self, tenant: TenantState, principal: str, request: _PolicyChange) -> object:
@@ -154,12 +156,13 @@ def _authorized(
     return request
 
 
-def _requester(configuration: Configuration, principal: str) -> asks.Requester | None:
+def _requester(
+    configuration: Configuration, parts: list[subjects.LogPart], principal: str
+) -> asks.Requester | None:
     """None for a principal that may see every ask."""
     if not {"admin", "approver"}.isdisjoint(configuration.roles[principal]):
         return None
-    back = configuration.readmitted.get(principal)
-    return asks.Requester(principal) if back is None else asks.Requester(principal, back.sequence)
+    return asks.Requester(principal, parts, configuration.readmitted.get(principal))
 
 
 def _checked_id(session: str) -> str:

@@ -34,6 +34,7 @@ from tidegate.worker.storage.registry import CONFIRM_SECONDS
 from tidegate.worker.tasks import Tasks
 
 ACTIVE_SECONDS = 60.0  # a tenant's configuration is kept fresh for this long after its last request
+USAGE_SECONDS = 5.0  # between looks at the size of an active tenant's log
 READY_SECONDS = 3.0  # without a round trip to the server, or one to JetStream
 LIVE_SECONDS = 60.0  # a restart mends no outage, so it takes a long one to look dead
 SWEEP_SECONDS = 60.0
@@ -132,9 +133,12 @@ class Replica:
         """Confirm busy tenants' configurations early, so that no check has to wait for it."""
         now = monotonic()
         for tenant in self.queues.tenants.values():
-            due = now - tenant.confirmed > CONFIRM_SECONDS / 2
-            if due and now - tenant.active < ACTIVE_SECONDS and not tenant.confirming.locked():
+            if now - tenant.active >= ACTIVE_SECONDS:
+                continue
+            if now - tenant.confirmed > CONFIRM_SECONDS / 2 and not tenant.confirming.locked():
                 self.tasks.spawn(_confirm(tenant, now))
+            if now - tenant.measured >= USAGE_SECONDS and tenant.callers:
+                self.tasks.spawn(_measure(tenant))
 
     def tidy(self) -> None:
         """Keep within the budget for memory, and update each tenant's rate."""
@@ -204,6 +208,13 @@ class Replica:
 
         others = await asyncio.gather(*map(ask, self.membership.others))
         return sorted([self._status(tenant), *filter(None, others)], key=lambda w: w.started)
+
+
+async def _measure(tenant: TenantState) -> None:
+    try:
+        await tenant.measure(tenant.parts)
+    except TidegateError as error:
+        _log.warning("cannot measure the log: %s", error, extra={"tenant": tenant.name})
 
 
 async def _confirm(tenant: TenantState, now: float) -> None:

@@ -9,6 +9,7 @@ from tidegate.engine.budgets import NeedsCharging
 from tidegate.engine.datasets import DataNotReady
 from tidegate.errors import TidegateError
 from tidegate.provenance.search.index import TextIndex
+from tidegate.wire import subjects
 from tidegate.wire.budgets import Charge
 from tidegate.wire.decision import Decision
 from tidegate.wire.log import Event
@@ -234,7 +235,9 @@ def _outgrows_memory(cached: CachedSession, job: Job, settings: WorkerSettings) 
 def _predates_caller(cached: CachedSession, job: Job) -> bool:
     """Whether the session began before the caller's name was revoked and added again."""
     readmission = cached.tenant.readmitted.get(job.batch.principal)
-    if readmission is None or not 0 < cached.first_sequence <= readmission.sequence:
+    if readmission is None or not cached.first_sequence:
+        return False
+    if not readmission.bars(subjects.part_of(cached.subject.decode()), cached.first_sequence):
         return False
     caller = cached.tenant.callers.get(job.batch.principal)
     by_role = caller is not None and "approver" in caller.roles

@@ -98,7 +98,7 @@ class SessionQueues:
 
     def _new_session(self, tenant: TenantState, session_id: str) -> CachedSession:
         state, reconnects = SessionState(tenant.engine, session_id), self._stats["reconnects"]
-        subject = subjects.log(tenant.name, session_id).encode()
+        subject = subjects.log(subjects.part_for(tenant.parts, session_id), session_id).encode()
         cached = CachedSession(subject, tenant=tenant, state=state, reconnects=reconnects)
         return tenant.sessions.setdefault(session_id, cached)
 
@@ -255,7 +255,8 @@ class SessionQueues:
     async def _compare_with_log(self, cached: CachedSession) -> None:
         """Reload the session if its log has moved on, or else answer what was decided."""
         reconnects = self._stats["reconnects"]
-        last = await self.storage.last(cached.tenant.stream, cached.subject.decode())
+        subject = cached.subject.decode()
+        last = await self.storage.last(subjects.stream_of(subject), subject)
         cached.reconnects = reconnects
         if not cached.ends_at(last):
             cached.reset()

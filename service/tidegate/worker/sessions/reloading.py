@@ -5,6 +5,7 @@ from contextlib import aclosing, suppress
 from time import monotonic
 
 from tidegate.errors import Unavailable
+from tidegate.wire import subjects
 from tidegate.wire.log import Entry
 from tidegate.wire.operations import Open
 from tidegate.worker.sessions.scheduler import TURN_SECONDS, is_long
@@ -49,7 +50,7 @@ class Reloader:
 
     async def _read_until(self, cached: CachedSession, last: Stored) -> None:
         """A read that breaks or stops short goes on from where it got to."""
-        stream, advanced = cached.tenant.stream, monotonic()
+        stream, advanced = subjects.stream_of(last.subject), monotonic()
         while True:
             reached, why = cached.sequence, "JetStream gave only part of the session's log"
             try:

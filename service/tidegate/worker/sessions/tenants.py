@@ -27,7 +27,6 @@ from tidegate.worker.storage.jetstream import Storage, log_settings
 from tidegate.worker.storage.log import KnownLog
 
 MAX_LOADS = 16  # at once for one tenant: enough to hide the round trips, and each holds a page
-USAGE_SECONDS = 5.0  # between looks at the size of an active tenant's log
 
 # Python cannot say what an object graph holds at any bearable cost. These were fitted to the
 # resident memory of workers, and err on the high side.
@@ -99,7 +98,7 @@ class TenantState:
         self, name: str, storage: Storage, settings: WorkerSettings, functors: Functors
     ) -> None:
         self.name = name
-        self.stream = subjects.log_stream(name)
+        self.parts: list[subjects.LogPart] = []  # of its log, known before any caller is
         self.engine = Tenant(name, functors=functors, limits=settings.limits, ledgers=None)
         self.data = TenantData(name, storage, self._use_data)
         self.engine.ask_seconds = settings.ask_seconds
@@ -115,6 +114,7 @@ class TenantState:
         self.known_policies: dict[object, PolicySource | Failure] = {}
         self.pending = self.pending_bytes = self.operations = self.counted = 0
         self.stored_bytes = self.stored_sessions = self.replicas = 0
+        self.measured = float("-inf")  # when the latest look at its streams began
         self.byte_limit = settings.tenant_bytes  # or less, under a limit on a stream
         self.rate = 0.0  # operations a second, smoothed, for `tidegate status`
         self.active = 0.0  # when its latest request came
@@ -122,7 +122,7 @@ class TenantState:
         self._storage = storage
         self._settings = settings
         self._configuration: registry.Configuration | None = None
-        self._measured = float("-inf")
+        self._safe_parts: list[subjects.LogPart] = []  # whose streams were last found fit for use
         self._allowance = 1.0  # seconds of its rate that it may use at once
         self.confirming = asyncio.Lock()
         self._compiling = asyncio.Lock()
@@ -181,17 +181,24 @@ class TenantState:
     def not_listed(self, principal: str) -> str:
         return f"the operator has not listed {principal!r} as a principal of tenant {self.name!r}"
 
-    async def measure(self) -> None:
-        """Learn what the log holds, and that its stream is still safe to use."""
+    async def measure(self, parts: list[subjects.LogPart]) -> None:
+        """Learn what the log holds, and that its streams are still safe to use."""
         storage, replicas = self._storage, self._settings.replicas
-        info, swept = await asyncio.gather(
-            storage.ensure(log_settings(self.name), replicas, create=False),
-            retention.progress(storage, self.name),
-        )
-        self.stored_bytes, self.replicas = info.state.bytes, info.replicas
-        self.stored_sessions = info.state.num_subjects - swept.tombstones
-        self.byte_limit = min(self._settings.tenant_bytes, self.stored_bytes + info.room)
-        self._measured = monotonic()
+        self.measured = monotonic()
+        try:
+            looks = (storage.ensure(log_settings(part), replicas, create=False) for part in parts)
+            streams = await asyncio.gather(*looks)
+        except InvalidRequest:
+            self._safe_parts = []
+            raise
+        sweeps = await asyncio.gather(*(retention.progress(storage, part) for part in parts))
+        self.replicas = min(stream.replicas for stream in streams)
+        self.stored_bytes = sum(stream.state.bytes for stream in streams)
+        logs = sum(stream.state.num_subjects for stream in streams)
+        self.stored_sessions = logs - sum(sweep.tombstones for sweep in sweeps)
+        room = min(stream.room for stream in streams)  # one session could put it all in one
+        self.byte_limit = min(self._settings.tenant_bytes, self.stored_bytes + room)
+        self._safe_parts = parts
 
     async def compiled(self, source: PolicySource) -> PolicySource:
         """The source with its includes, compiled off the loop, one at a time for each tenant."""
@@ -217,8 +224,10 @@ class TenantState:
 
     async def _read(self) -> None:
         configuration, sequence = await registry.read(self._storage, self.name)
-        if sequence and monotonic() - self._measured >= USAGE_SECONDS:
-            await self.measure()
+        parts = subjects.parts(self.name, configuration.log_streams)
+        # Later looks are in the background, so that a stream with no leader stalls only its own.
+        if sequence and parts != self._safe_parts:
+            await self.measure(parts)
         if configuration == self._configuration:  # a restored server uses its sequences again
             return
         floor = await self._revision(configuration.floor) if configuration.floor else None
@@ -229,6 +238,7 @@ class TenantState:
         self.engine.floor = floor
         # The engine denies every call of a session whose named policy is missing.
         self.engine.named = {name: revision for name, revision in named.items() if revision}
+        self.parts = parts
         self.callers = {p: Caller(self.name, p, roles) for p, roles in configuration.roles.items()}
         self.readmitted = configuration.readmitted
         self.data.follow(configuration.data)

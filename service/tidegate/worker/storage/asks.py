@@ -5,7 +5,7 @@ new, its caller retries and that lists it. If the entry changed asks that are li
 stored beforehand, and whoever reads the index next sees the note and finishes the work.
 """
 
-from collections.abc import AsyncGenerator, AsyncIterator, Iterable
+from collections.abc import AsyncGenerator, AsyncIterator, Iterable, Sequence
 from contextlib import aclosing
 from typing import NamedTuple
 
@@ -24,7 +24,7 @@ from tidegate.wire.log import FORMAT_VERSION, Entry, Event
 from tidegate.wire.operations import Check, End, Operation, Review
 from tidegate.wire.results import Approval, Failure, Result
 from tidegate.wire.subjects import ASKS_STREAM
-from tidegate.worker.storage import log
+from tidegate.worker.storage import log, registry
 from tidegate.worker.storage.consumer import Stored
 from tidegate.worker.storage.jetstream import Storage, Versioned, decode
 
@@ -51,10 +51,16 @@ class _SettlingNote(Versioned, frozen=True):
 
 
 class Requester(NamedTuple):
-    """Sees only its own asks. If its name was used before, that ended at the sequence `since`."""
+    """Sees only its own asks, and none from before its name was revoked and added again."""
 
     principal: str
-    since: int = -1
+    parts: Sequence[subjects.LogPart]
+    readmission: registry.Readmission | None
+
+    def owns(self, ask: Ask, began: int) -> bool:
+        part = subjects.part_for(self.parts, ask.session)
+        barred = self.readmission is not None and self.readmission.bars(part, began)
+        return ask.requester == self.principal and not barred
 
 
 def settled_by(events: Iterable[Event]) -> bool:
@@ -167,7 +173,8 @@ async def _follow_overtaking(
     storage: Storage, tenant: str, session: str, known: log.KnownLog
 ) -> None:
     """Another worker may have settled an ask, or erased its session, before this one listed it."""
-    stream, subject = subjects.log_stream(tenant), known.subject.decode()
+    subject = known.subject.decode()
+    stream = subjects.stream_of(subject)
     if known.ends_at(await storage.last(stream, subject)):
         return
     try:
@@ -181,10 +188,10 @@ async def _follow_overtaking(
 
 async def _finish_settling(storage: Storage, tenant: str) -> None:
     """Do what a worker would have done, had it not died just after its append."""
-    stream = subjects.log_stream(tenant)
     async for stored in _each(storage, subjects.settling(tenant)):
         note = decode(stored, _SettlingNote)
-        following = await storage.first(stream, subjects.log(tenant, note.session), note.after + 1)
+        subject = await registry.log_subject(storage, tenant, note.session)
+        following = await storage.first(subjects.stream_of(subject), subject, note.after + 1)
         if following is not None:  # or else its append may be on its way
             for event in decode(following, Entry).events:
                 await _follow(storage, tenant, note.session, event)
@@ -245,6 +252,6 @@ def _pending(storage: Storage, stored: Stored, requester: Requester | None) -> A
     listed = decode(stored, _Listed)
     if (ask := listed.ask) is None or storage.clock.now() >= ask.expires:
         return None
-    if requester and (ask.requester != requester.principal or listed.began <= requester.since):
+    if requester and not requester.owns(ask, listed.began):
         return None
     return ask

@@ -43,7 +43,7 @@ async def events(storage: Storage, subject: str, cursor: int, room: int) -> Page
 
 
 async def sessions(
-    storage: Storage, parts: Sequence[str], cursor: int, room: int
+    storage: Storage, parts: Sequence[subjects.LogPart], cursor: int, room: int
 ) -> Page[SessionSummary]:
     """The cursor holds a part, and an offset among its subjects, which the server sorts.
 

@@ -74,7 +74,8 @@ async def sweep(storage: Storage, tenant: str, retention_seconds: float) -> None
     old = {v: p[-1] for v, p in parts.items() if v not in in_force and p[-1].time < cutoff}
     if not old:
         return
-    needed_from, room = await _oldest_session(storage, tenant) - grace, MAX_OLD_BYTES
+    began = [await _oldest_session(storage, each) for each in await registry.parts(storage, tenant)]
+    needed_from, room = min(began) - grace, MAX_OLD_BYTES
     for version, newest in sorted(old.items(), key=lambda item: -item[1].sequence):
         if newest.time >= needed_from and (info := await read_info(storage, tenant, version)):
             room -= info.bytes
@@ -86,11 +87,11 @@ async def sweep(storage: Storage, tenant: str, retention_seconds: float) -> None
             await storage.purge_before(STATE_STREAM, subject, newest.sequence + 1)
 
 
-async def _oldest_session(storage: Storage, tenant: str) -> float:
-    """When the oldest session that still has a log began, or infinity if there is none."""
-    mark, stream = subjects.data_retention(tenant), subjects.log_stream(tenant)
+async def _oldest_session(storage: Storage, part: subjects.LogPart) -> float:
+    """When the oldest session still in this part began, or infinity if there is none."""
+    mark, stream = subjects.data_retention(part), subjects.log_stream(part)
     start = (await storage.load(mark, _OldestEntry))[0].sequence
-    oldest, pages = None, storage.read(stream, subjects.logs(tenant), start)
+    oldest, pages = None, storage.read(stream, subjects.logs(part), start)
     async with aclosing(pages):
         async for page in pages:
             oldest = next((one for one in page if not decode(one, Entry).tombstone), None)
@@ -101,5 +102,5 @@ async def _oldest_session(storage: Storage, tenant: str) -> float:
         await storage.update(mark, _OldestEntry, lambda *_: _OldestEntry(FORMAT_VERSION, start))
     if oldest is not None:
         return oldest.time
-    lagged = await storage.first(stream, subjects.logs(tenant), max(start, 1))
+    lagged = await storage.first(stream, subjects.logs(part), max(start, 1))
     return 0.0 if lagged else float("inf")

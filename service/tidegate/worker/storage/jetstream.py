@@ -49,8 +49,8 @@ ASKS = _stream(subjects.ASKS_STREAM, subjects.ALL_ASKS, max_msgs_per_subject=1)
 FORMAT_1_ASKS_AGE = 3_600  # seconds: the `max_age` that the stream had while no ask waited longer
 
 
-def log_settings(tenant: str) -> StreamSettings:
-    return _stream(subjects.log_stream(tenant), subjects.logs(tenant))
+def log_settings(part: subjects.LogPart) -> StreamSettings:
+    return _stream(subjects.log_stream(part), subjects.logs(part))
 
 
 def budgets_settings(tenant: str) -> StreamSettings:

@@ -1,4 +1,4 @@
-"""A session's log, which is one subject of its tenant's stream: appending, reading and erasing.
+"""A session's log, which is one subject in one stream: appending, reading and erasing.
 
 An append is fenced: it names the stream sequence of the log's last entry, and the server refuses it
 if the log has moved on. A position is an entry's number followed by a checksum of its bytes. The
@@ -202,13 +202,13 @@ async def entries(
                 yield stored, entry
 
 
-async def erase(storage: Storage, tenant: str, last: Stored) -> bool:
+async def erase(storage: Storage, last: Stored) -> bool:
     """Leave only a tombstone, unless something has followed `last`. True if this wrote it."""
     try:
         entry = decode(last, Entry)
     except InvalidRequest:  # a damaged log can be deleted too
         entry = Entry(FORMAT_VERSION, 0)
-    stream = subjects.log_stream(tenant)
+    stream = subjects.stream_of(last.subject)
     if not entry.tombstone:
         tombstone = Entry(FORMAT_VERSION, entry.number + 1, tombstone=True)
         write = partial(storage.swap, last.subject, msgspec.json.encode(tombstone), last.sequence)

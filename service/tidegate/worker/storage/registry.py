@@ -1,6 +1,7 @@
 """What the operator has stored for each tenant: roles, policies and every past revision."""
 
 import asyncio
+import re
 import time
 from collections.abc import Iterable, Mapping
 from functools import partial
@@ -16,6 +17,7 @@ from tidegate.wire.admin import Published, StoredRevision
 from tidegate.wire.base import Tolerant
 from tidegate.wire.data import DataInfo
 from tidegate.wire.log import FORMAT_VERSION
+from tidegate.wire.subjects import LogPart
 from tidegate.worker.storage import room
 from tidegate.worker.storage.jetstream import (
     ASKS,
@@ -37,10 +39,15 @@ STARTING_SECONDS = 15.0  # for a new cluster to elect its leaders, or a leaf to 
 
 
 class Readmission(Tolerant, frozen=True):
-    """A revoked name was added again. It may not use sessions that began up to `sequence`."""
+    """A revoked name was added again, when the log's parts had reached these sequences."""
 
     revocation: str
-    sequence: int
+    highest: int = field(name="sequence")  # all that format 1 has, since it knows only one part
+    sequences: dict[str, int] = field(default_factory=dict)
+
+    def bars(self, part: LogPart, began: int) -> bool:
+        """Whether a session whose first entry has the sequence `began` is the old name's."""
+        return began <= self.sequences.get(part, self.highest)
 
 
 class Configuration(Versioned, frozen=True):
@@ -51,6 +58,7 @@ class Configuration(Versioned, frozen=True):
     named: dict[str, Published] = field(default_factory=dict)
     readmitted: dict[str, Readmission] = field(default_factory=dict)
     data: dict[str, DataInfo] = field(default_factory=dict)
+    log_streams: int = 1  # never changes, since it says where each session is
 
 
 class _RevisionRecord(Versioned, frozen=True):
@@ -63,41 +71,54 @@ async def write_roles(
     roles: Mapping[str, Iterable[str]],
     *,
     replicas: int = 1,
+    log_streams: int = 1,
     max_bytes: int = 0,
     revocations: Mapping[str, str] | None = None,
-) -> None:
+) -> int:
     """Create the tenant if it is new, and replace its principals. `profile` is a worker's.
 
     A principal that is not listed is refused. It returns once that binds every worker.
     `revocations` has the id of the latest one for each listed name that was ever revoked.
+    `log_streams` is for a new tenant, and the result is how many this one has.
     """
     subjects.checked_name(tenant, "tenant")
     listed = {subjects.checked_name(p, "principal"): tuple(sorted(r)) for p, r in roles.items()}
     async with open_storage(profile, "tidegate roles") as storage:
-        await prepare(storage, replicas, tenant, max_bytes=max_bytes)
+        streams = await prepare(storage, replicas, tenant, log_streams, max_bytes=max_bytes)
         known = (await read(storage, tenant))[0].readmitted
-        log = await storage.ensure(log_settings(tenant), replicas, create=False)
+        reached: dict[str, int] = {
+            part: (await storage.ensure(log_settings(part), replicas, create=False)).state.last_seq
+            for part in subjects.parts(tenant, streams)
+        }
         back = {
-            principal: Readmission(revocation, log.state.last_seq)
+            principal: Readmission(revocation, max(reached.values()), reached)
             for principal, revocation in (revocations or {}).items()
             if principal not in known or known[principal].revocation != revocation
         }
-        storing = partial(
-            storage.update,
-            subjects.configuration(tenant),
-            Configuration,
-            lambda old, _: replace(old, roles=listed, readmitted=old.readmitted | back),
-        )
+
+        def change(old: Configuration, _: int) -> Configuration:
+            return replace(old, roles=listed, readmitted=old.readmitted | back, log_streams=streams)
+
+        storing = partial(storage.update, subjects.configuration(tenant), Configuration, change)
         before = await room.with_reserve(storage, storing)
     # A new principal need not wait: a worker reads again before it refuses a stranger.
     if any(listed.get(name) != held or name in back for name, held in before.roles.items()):
         await asyncio.sleep(CONFIRM_SECONDS)
+    return streams
 
 
 async def prepare(
-    storage: Storage, replicas: int, tenant: str | None = None, *, max_bytes: int = 0
-) -> None:
-    """Create the streams that are missing, check the rest, and set the clock."""
+    storage: Storage,
+    replicas: int,
+    tenant: str | None = None,
+    log_streams: int = 1,
+    *,
+    max_bytes: int = 0,
+) -> int:
+    """Create the streams that are missing, check the rest, and set the clock.
+
+    Returns how many streams the tenant's log has, which is `log_streams` if it is new.
+    """
     server, ensure = storage.bus.server, partial(storage.ensure, create=True, max_bytes=max_bytes)
     if not (server.get("jetstream") or server.get("cluster") or storage.domain):
         raise InvalidRequest(
@@ -113,14 +134,35 @@ async def prepare(
             check_server(state.version or storage.version, quota=bool(await storage.account_use()))
             if tenant is not None:
                 copies = max(replicas, state.replicas)
-                await ensure(log_settings(tenant), copies)
+                log_streams = await _log_streams(storage, tenant) or log_streams
+                for part in subjects.parts(tenant, log_streams):  # the first settles any race
+                    await ensure(log_settings(part), copies)
                 await ensure(budgets_settings(tenant), copies)
             await storage.read_clock()
-            return
+            return log_streams
         except Unavailable as error:
             if time.monotonic() >= deadline or isinstance(error, StoreFull):
                 raise
             await asyncio.sleep(0.2)
+
+
+async def _log_streams(storage: Storage, tenant: str) -> int:
+    """By the configuration, or if that is lost or unwritten, by the first stream. 0 if neither."""
+    configuration, sequence = await read(storage, tenant)
+    if sequence:
+        return configuration.log_streams
+    if (first := await storage.describe(subjects.log_stream(LogPart(tenant)))) is None:
+        return 0
+    count = re.search(r"~1of(\d+)", str(first.config.get("subjects")))
+    return int(count[1]) if count else 1
+
+
+async def parts(storage: Storage, tenant: str) -> list[LogPart]:
+    return subjects.parts(tenant, (await read(storage, tenant))[0].log_streams)
+
+
+async def log_subject(storage: Storage, tenant: str, session: str) -> str:
+    return subjects.log(subjects.part_for(await parts(storage, tenant), session), session)
 
 
 async def read(storage: Storage, tenant: str) -> tuple[Configuration, int]:

@@ -12,8 +12,8 @@ from msgspec.structs import replace
 from tidegate.bus.connection import Bus
 from tidegate.errors import InvalidRequest
 from tidegate.wire import subjects
-from tidegate.wire.subjects import ASKS_STREAM
-from tidegate.worker.storage import asks, log, room
+from tidegate.wire.subjects import ASKS_STREAM, LogPart
+from tidegate.worker.storage import asks, log, registry, room
 from tidegate.worker.storage.consumer import Stored
 from tidegate.worker.storage.jetstream import Storage, Versioned
 
@@ -25,15 +25,15 @@ class SweepProgress(Versioned, frozen=True):
     tombstones: int = 0
 
 
-async def progress(storage: Storage, tenant: str) -> SweepProgress:
-    return (await storage.load(subjects.retention(tenant), SweepProgress))[0]
+async def progress(storage: Storage, part: LogPart) -> SweepProgress:
+    return (await storage.load(subjects.retention(part), SweepProgress))[0]
 
 
 async def delete(storage: Storage, bus: Bus, tenant: str, session: str) -> None:
-    last = await storage.last(subjects.log_stream(tenant), subjects.log(tenant, session))
-    if last is None:
+    subject = await registry.log_subject(storage, tenant, session)
+    if (last := await storage.last(subjects.stream_of(subject), subject)) is None:
         raise InvalidRequest(f"there is no session {session!r}")
-    await _advance(storage, tenant, 0, await _erase(storage, bus, tenant, last))
+    await _advance(storage, subjects.part_of(subject), 0, await _erase(storage, bus, tenant, last))
 
 
 async def sweep(storage: Storage, bus: Bus, tenant: str, retention_seconds: float) -> None:
@@ -41,21 +41,23 @@ async def sweep(storage: Storage, bus: Bus, tenant: str, retention_seconds: floa
 
     One with a live ask or grant is passed over, and comes up again when that lapses.
     """
-    swept = await _sweep_log(storage, bus, tenant, storage.clock.now() - retention_seconds)
+    parts, cutoff = await registry.parts(storage, tenant), storage.clock.now() - retention_seconds
+    swept = {part: await _sweep_log(storage, bus, tenant, part, cutoff) for part in parts}
     async with aclosing(asks.lapsed(storage, tenant)) as sessions:
         async for session in sessions:
-            last = await storage.last(subjects.log_stream(tenant), subjects.log(tenant, session))
-            if last is not None and last.sequence <= swept:
-                await _advance(storage, tenant, 0, await _expire(storage, bus, tenant, last))
+            part = subjects.part_for(parts, session)
+            last = await storage.last(subjects.log_stream(part), subjects.log(part, session))
+            if last is not None and last.sequence <= swept[part]:
+                await _advance(storage, part, 0, await _expire(storage, bus, tenant, last))
 
 
-async def _sweep_log(storage: Storage, bus: Bus, tenant: str, cutoff: float) -> int:
+async def _sweep_log(storage: Storage, bus: Bus, tenant: str, part: LogPart, cutoff: float) -> int:
     """Gives the sequence up to which every entry is older than `cutoff`."""
-    stream = subjects.log_stream(tenant)
-    swept = (await progress(storage, tenant)).swept
+    stream = subjects.log_stream(part)
+    swept = (await progress(storage, part)).swept
     while True:
         # A reader for each page: on 2.9, a purge moves every reader that its subject matches.
-        pages = storage.read(stream, subjects.logs(tenant), swept + 1, bodies=False)
+        pages = storage.read(stream, subjects.logs(part), swept + 1, bodies=False)
         async with aclosing(pages):
             old = list(takewhile(lambda stored: stored.time < cutoff, await anext(pages, [])))
         if not old:
@@ -68,7 +70,7 @@ async def _sweep_log(storage: Storage, bus: Bus, tenant: str, cutoff: float) -> 
                     erased += await _expire(storage, bus, tenant, last)
             swept = old[-1].sequence
         finally:
-            await _advance(storage, tenant, swept, erased)
+            await _advance(storage, part, swept, erased)
 
 
 async def _expire(storage: Storage, bus: Bus, tenant: str, last: Stored) -> bool:
@@ -80,15 +82,15 @@ async def _expire(storage: Storage, bus: Bus, tenant: str, last: Stored) -> bool
 
 async def _erase(storage: Storage, bus: Bus, tenant: str, last: Stored) -> bool:
     """Remove every copy of a session's text: its log, its asks, and what workers hold in memory."""
-    first_time = await log.erase(storage, tenant, last)
+    first_time = await log.erase(storage, last)
     bus.post(subjects.ERASURES.encode(), last.subject.encode())
     await storage.purge(ASKS_STREAM, subjects.asks(tenant, subjects.session_of(last.subject)))
     return first_time
 
 
-async def _advance(storage: Storage, tenant: str, swept: int, erased: int) -> None:
+async def _advance(storage: Storage, part: LogPart, swept: int, erased: int) -> None:
     def change(old: SweepProgress, _: int) -> SweepProgress:
         return replace(old, swept=max(old.swept, swept), tombstones=old.tombstones + erased)
 
-    mark = subjects.retention(tenant)
+    mark = subjects.retention(part)
     await room.with_reserve(storage, lambda: storage.update(mark, SweepProgress, change))
