@@ -37,6 +37,7 @@ APPEND_BYTES = 256 * 1024  # operations share an append up to this; a larger one
 WEIGH_EVERY_BYTES = 64 * 1024
 MIN_ROOM_BYTES = 32 * 2**20  # of memory for one session, however small the budget
 ROOM: dict[type, float] = {Record: 1, Check: 1.5}  # in budgets; a full session still gets answers
+STEP_SECONDS = 0.008  # past a turn's end, so that a step is not split over two appends
 CATCH_UP_STEPS = 64  # of history between looks at the clock
 # A slice ends only where the text has a break, so past this many characters one might be long.
 INDEX_ON_LOOP_CHARS = 128_000
@@ -98,9 +99,7 @@ def decide(
     try:
         for job in queue:
             weight += job.weight
-            if decided and (weight > APPEND_BYTES or monotonic() >= until):
-                break
-            if decided and session.lagging(job.request.operation) is not None:
+            if decided and (weight > APPEND_BYTES or not _has_time(cached, job, until)):
                 break
             if type(job.request.operation) is Open and not _has_compiled(cached, job):
                 if decided:
@@ -173,6 +172,20 @@ def use_policy(job: Job, policy: PolicySource | Failure) -> None:
         job.refusal = policy
     else:
         job.request = replace(job.request, operation=replace(job.request.operation, policy=policy))
+
+
+def _has_time(cached: CachedSession, job: Job, until: float) -> bool:
+    """Whether a round can take one more request, and the indexing that has to come before it."""
+    previous = cached.decided[-1][0]
+    if previous.batch is job.batch and type(previous.request.operation) is Record:
+        until += STEP_SECONDS
+    while monotonic() < until:
+        if (index := cached.state.lagging(job.request.operation)) is None:
+            return True
+        if index.unfiled > INDEX_ON_LOOP_CHARS:
+            break
+        index.work_slice()
+    return False
 
 
 def _has_compiled(cached: CachedSession, job: Job) -> bool:
