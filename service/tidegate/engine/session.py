@@ -10,21 +10,21 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
+from tidegate.engine.access import Access, admit_resume
 from tidegate.engine.approvals import SPENT, AskState
-from tidegate.engine.budgets import Charges, NeedsCharging, Releases, charged, given_back, unused
-from tidegate.engine.history import Caller, History, PriorCall, Query
-from tidegate.engine.invitations import Invitations, following, including
+from tidegate.engine.budgets import Charges, NeedsCharging, charged, unused
+from tidegate.engine.checks import Checks
+from tidegate.engine.history import Caller, History, Query
 from tidegate.engine.lists import InputLists, is_long
-from tidegate.engine.origins import inherit
+from tidegate.engine.messages import admit_record, including, message_of
 from tidegate.engine.policy import compile_policy
 from tidegate.engine.tenant import Tenant
 from tidegate.engine.verdict import FOLLOW_STEPS, Decider
 from tidegate.errors import InvalidRequest, Unavailable
-from tidegate.provenance.graph import Message
-from tidegate.provenance.lineage import read_origins, write_origin
-from tidegate.text.json import parse_arguments, parse_json
+from tidegate.provenance.lineage import write_origin
+from tidegate.text.json import parse_arguments
 from tidegate.wire.actions import SendMessage, ToolCall
-from tidegate.wire.decision import REFUSAL_PREFIX, Decision, Verdict, split_decision_id
+from tidegate.wire.decision import REFUSAL_PREFIX, Decision, split_decision_id
 from tidegate.wire.log import Event
 from tidegate.wire.operations import (
     Check,
@@ -42,7 +42,7 @@ from tidegate.wire.operations import (
     Settle,
     Trace,
 )
-from tidegate.wire.results import DONE, Done, Joined, Missing, Result, Traced
+from tidegate.wire.results import DONE, Done, Missing, Result, Traced
 
 MAX_SESSION_ID_BYTES = 256  # it becomes a subject token, and the server caps a subject's length
 MAX_CLOCK_SKEW_SECONDS = 300  # past this the session's time would stand still, and nothing expire
@@ -61,19 +61,15 @@ class SessionState:
         self.history = History()
         self._lists = InputLists()
         self.opened: Open | None = None
-        self.owner: str | None = None
+        self.access = Access(session_id)
+        self.checks = Checks(session_id, self.history)
         self.ended = False
-        self.invitations: Invitations | None = None  # from the first
         self.size = 0
         self._now = 0.0
         self.decider: Decider
         # Keyed hashes stand in for the operations, so that no text or input list is held twice.
         # They never leave this process.
         self._seen: dict[str, int] = {}
-        self._decided: dict[str, Event] = {}
-        self._counted: dict[str, int] = {}  # each call's `seq`, by the id of its check
-        self._settled: dict[str, float] = {}  # when, by the id of the check
-        self._withdrawn: dict[str, None] = {}  # those that did not run
         self._newest: tuple[str, ...] = ()  # the last message, until something else has happened
         self._first_since: Event | None = None  # the first decision after it
 
@@ -95,8 +91,8 @@ class SessionState:
             if self._now - now > MAX_CLOCK_SKEW_SECONDS:
                 raise Unavailable("this clock is far behind the session's last operation")
             now = self._now
-        if caller.principal != self.owner:
-            self._authorize(op, caller)
+        if caller.principal != self.access.owner:
+            self.access.authorize(op, caller)
         packed = _pack(op)
         fingerprint = hash((packed, caller.principal))
         if op.id in self._seen and type(op) not in (Poll, Join):
@@ -109,7 +105,7 @@ class SessionState:
             or self.size + len(packed) > limits.session_bytes
             or len(self._seen) >= limits.session_operations
         ):
-            self._enforce_limits(op, len(packed))
+            limits.enforce(op, len(packed), len(self._seen), self.size)
         decision = None
         if type(op) is Check:  # not `match`, which is several times slower
             decision = self._decide(op, caller, now)
@@ -117,7 +113,11 @@ class SessionState:
                 event = Event(op, caller.principal, caller.roles, now, decision)
                 return self._charge(event, fingerprint, len(packed))
         elif type(op) is Record:
-            self._admit_record(op)
+            if len(self.history.graph.messages) >= limits.session_messages:
+                raise InvalidRequest(
+                    f"a session holds at most {limits.session_messages:,} messages"
+                )
+            admit_record(op)
         elif (unlogged := self._admit(op, caller, now)) is not None:
             return unlogged, None
         elif type(op) is Review or type(op) is RecordCall:
@@ -142,19 +142,8 @@ class SessionState:
 
     def ask_of(self, check_id: str) -> AskState:
         """The ask that answered a check, even if an earlier check of that call opened it."""
-        decision = self._answered(check_id, "ask").decision
-        assert decision is not None
+        decision = self.checks.decision(check_id, "ask")
         return self.decider.approvals.asks[split_decision_id(decision.id)[1]]
-
-    def releases(self, op: Operation, held: Charges = ()) -> Releases:
-        """What the ledgers get back once `op`, which has succeeded, is in the log."""
-        if type(op) is Check:
-            return unused(self._decided[op.id], held)
-        if type(op) is Settle and not op.ran:
-            allow = self._decided[op.check].decision
-            assert allow is not None
-            return given_back(allow, allow.charges, self._settled[op.check])
-        return []
 
     def inputs_of(self, op: Check | RecordCall | Trace | Invite) -> Sequence[int]:
         """The messages that an operation depends on."""
@@ -164,40 +153,6 @@ class SessionState:
             inputs = self._resolve((op.message,) if isinstance(op, Invite) else op.inputs)
         return (
             including(self.history.graph, inputs, self._resolve(op.after)) if op.after else inputs
-        )
-
-    def _authorize(self, op: Operation, caller: Caller) -> None:
-        """Raise unless this caller, who is not the owner, may carry out `op`."""
-        if type(op) is Join:
-            self._invited(op, caller.principal)
-            return
-        if self.opened is None:
-            if type(op) is Open:
-                return
-        elif (self._admits(caller.principal) and type(op) not in (Open, End)) or (
-            "approver" in caller.roles and type(op) in (Review, Poll)
-        ):
-            return
-        elif type(op) in (Open, End):
-            raise InvalidRequest(f"session {self.id!r} belongs to another principal")
-        # One message for both, so that it tells a stranger nothing.
-        raise InvalidRequest(
-            f"no session {self.id!r} is open to {caller.principal!r}: "
-            "it was never opened, or its owner did not name this principal in share_with"
-        )
-
-    def _admits(self, principal: str) -> bool:
-        assert self.opened is not None
-        guests = () if self.invitations is None else self.invitations.guests
-        return principal in self.opened.share_with or principal in guests
-
-    def _invited(self, op: Join, principal: str) -> Joined:
-        if joined := self.invitations and self.invitations.honour(op, principal):
-            return joined
-        # One message for every cause, so that it tells a stranger nothing.
-        raise InvalidRequest(
-            f"no session {self.id!r} holds this invitation for {principal!r}: the header was "
-            "changed, is for others or from another tenant, or the session has expired"
         )
 
     def _repeat(self, op: Operation, caller: Caller, fingerprint: int) -> Result:
@@ -211,31 +166,15 @@ class SessionState:
         if type(op) is Record:
             graph = self.history.graph
             return self.decider.receipt(graph.messages[graph.index_of[op.id]], op)[0]
-        if op.id in self._withdrawn:  # or the call would run after all, and count for nothing
+        if self.checks.withdrawn(op.id):  # or the call would run after all, and count for nothing
             raise InvalidRequest("this call was settled as not run: check it again, with a new id")
-        decided = self._decided.get(op.id)
-        return DONE if decided is None or decided.decision is None else decided.decision
-
-    def _enforce_limits(self, op: Operation, size: int) -> None:
-        limits = self.tenant.limits
-        # A message of exactly the limit is accepted, though its envelope makes it larger.
-        text = len(op.contents.encode()) if type(op) is Record else 0
-        if text > limits.message_bytes or size - text > limits.message_bytes:
-            raise InvalidRequest(f"{size:,} bytes is over the limit of {limits.message_bytes:,}")
-        if type(op) in (End, Poll, Lookup, Trace, Settle):  # a full session can still give back
-            return
-        if len(self._seen) >= limits.session_operations:
-            raise InvalidRequest(
-                f"a session holds at most {limits.session_operations:,} operations"
-            )
-        if self.size + size > limits.session_bytes:
-            raise InvalidRequest(f"a session holds at most {limits.session_bytes:,} bytes")
+        return self.checks.decision(op.id) if type(op) is Check else DONE
 
     def _admit(self, op: Operation, caller: Caller, now: float) -> Result | None:
         """Raise if `op` is refused, and return its result if it changes nothing."""
         match op:
             case Open() if self.opened is not None:
-                self._admit_resume(op)
+                admit_resume(self.id, self.opened, op)
                 return DONE
             case Open():
                 self._admit_open(op)
@@ -247,21 +186,21 @@ class SessionState:
             case RecordCall():
                 return self._admit_call(op, caller)
             case Settle():
-                self._admit_settle(op, caller)
+                self.checks.admit_settle(op, caller.principal)
             case Poll():
                 return self.ask_of(op.check).status(now)
             case Trace():
                 lineage = self.decider.lineage(self.inputs_of(op))
                 return Traced(write_origin(lineage))
             case Join():
-                joined = self._invited(op, caller.principal)
-                if caller.principal == self.owner or self._admits(caller.principal):
+                joined = self.access.invited(op, caller.principal)
+                if self.access.admits(caller.principal):
                     return joined
                 if op.id in self._seen:
                     raise InvalidRequest(f"the operation id {op.id!r} was already used")
             case Lookup():
                 if op.expected is not None:
-                    self._admit_resume(op.expected, partial=True)
+                    admit_resume(self.id, self.opened, op.expected, partial=True)
                 return self._look_up(op.messages, caller, now)
         return None
 
@@ -284,28 +223,6 @@ class SessionState:
         if op.policy is not None:  # a reload would overlook what only a new policy is refused for
             compile_policy(op.policy, self.tenant.functors, new=True)
 
-    def _admit_resume(self, op: Open, *, partial: bool = False) -> None:
-        """Raise unless the session has these settings. A `partial` one may leave some out."""
-        for field in ("policy", "policy_name", "policy_metadata", "entity", "share_with"):
-            given = getattr(op, field)
-            if given != getattr(self.opened, field) and (given or not partial):
-                fix = ": to work in it, leave that option out" if partial else ""
-                raise InvalidRequest(
-                    f"session {self.id!r} is already open with another {field}{fix}"
-                )
-
-    def _admit_record(self, op: Record) -> None:
-        limit = self.tenant.limits.session_messages
-        if len(self.history.graph.messages) >= limit:
-            raise InvalidRequest(f"a session holds at most {limit:,} messages")
-        if op.error and op.result_of is None:
-            raise InvalidRequest("`error` marks a failed call's output, so it needs `result_of`")
-        if op.metadata:
-            try:
-                parse_json(op.metadata)
-            except ValueError as error:
-                raise InvalidRequest(f"`metadata` is not JSON: {error}") from None
-
     def _admit_call(self, op: RecordCall, caller: Caller) -> Done | None:
         """Gives a result if the call of that check has been counted already."""
         try:
@@ -314,27 +231,10 @@ class SessionState:
             raise InvalidRequest(f"the call's arguments cannot be read: {error}") from None
         if op.check is None:
             return None
-        checked = self._decided.get(op.check)
-        if checked is None or checked.decision is None or checked.principal != caller.principal:
+        if not self.checks.made_by(op.check, caller.principal):
             raise InvalidRequest(f"{caller.principal!r} has made no check {op.check!r} here")
-        granted = checked.decision.verdict == "ask" and self.ask_of(op.check).used
-        counted = op.check in self._counted and op.check not in self._withdrawn
-        return DONE if granted or counted else None
-
-    def _admit_settle(self, op: Settle, caller: Caller) -> None:
-        if self._answered(op.check, "allow").principal != caller.principal:
-            raise InvalidRequest("only the principal that made a check can settle it")
-        if op.check in self._settled:
-            raise InvalidRequest("this call has been settled already")
-
-    def _answered(self, check_id: str, verdict: Verdict) -> Event:
-        """The event of a check, which must have had this verdict."""
-        event = self._decided.get(check_id)
-        if event is None or event.decision is None:
-            raise InvalidRequest(f"session {self.id!r} holds no check {check_id!r}")
-        if event.decision.verdict != verdict:
-            raise InvalidRequest(f"that decision is {event.decision.verdict!r}, not an {verdict}")
-        return event
+        granted = self.checks.decision(op.check).verdict == "ask" and self.ask_of(op.check).used
+        return DONE if granted or self.checks.counts(op.check) else None
 
     def _decide(self, op: Check, caller: Caller, now: float) -> Decision:
         assert self.opened is not None
@@ -406,30 +306,23 @@ class SessionState:
             done = self._add_message(op, event.principal)
         elif type(op) is Open:
             self.decider = Decider(self.tenant, self.history, op, event.principal)
-            self.opened, self.owner = op, event.principal
+            self.opened = op
+            self.access.open(op, event.principal)
         elif type(op) is Protect:
             self.decider.protect(op)
             self._newest = ()
         elif type(op) is Review:
             self.decider.approvals.add(op, event)
         elif type(op) is RecordCall:
-            self._count(op.check or op.id, op.call, event.time)
+            self.checks.count(op.check or op.id, op.call, event.time)
             self._newest = ()
             self.decider.ran(op.call, event.trusted)
         elif type(op) is Settle:
-            self._settled[op.check] = event.time
-            if not op.ran:
-                self._withdraw(op.check)
-            if self.tenant.ledgers is not None:
-                self.tenant.ledgers.release(self.releases(op))
+            self._settle(op, event.time)
         elif type(op) is Invite:
-            invitations = self.invitations or Invitations()
-            invitations.add(op, self.history.graph, self.inputs_of(op))
-            self.invitations = invitations
+            self.access.invite(op, self.history.graph, self.inputs_of(op))
         elif type(op) is Join:
-            assert self.invitations is not None
-            done = self._invited(op, event.principal)
-            self.invitations.guests.add(event.principal)
+            done = self.access.join(op, event.principal)
         elif type(op) is End:
             self.ended = True
         self._seen[op.id] = fingerprint
@@ -441,7 +334,7 @@ class SessionState:
         assert event.decision is not None
         if op.extends or (op.inputs and len(op.inputs) > 1):
             self._keep_list(op, event.principal)
-        self._decided[op.id] = event
+        self.checks.decided[op.id] = event
         if self._first_since is None:
             self._first_since = event
         if type(op.action) is SendMessage and op.action.role == "llm":
@@ -453,47 +346,26 @@ class SessionState:
         if event.decision.grant_used:
             self.decider.approvals.use(event.decision)
         if type(op.action) is ToolCall:
-            self._count(op.id, op.action, event.time)
+            self.checks.count(op.id, op.action, event.time)
             if op.inputs != self._newest or op.extends:
                 self._newest = ()
         self.decider.allowed(op)
 
-    def _count(self, check_id: str, call: ToolCall, time: float) -> None:
-        self._counted[check_id] = len(self.history.calls)
-        self.history.calls.append(PriorCall(call.name, call.args, time))
-
-    def _withdraw(self, check_id: str) -> None:
-        self._withdrawn[check_id], self._newest = None, ()
-        if check_id in self._counted:  # a request or a message is no `PriorCall`
-            self.history.withdraw(self._counted[check_id])
+    def _settle(self, op: Settle, time: float) -> None:
+        self.checks.settle(op, time)
+        if not op.ran:
+            self._newest = ()
             self.decider.advance(FOLLOW_STEPS)
+        if self.tenant.ledgers is not None:
+            self.tenant.ledgers.release(self.checks.releases(op))
 
     def _add_message(self, op: Record, principal: str) -> Done:
         assert self.opened is not None
         graph = self.history.graph
         inputs = self._listed(op) if op.inputs or op.extends or op.computed else ()
         refusal = op.contents.startswith(REFUSAL_PREFIX) and self._is_refusal(op.contents)
-        call = None if refusal else op.result_of
-        message = Message(
-            len(graph.messages),
-            op.id,
-            "agent" if refusal or call else op.role,  # a tool never speaks as the user
-            op.contents,
-            inputs,
-            call.name if call else None,
-            call.args if call else "",
-            op.error,
-            refusal,
-            _calls_as_json(op.tool_calls) if op.tool_calls else "[]",
-            op.agent,
-            op.entity or self.opened.entity,
-            principal,
-            op.metadata,
-        )
-        if op.after:
-            message = following(graph, message, self._resolve(op.after))
-        if op.origins:
-            message = inherit(graph, message, read_origins(op.origins))
+        after = self._resolve(op.after) if op.after else ()
+        message = message_of(graph, op, inputs, refusal, self.opened.entity, principal, after)
         if len(inputs) > 1:
             self._keep_list(op, principal, inputs)
         graph.add(message)
@@ -501,11 +373,4 @@ class SessionState:
         return self.decider.record(message, op)
 
     def _is_refusal(self, text: str) -> bool:
-        """Only the exact words count, so a tool cannot pass its output off as a refusal."""
-        decided = self._decided.get(text[len(REFUSAL_PREFIX) :][:65].partition(")")[0])
-        decision = decided.decision if decided else None
-        return decision is not None and not decision and text in decision.wordings
-
-
-def _calls_as_json(calls: tuple[ToolCall, ...]) -> str:
-    return msgspec.json.encode([{"name": c.name, "arguments": c.args} for c in calls]).decode()
+        return self.checks.is_refusal(text)

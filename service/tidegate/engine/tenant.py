@@ -7,9 +7,13 @@ from msgspec import Struct, field
 from tidegate.engine.budgets import Ledgers
 from tidegate.engine.datasets import DataSets
 from tidegate.engine.policy import Functors, Policy, compile_policy
+from tidegate.errors import InvalidRequest
 from tidegate.wire.base import Fact
+from tidegate.wire.operations import READS, End, Operation, Record, Settle
 from tidegate.wire.policies import PolicySource, revision_of
 from tidegate.wire.terms import ASK_SECONDS
+
+ALWAYS_ALLOWED = (*READS, End, Settle)  # in a full session, which can still give back
 
 _latest: WeakKeyDictionary[Policy, tuple[tuple[Fact, ...], str]] = WeakKeyDictionary()
 
@@ -38,6 +42,19 @@ class Limits(Struct, frozen=True, forbid_unknown_fields=True):
     session_messages: int = 200_000
     session_operations: int = 1_000_000
     session_bytes: int = 512 * 2**20
+
+    def enforce(self, op: Operation, size: int, operations: int, held: int) -> None:
+        """Raise if `op`, of `size` bytes, is too much for a session that has so many of each."""
+        # A message of exactly the limit is accepted, though its envelope makes it larger.
+        text = len(op.contents.encode()) if type(op) is Record else 0
+        if text > self.message_bytes or size - text > self.message_bytes:
+            raise InvalidRequest(f"{size:,} bytes is over the limit of {self.message_bytes:,}")
+        if type(op) in ALWAYS_ALLOWED:
+            return
+        if operations >= self.session_operations:
+            raise InvalidRequest(f"a session holds at most {self.session_operations:,} operations")
+        if held + size > self.session_bytes:
+            raise InvalidRequest(f"a session holds at most {self.session_bytes:,} bytes")
 
 
 class Tenant(Struct):

@@ -211,6 +211,7 @@ Operation = (
     | Join
     | End
 )
+READS = (Poll, Lookup, Trace)  # never logged
 
 
 def would_miss(operation: Operation, failed: str) -> bool:

@@ -1,17 +1,20 @@
-"""Provenance that crosses services: who may join a session, and what their work then depends on."""
+"""From a record to a message, with what it depends on in other services and sessions."""
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
+import msgspec
 from msgspec.structs import replace
 
+from tidegate.engine.origins import inherit
 from tidegate.errors import InvalidRequest
 from tidegate.provenance.graph import Graph, Message
 from tidegate.provenance.inputs import concatenated
-from tidegate.text.json import json_or_text
+from tidegate.provenance.lineage import read_origins
+from tidegate.text.json import json_or_text, parse_json
 from tidegate.text.paths import leaves
-from tidegate.wire.operations import MAX_AFTER, Invite, Join
-from tidegate.wire.results import Joined
+from tidegate.wire.actions import ToolCall
+from tidegate.wire.operations import Record
 
 RUN_WORDS = 4  # in a row, that two texts share only if one was made from the other
 MIN_VALUE_CHARS = 3  # a shorter value is in most prompts by chance
@@ -21,22 +24,50 @@ _words = re.compile(r"\w+(?:[@.:/+-]+\w+)*").findall  # an address or a link is 
 _is_telling = re.compile(r"\d{3}|\w[@./]+\w").search
 
 
-class Invitations:
-    """One session's. Its `guests` have joined, and may do what those in `share_with` may."""
+def admit_record(op: Record) -> None:
+    if op.error and op.result_of is None:
+        raise InvalidRequest("`error` marks a failed call's output, so it needs `result_of`")
+    if op.metadata:
+        try:
+            parse_json(op.metadata)
+        except ValueError as error:
+            raise InvalidRequest(f"`metadata` is not JSON: {error}") from None
 
-    def __init__(self) -> None:
-        self.guests: set[str] = set()
-        self._open: dict[str, tuple[tuple[str, ...], Joined]] = {}
 
-    def add(self, invite: Invite, graph: Graph, inputs: Sequence[int]) -> None:
-        if len(inputs) > MAX_AFTER:
-            raise InvalidRequest(f"an invitation stands for at most {MAX_AFTER} messages")
-        self._open[invite.id] = invite.to, Joined(tuple(graph.messages[n].id for n in inputs))
+def message_of(
+    graph: Graph,
+    op: Record,
+    inputs: Sequence[int],
+    refusal: bool,
+    entity: str,
+    principal: str,
+    after: Sequence[int],
+) -> Message:
+    """The next message. What it inherits is added to the graph, once nothing can refuse it."""
+    call = None if refusal else op.result_of
+    message = Message(
+        len(graph.messages),
+        op.id,
+        "agent" if refusal or call else op.role,  # a tool never speaks as the user
+        op.contents,
+        inputs,
+        call.name if call else None,
+        call.args if call else "",
+        op.error,
+        refusal,
+        _calls_as_json(op.tool_calls) if op.tool_calls else "[]",
+        op.agent,
+        op.entity or entity,
+        principal,
+        op.metadata,
+    )
+    if after:
+        message = _following(graph, message, after)
+    return inherit(graph, message, read_origins(op.origins)) if op.origins else message
 
-    def honour(self, join: Join, principal: str) -> Joined | None:
-        """The answer to `join`, if it presents an invitation that is for this principal."""
-        to, joined = self._open.get(join.invitation, ((), None))
-        return joined if not to or principal in to else None
+
+def _calls_as_json(calls: tuple[ToolCall, ...]) -> str:
+    return msgspec.json.encode([{"name": c.name, "arguments": c.args} for c in calls]).decode()
 
 
 def including(graph: Graph, inputs: Sequence[int], after: Sequence[int]) -> Sequence[int]:
@@ -46,7 +77,7 @@ def including(graph: Graph, inputs: Sequence[int], after: Sequence[int]) -> Sequ
     return concatenated(tuple(lacking), inputs)
 
 
-def following(graph: Graph, message: Message, after: Sequence[int]) -> Message:
+def _following(graph: Graph, message: Message, after: Sequence[int]) -> Message:
     """A message that was recorded by a service that had been sent the messages `after`.
 
     A handler often puts what it was sent into a prompt. That is then no word of the user's or of
