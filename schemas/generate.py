@@ -20,7 +20,7 @@ Replies = Reply | list[Reply]
 MESSAGES = {
     "request": Requests,
     "reply": Replies,
-    "adminRequest": admin.AdminRequest | data.DataRequest,
+    "adminRequest": admin.AdminRequest,
     "askNotice": admin.AskNotice,
 }
 ADMIN_RESULTS = (

@@ -121,6 +121,24 @@ async def test_a_retry_mends_what_a_dying_worker_left_half_done(
     assert list((await spending(stack)).values()) == spent
 
 
+async def test_settling_again_gives_back_what_a_settling_with_no_answer_did_not(
+    make_stack, tmp_path
+):
+    stack = with_module(make_stack, tmp_path, FAULTS)
+    (tmp_path / "victim").write_text(str(stack.workers[0].pid))
+    async with tidegate.connect(stack.agent, timeout=1) as client:
+        session = await client.session(calls(1)).open()
+        allowed = await session.check_tool_call("pay")
+        with pytest.raises(tidegate.Unavailable):
+            await session.settle(allowed, ran=False)
+    await asyncio.to_thread(stack.add_worker)
+    async with tidegate.connect(stack.agent) as client:
+        assert not await pay(client, calls(1))
+        with pytest.raises(tidegate.InvalidRequest, match="settled already"):
+            await client.attach(session.id).settle(allowed, ran=False)
+        assert [await pay(client, calls(1)) for _ in range(2)] == [True, False]
+
+
 async def test_workers_that_disagree_about_a_session_charge_its_check_once(make_stack):
     stack = make_stack(workers=2)
     check = {"op": "check", "id": "c", "action": {"kind": "tool", "name": "pay"}}

@@ -25,7 +25,6 @@ from tidegate.wire.data import (
     DataChunk,
     DataInfo,
     DataListing,
-    DataRequest,
     DeleteData,
     GetChunk,
     ListData,
@@ -186,12 +185,12 @@ class Admin:
             if not (cursor := page.next):
                 return
 
-    async def _read(self, request: wire.AdminRequest | DataRequest, kind: type[T]) -> T:
+    async def _read(self, request: wire.AdminRequest, kind: type[T]) -> T:
         return await self._retry(lambda wait: self._once(request, kind, wait), READ_SECONDS)
 
     async def _change(
         self,
-        request: Callable[[int], wire.AdminRequest | DataRequest],
+        request: Callable[[int], wire.AdminRequest],
         kind: type[T],
         patience: float = CHANGE_SECONDS,
     ) -> T:
@@ -215,9 +214,7 @@ class Admin:
                 patience *= 2
             await blocking.on_loop(asyncio.sleep(RETRY_SECONDS))
 
-    async def _once(
-        self, request: wire.AdminRequest | DataRequest, kind: type[T], wait: float
-    ) -> T:
+    async def _once(self, request: wire.AdminRequest, kind: type[T], wait: float) -> T:
         bus, profile = self._transport.bus, self._transport.profile
 
         async def ask_a_live_worker() -> bytes:

@@ -10,7 +10,7 @@ from tidegate.wire.results import Joined
 
 
 class Access:
-    """One session's. Each refusal has one message for every cause, and so tells a stranger nothing."""
+    """One session's. A refusal has one message for every cause, to tell a stranger nothing."""
 
     __slots__ = ("_invitations", "_others", "_session", "owner")
 
@@ -68,7 +68,7 @@ class Access:
 
 
 def admit_resume(session_id: str, opened: Open | None, op: Open, *, partial: bool = False) -> None:
-    """Raise unless the session was opened with these settings. A `partial` one may leave some out."""
+    """Raise unless the session has these settings. A `partial` one may leave some out."""
     for field in ("policy", "policy_name", "policy_metadata", "entity", "share_with"):
         given = getattr(op, field)
         if given != getattr(opened, field) and (given or not partial):

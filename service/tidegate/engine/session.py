@@ -5,7 +5,6 @@ A reload commits the logged events without deciding again, so it agrees with eve
 """
 
 from collections.abc import Sequence
-from typing import Any
 
 import msgspec
 from msgspec.structs import replace
@@ -18,6 +17,7 @@ from tidegate.engine.history import Caller, History, Query
 from tidegate.engine.lists import InputLists, is_long
 from tidegate.engine.messages import admit_record, including, message_of
 from tidegate.engine.policy import compile_policy
+from tidegate.engine.protection import Backlog
 from tidegate.engine.tenant import Tenant
 from tidegate.engine.verdict import FOLLOW_STEPS, Decider
 from tidegate.errors import InvalidRequest, Unavailable
@@ -136,7 +136,7 @@ class SessionState:
         """Do a slice of the work that a new floor or named policy needs. True once none is left."""
         return self.opened is None or self.decider.advance(steps)
 
-    def lagging(self, coming: Operation) -> Any:
+    def lagging(self, coming: Operation) -> Backlog | None:
         """Work that is waiting. Doing that in slices keeps `coming` from stalling."""
         return None if self.opened is None else self.decider.lagging(coming)
 

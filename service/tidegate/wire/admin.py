@@ -9,6 +9,7 @@ from typing import Annotated, Generic, TypeVar
 from msgspec import Meta, field
 
 from tidegate.wire.base import Fact, Strict, Tolerant
+from tidegate.wire.data import DataRequest
 from tidegate.wire.decision import Decision
 from tidegate.wire.operations import Check
 from tidegate.wire.policies import PolicySource
@@ -129,6 +130,7 @@ AdminRequest = (
     | ListBudgets
     | ResetBudget
     | GetStatus
+    | DataRequest
 )
 
 

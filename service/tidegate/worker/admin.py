@@ -139,16 +139,12 @@ class AdminService:
         return published or DONE
 
 
-def _authorized(
-    body: bytes, principal: str, roles: tuple[str, ...]
-) -> wire.AdminRequest | DataRequest:
+def _authorized(body: bytes, principal: str, roles: tuple[str, ...]) -> wire.AdminRequest:
     refusal = InvalidRequest(f"{principal!r} does not hold the 'admin' role")
     if "admin" not in roles and len(body) > MAX_UNPRIVILEGED_BYTES:  # before the cost of reading it
         raise refusal
     try:
-        request: wire.AdminRequest = msgspec.convert(
-            read_json(body), wire.AdminRequest | DataRequest
-        )
+        request: wire.AdminRequest = msgspec.convert(read_json(body), wire.AdminRequest)
     except msgspec.ValidationError as error:
         raise InvalidRequest(f"the request is not valid: {str(error)[:500]}") from None
     if "admin" not in roles and not isinstance(request, wire.ListAsks | wire.GetAsk):

@@ -7,16 +7,17 @@ from msgspec.structs import replace
 
 from tidegate.engine.budgets import NeedsCharging
 from tidegate.engine.datasets import DataNotReady
+from tidegate.engine.protection import Backlog
+from tidegate.engine.tenant import ALWAYS_ALLOWED
 from tidegate.errors import TidegateError
-from tidegate.provenance.search.index import TextIndex
 from tidegate.wire import subjects
 from tidegate.wire.budgets import Charge
 from tidegate.wire.decision import Decision
 from tidegate.wire.log import Event
 from tidegate.wire.operations import (
+    READS,
     Check,
     End,
-    Lookup,
     Open,
     Poll,
     Protect,
@@ -48,7 +49,7 @@ _BARRING = Record, RecordCall, Protect, Open  # no check may go on as if one of 
 class NeedsIndexing(Exception):
     """The session has so much text to index that a thread should do it."""
 
-    def __init__(self, index: TextIndex) -> None:
+    def __init__(self, index: Backlog) -> None:
         self.index = index
 
 
@@ -132,10 +133,12 @@ def decide(
                 except TidegateError as error:
                     result = Failure.of(error)
                 else:
-                    if event is None or job.held or type(operation) is Settle:
-                        cached.releases += session.releases(operation, job.held)
                     if event is not None:
                         events.append(event)
+                    if type(operation) is Check and (event is None or job.held):
+                        cached.releases += session.checks.releases(operation, job.held)
+                if type(operation) is Settle:  # even if refused, as when its caller had no answer
+                    cached.releases += session.checks.releases(operation)
             if type(result) is Decision:
                 if result.verdict == "ask" or (result.approval and result.grant_used):
                     cached.asked = cached.asks_changed = True
@@ -161,7 +164,7 @@ def take_receipts(cached: CachedSession, needed: NeedsLedgers, receipts: list[Re
     else:
         result, event = needed.check.finish(answers)
         needed.events.append(event)
-        cached.releases += cached.state.releases(job.request.operation, job.held)
+        cached.releases += cached.state.checks.releases(job.request.operation, job.held)
     cached.decided.append((cached.queue.pop(0), result))
 
 
@@ -205,7 +208,7 @@ def _refusal(cached: CachedSession, job: Job, settings: WorkerSettings) -> Failu
         return failure
     if tenant.broken and kind is Check:
         return Failure("unavailable", tenant.broken)
-    if tenant.store_full and kind not in (Poll, Lookup):
+    if tenant.store_full and kind not in READS:
         return Failure("unavailable", tenant.store_full)
     if _predates_caller(cached, job):
         problem = (
@@ -217,7 +220,7 @@ def _refusal(cached: CachedSession, job: Job, settings: WorkerSettings) -> Failu
             f"the log of session {session.id!r} lacks position {job.request.position}, which "
             "was acknowledged: the server has lost data, so this session cannot go on"
         )
-    elif tenant.stored_bytes >= tenant.byte_limit and kind not in (End, Poll, Lookup):
+    elif tenant.stored_bytes >= tenant.byte_limit and kind not in ALWAYS_ALLOWED:
         problem = f"the tenant's log is at its limit of {tenant.byte_limit:,} bytes"
     elif _outgrows_memory(cached, job, settings):
         problem = (
@@ -238,11 +241,7 @@ def _refusal(cached: CachedSession, job: Job, settings: WorkerSettings) -> Failu
 def _outgrows_memory(cached: CachedSession, job: Job, settings: WorkerSettings) -> bool:
     """Never for a stranger, who would learn that the session exists."""
     room = max(settings.memory_bytes, MIN_ROOM_BYTES) * ROOM.get(type(job.request.operation), inf)
-    session, principal = cached.state, job.batch.principal
-    opened, invited = session.opened, session.invitations.guests if session.invitations else ()
-    if cached.weight.held <= room or opened is None:
-        return False
-    return principal in (session.owner, *opened.share_with) or principal in invited
+    return cached.weight.held > room and cached.state.access.admits(job.batch.principal)
 
 
 def _predates_caller(cached: CachedSession, job: Job) -> bool:

@@ -18,9 +18,9 @@ import msgspec
 from tidegate.bus.connection import Bus
 from tidegate.engine.datasets import DataNotReady
 from tidegate.engine.policy import Functors
+from tidegate.engine.protection import Backlog
 from tidegate.engine.session import SessionState
 from tidegate.errors import TidegateError, Unavailable
-from tidegate.provenance.search.index import TextIndex
 from tidegate.wire import subjects
 from tidegate.wire.envelope import Request
 from tidegate.wire.log import FORMAT_VERSION, Entry, Event
@@ -295,7 +295,7 @@ class SessionQueues:
         await cached.tenant.data.load(unready.readings)
         self._next(cached)
 
-    async def _index(self, cached: CachedSession, index: TextIndex) -> None:
+    async def _index(self, cached: CachedSession, index: Backlog) -> None:
         async with self._indexing:  # more threads would only keep the loop from the interpreter
             await asyncio.to_thread(index.work_slice)
         self._next(cached)
