@@ -99,7 +99,7 @@ async def test_each_owner_has_budgets_of_its_own(make_stack):
         ("reserved", 10, "allow", ["1", "10"]),
         ("reserved", 101, "deny", ["0"]),
         ("refused", 101, "deny", ["0"]),
-        ("settled", 10, "allow", ["0", "0"]),
+        ("settled", 10, None, ["0", "0"]),
     ],
 )
 async def test_a_retry_mends_what_a_dying_worker_left_half_done(
@@ -111,13 +111,16 @@ async def test_a_retry_mends_what_a_dying_worker_left_half_done(
     operations = [opening(TWO), {"op": "check", "id": "c", "action": call}]
     if session == "settled":
         operations.append({"op": "settle", "id": "s", "check": "c", "ran": False})
+    kind = "decision" if verdict else "done"
     async with plain(stack.agent) as agent:
-        first = asyncio.create_task(agent.many(session, *operations))
+        await agent.many(session, *operations[:-1])
+        first = asyncio.create_task(agent.ask(session, operations[-1]))
         assert await asyncio.to_thread(stack.workers[0].wait) == 9
         first.cancel()
         await asyncio.to_thread(stack.add_worker)
         for _ in range(2):
-            assert (await agent.many(session, *operations))[1]["verdict"] == verdict
+            result = await agent.ask(session, operations[-1])
+            assert (result["type"], result.get("verdict")) == (kind, verdict)
     assert list((await spending(stack)).values()) == spent
 
 

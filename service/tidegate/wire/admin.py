@@ -181,7 +181,7 @@ class SessionSummary(Tolerant, frozen=True):
 
 
 class Excerpt(Tolerant, frozen=True):
-    """LogPart of a message that a reason cites: `text` begins `start` code points into `length`."""
+    """Part of a message that a reason cites: `text` begins `start` code points into `length`."""
 
     message: str
     text: str
