@@ -55,3 +55,40 @@ async def test_a_denial_is_explained_and_becomes_a_case(stack, decisions, tmp_pa
     assert (result.failure, result.decision.verdict) == ("", "deny")
     explained = await run(stack.operator, "explain", decisions[2].id)
     assert "100, with 450 of 900 spent in all, 450 of 500 spent in any day" in explained.out
+
+
+async def test_a_granted_call_that_is_denied_becomes_a_case_that_asks(stack, tmp_path):
+    policy = POLICY + '// @ask\nUnauthorized(i) :- Arg(i, "amount", "400").'
+    async with (
+        tidegate.connect(stack.agent) as client,
+        tidegate.connect(stack.operator) as operator,
+        client.session(policy, entity=secrets.token_hex(8)) as session,
+    ):
+        asked = await session.check_tool_call("refund", {"amount": 400})
+        await operator.approve(asked.id)
+        rival = await session.check_tool_call("refund", {"amount": 200})
+        over = await session.check_tool_call("refund", {"amount": 400})
+        await session.settle(rival, ran=False)
+        assert await session.check_tool_call("refund", {"amount": 400})
+        used = await session.check_tool_call("refund", {"amount": 400}, asked=asked)
+    for name, denied in [("over", over), ("used", used)]:
+        ran = await run(stack.operator, "explain", denied.id, "--case", tmp_path / name)
+        assert (denied.verdict, ran.code) == ("deny", 0), ran.err
+        (result,) = run_file(tmp_path / name / "policy.cases.toml", {}).results
+        assert (result.failure, result.decision.verdict) == ("", "ask")
+
+
+def test_what_a_case_has_spent_is_never_passed_over(tmp_path):
+    (tmp_path / "p.dl").write_text(POLICY.replace("entity", "arg:to"))
+    case = """
+        [[case]]
+        name = "over"
+        call = { tool = "refund", args = { to = "Ann", amount = 2 } }
+        spent = [{ budget = "refund total per arg:to", key = "Ann", amount = 499 }]
+        expect = "deny"
+    """
+    (path := tmp_path / "p.cases.toml").write_text(case)
+    assert [each.failure for each in run_file(path, {}).results] == [""]
+    path.write_text(case.replace(" per arg:to", ""))
+    with pytest.raises(tidegate.InvalidRequest, match="budgets are: 'refund total per arg:to'"):
+        run_file(path, {})

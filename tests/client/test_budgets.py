@@ -135,3 +135,18 @@ def test_a_policy_may_have_other_relations_of_those_names():
     own = '.decl Budget, Charge(what: symbol)\nBudget("x"). Charge(x) :- Budget(x).\n'
     with tidegate.session(LIBRARY + own + 'SharedCallLimit("own names", "tenant", 1, 0).'):
         assert [bool(tidegate.check_tool_call("own names", {})) for _ in range(2)] == [True, False]
+
+
+async def test_nobody_is_asked_to_approve_more_than_the_whole_limit(client, customer):
+    asking = REFUNDS + '// @ask\nUnauthorized(i) :- Actions(i, $CallTool("refund", _)).'
+    assert (await check(client, asking, customer, amount=500)).verdict == "ask"
+    over = await check(client, asking, customer, amount=500.01)
+    assert over.verdict == "deny"
+    assert "above 500 in any day" in over.feedback
+
+
+@pytest.mark.parametrize("numbers", ["5, 86400000", "5, -1", "5, 0.5", "-5, 60"])
+def test_a_shared_limit_that_could_never_be_counted_does_not_compile(numbers):
+    policy = LIBRARY + f'SharedCallLimit("pay", "tenant", {numbers}).'
+    with pytest.raises(tidegate.PolicyError, match="The shared limit of pay"):
+        tidegate.session(policy).__enter__()

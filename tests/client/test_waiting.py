@@ -90,3 +90,12 @@ async def test_a_services_client_cannot_say_who_it_reviews_as(stack):
     async with tidegate.connect(stack.operator) as operator:
         with pytest.raises(InvalidRequest, match="in-process"):
             await operator.approve("s/c", approver="ann")
+
+
+def test_the_module_level_reviews_reach_the_engine_of_the_current_session():
+    with tidegate.connect(embedded=True) as client, client.session(TWO):
+        asked = tidegate.check_tool_call("pay")
+        assert [ask.decision.id for ask in tidegate.asks()] == [asked.id]
+        for name in ("ann", "bob"):
+            tidegate.approve(asked.id, approver=name, roles=["finance"])
+        assert tidegate.check_tool_call("pay")

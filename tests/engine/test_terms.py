@@ -298,3 +298,51 @@ async def test_policy_check_refuses_a_mistake_in_the_terms(cli, tmp_path):
     (path := tmp_path / "pay.dl").write_text(ALLOW + asking("@approver: 2"))
     checked = await cli("policy", "check", path, code=1)
     assert "did you mean `@approvers`" in checked.out + checked.err
+
+
+def test_an_ask_and_a_grant_follow_their_rule_to_another_line():
+    book = Logbook()
+    book.tenant.named = {"pay": book.publish(ALLOW + asking())}
+    book.open(None, policy_name="pay")
+    book.review(book.check("pay", {"n": 1}))
+    waiting = book.check("pay", {"n": 2})
+    book.reload()
+    moved = "// A comment.\n" + ALLOW + asking().replace(", ", ",\n    ")
+    book.tenant.named = {"pay": book.publish(moved)}
+    assert book.check("pay", {"n": 1})
+    assert book.check("pay", {"n": 2}).id == waiting.id
+    assert [each.after.verdict for each in book.replay("\n" + moved)] == [
+        "ask",
+        "ask",
+        "allow",
+        "ask",
+    ]
+
+
+def test_a_grant_does_not_pass_to_another_rule_on_the_same_line():
+    book = Logbook()
+    book.tenant.named = {"pay": book.publish(ALLOW + asking())}
+    book.open(None, policy_name="pay")
+    book.review(book.check("pay"))
+    book.tenant.named = {"pay": book.publish(ALLOW + asking(body='!HasRole("screened")'))}
+    assert book.check("pay").verdict == "ask"
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "same"),
+    [
+        ("150", "150.0", True),
+        ("150", "1.5e2", True),
+        ("12.5", "12.50", True),
+        ("0", "0.00", True),
+        ("150", '"150"', False),
+        ("1", "true", False),
+        ("0.1", "0.10000000000000000001", False),
+        ("9007199254740993", "9007199254740993.0", False),
+        ("0", "1e-99999999999999999999", False),
+    ],
+)
+def test_a_number_in_another_spelling_is_the_same_call(first, second, same):
+    book = Logbook().open(TWO)
+    one, other = (book.check("pay", f'{{"amount": {each}}}') for each in (first, second))
+    assert (other.verdict, one.id == other.id) == ("ask", same)

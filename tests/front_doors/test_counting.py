@@ -77,6 +77,22 @@ async def test_an_integration_gives_back_an_allow_that_it_cannot_act_on(client, 
         assert await session.check_tool_call("pay")
 
 
+async def test_a_run_that_is_cancelled_in_on_decision_gives_its_allow_back(client, entity):
+    reached = asyncio.Event()
+
+    async def stall(*_):
+        reached.set()
+        await asyncio.Future()
+
+    async with client.session(ONE, entity=entity) as session:
+        run = asyncio.create_task(Gatekeeper(on_decision=stall).hooks("a").check(Call("pay")))
+        await reached.wait()
+        run.cancel()
+        with pytest.raises(asyncio.CancelledError):
+            await run
+        assert await session.check_tool_call("pay")
+
+
 async def test_a_call_that_runs_because_nothing_is_enforced_counts(client):
     async with client.session(COUNTING.replace("Unauth", "// @ask\nUnauth")) as session:
         hooks = Gatekeeper(enforce=False).hooks("a")

@@ -209,3 +209,29 @@ async def test_the_operator_lists_shows_and_resets_and_an_agent_cannot(stack):
         assert not await pay(client, policy, entity=customer)
         assert (await run(stack.operator, "budgets", "reset", name, customer)).code == 0
         assert [await pay(client, policy, entity=customer) for _ in range(2)] == [True, False]
+
+
+async def test_the_operator_finds_an_argument_as_the_model_wrote_it(stack):
+    who = f"Ann{secrets.token_hex(4)}"
+    policy = calls(1, 3_600, per="arg:to") + 'SharedCallLimit("pay", "entity", 1, 60).'
+    async with (
+        tidegate.connect(stack.agent) as client,
+        client.session(policy, entity=who.lower()) as session,
+    ):
+        assert await session.check_tool_call("pay", {"to": who})
+    listed = await run(stack.operator, "budgets", "list", "--key", who)
+    assert [line.split("  ")[0] for line in listed.out.splitlines()[1:]] == ["pay calls per arg:to"]
+    for name, code in [("pay calls per arg:to", 0), ("pay calls per entity", 2)]:
+        assert (await run(stack.operator, "budgets", "reset", name, who)).code == code
+
+
+async def test_a_check_finds_what_was_given_back_earlier_in_its_array(stack):
+    def checking(id):
+        return {"op": "check", "id": id, "action": {"kind": "tool", "name": tool, "args": "{}"}}
+
+    tool = f"pay{secrets.token_hex(4)}"
+    settling = {"op": "settle", "id": "s", "check": "a", "ran": False}
+    async with plain(stack.agent) as agent:
+        first = opening(calls(1, tool=tool))
+        answers = await agent.many(tool, first, checking("a"), settling, *map(checking, "bc"))
+    assert [each["verdict"] for each in answers if "verdict" in each] == ["allow", "allow", "deny"]

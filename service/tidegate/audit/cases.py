@@ -15,6 +15,7 @@ from tidegate.audit.trail import CallStep, CheckStep, MessageStep, Trail, TrailS
 from tidegate.authoring import cases
 from tidegate.authoring.running import run_file
 from tidegate.client.loading import LIBRARY_PREFIX
+from tidegate.engine.approvals import SPENT
 from tidegate.engine.datasets import NO_DATA, DataSet
 from tidegate.engine.policy import Functors
 from tidegate.errors import InvalidRequest
@@ -50,9 +51,13 @@ def case_files(
         case = _expecting(replace(scenario, metadata=metadata), step, origin)
         if case is None:
             continue
-        files = _files(source, case) | {f"{n}.jsonl": text for n, text in rows.items() if text}
-        if _passes(files, functors):
-            return files
+        tries = [case]
+        if step.decision.charges and not step.decision.authorized:  # it may have been granted
+            tries.append(replace(case, expect="ask", reason=""))
+        for each in tries:
+            files = _files(source, each) | {f"{n}.jsonl": text for n, text in rows.items() if text}
+            if _passes(files, functors):
+                return files
     raise InvalidRequest(
         "no policy gives this answer by itself, and a case holds neither labels nor the guard: "
         "use `tidegate replay` to try policies on this session"
@@ -85,7 +90,8 @@ def _expecting(case: cases.Case, step: CheckStep, origin: Origin) -> cases.Case 
         case = replace(case, action_metadata=())  # the floor is not shown it
     if charges := [each for each in decision.charges if (each.owner == FLOOR) == (origin == FLOOR)]:
         case = replace(case, spent=tuple(s for each in charges for s in _spent(each, step.time)))
-    if decision.approval:  # a case holds no reviews, so it expects what the policy itself said
+    # A case holds no reviews, so it expects what the policy itself said.
+    if decision.approval or decision.reasons == (SPENT,):
         return replace(case, expect="ask")
     if decision.verdict == "allow":
         grants_transforms = origin == "floor" or not decision.floor

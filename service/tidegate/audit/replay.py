@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from tidegate.audit.spending import ReplayLedgers
 from tidegate.audit.trail import opening
-from tidegate.engine.approvals import reason_key
+from tidegate.engine.approvals import all_seen
 from tidegate.engine.datasets import DataSet, DataSets
 from tidegate.engine.history import Caller
 from tidegate.engine.policy import Functors
@@ -139,8 +139,7 @@ class _Rerun(SessionState):
     def review(self, op: Review, event: Event) -> None:
         """Apply a review only if the call still asks, and a grant only for reasons that it saw."""
         asked = self._asks[op.check]
-        seen = set(map(reason_key, asked.before.reasons))
-        covered = seen.issuperset(map(reason_key, asked.after.reasons))
+        covered = all_seen(asked.after.reasons, asked.before.reasons)
         if asked.after.verdict == "allow":
             self._now_allowed[op.id] = asked.after
         elif asked.after.verdict == "ask" and (covered or not op.grant):

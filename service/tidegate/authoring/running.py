@@ -21,7 +21,7 @@ from tidegate.authoring.cases import (
 from tidegate.client.datarows import load_data
 from tidegate.client.loading import LIBRARY_PREFIX, load_policy
 from tidegate.datalog.parse.terms import seconds_in
-from tidegate.engine.budgets import Ledgers, owner_of
+from tidegate.engine.budgets import Ledgers, key_as_charged, owner_of
 from tidegate.engine.datasets import NO_DATA, DataSets, misfit
 from tidegate.engine.history import FLOW_VIOLATION, TARGET_ORIGIN, Caller, Findings, History, Query
 from tidegate.engine.ledger import MAX_AMOUNT
@@ -175,6 +175,7 @@ def _replay(
         session.restore(Event(check, caller.principal, caller.roles, time, Decision("", "allow")))
         if not call.ran:
             session.apply(Settle(f"(settle {n})", check.id, ran=False), caller, time)
+    _refuse_unknown_budgets(session, source, scenario)
     session.tenant.ledgers = _ledgers(spent, scenario)
     session.decider.protections += (_Given(*each) for each in _findings(scenario).items())
     return session
@@ -194,13 +195,29 @@ def _charged(
     return [Spent(each.name, each.key, Decimal(each.amount), time) for each in answer.charges]
 
 
+def _refuse_unknown_budgets(
+    session: SessionState, source: PolicySource, scenario: Scenario
+) -> None:
+    """A misspelt name in `spent` would leave the budget empty, and a case could pass on that."""
+    if not (scenario.spent and (query := _query(session.history, scenario))):
+        return
+    policy = compile_policy(source, session.tenant.functors)
+    monitor = policy.bind(session.history, scenario.metadata, "policy", session.tenant.data)
+    names = monitor.budget_names(query)
+    for each in scenario.spent:
+        if names is not None and each.budget not in names:
+            stated = ", ".join(map(repr, sorted(names))) or "none"
+            raise InvalidRequest(f"`spent` names {each.budget!r}, but the budgets are: {stated}")
+
+
 def _ledgers(spent: list[Spent], scenario: Scenario) -> Ledgers:
     ledgers, owner = Ledgers(), owner_of(None, scenario.principal)
     timed = ((scenario.now if each.time is None else each.time, each) for each in spent)
     for time, each in sorted(timed, key=lambda pair: pair[0]):
         if not (each.amount.is_finite() and 0 <= each.amount < MAX_AMOUNT and time <= scenario.now):
             raise InvalidRequest("`spent` takes an amount of zero or more, at `now` or earlier")
-        ledgers.of[owner, each.budget, each.key].add("", f"{each.amount:f}", time)
+        key = key_as_charged(each.budget, each.key)
+        ledgers.of[owner, each.budget, key].add("", f"{each.amount:f}", time)
     return ledgers
 
 

@@ -1,9 +1,9 @@
 """`tidegate budgets list|show|reset`."""
 
-from collections.abc import Iterator
+from collections.abc import AsyncIterator, Iterator
 from decimal import Decimal
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -11,9 +11,13 @@ from tidegate.audit.words import moment
 from tidegate.cli.connecting import fetch_all, with_admin
 from tidegate.cli.options import JsonOption, ProfileOption
 from tidegate.cli.output import print_result, table
+from tidegate.engine.budgets import key_as_charged
 from tidegate.engine.ledger import SECOND
 from tidegate.errors import InvalidRequest
 from tidegate.wire.budgets import BudgetUse
+
+if TYPE_CHECKING:
+    from tidegate.client.admin import Admin
 
 app = typer.Typer()
 
@@ -32,7 +36,7 @@ def list_budgets(
     as_json: JsonOption = False,
 ) -> None:
     """List what each shared budget has spent, for each key."""
-    found = fetch_all(profile, lambda admin: admin.budgets(owner=owner, name=name, key=key))
+    found = _matching(profile, owner, name, key)
     rows = (
         (use.name, use.key, use.owner, each.spent, f"{each.limit} {each.period}")
         for use in found
@@ -68,8 +72,20 @@ def reset(
     print_result(as_json, {"reset": use}, [f"reset {name} for {key}"])
 
 
+def _matching(
+    profile: Path | None, owner: str | None, name: str | None, key: str | None
+) -> list[BudgetUse]:
+    async def listed(admin: "Admin") -> AsyncIterator[BudgetUse]:
+        for spelling in dict.fromkeys((key.strip(), key.strip().lower())) if key else [key]:
+            async for use in admin.budgets(owner=owner, name=name, key=spelling):
+                if not key or use.key in (key, key_as_charged(use.name, key)):
+                    yield use
+
+    return fetch_all(profile, listed)
+
+
 def _one(profile: Path | None, owner: str | None, name: str, key: str) -> BudgetUse:
-    found = fetch_all(profile, lambda admin: admin.budgets(owner=owner, name=name, key=key))
+    found = _matching(profile, owner, name, key)
     if not found:
         raise InvalidRequest(
             f"nothing has been charged to {name!r} for {key!r}: see `tidegate budgets list`"

@@ -11,7 +11,7 @@ from tidegate.client import blocking
 from tidegate.client.connection import Client, PolicyLike, ProfileLike, SessionOptions, connect
 from tidegate.client.joining import Headers
 from tidegate.client.requests import Arguments, CheckOptions, check, tool_call
-from tidegate.client.session import Session, current_session
+from tidegate.client.session import Session, current_session, entered_session
 from tidegate.client.transport import DEADLINE_SECONDS
 from tidegate.wire.decision import Decision
 
@@ -84,6 +84,12 @@ def discard_failed() -> None:
     current_session().discard_failed()
 
 
+def _reviewing_client() -> Client:
+    """The configured service's. With none, the asks are wherever the current session is."""
+    entered = entered_session()
+    return Client(entered._transport) if entered and not find_profile(None) else default_client()
+
+
 H = TypeVar("H")
 
 
@@ -116,6 +122,6 @@ origin, origin_async = _both_forms(current_session, Session.origin)
 inject, inject_async = _both_forms(current_session, Session.inject)
 settle, settle_async = _both_forms(current_session, Session.settle)
 record_call, record_call_async = _both_forms(current_session, Session.record_call)
-asks, asks_async = _both_forms(default_client, Client.asks)
-approve, approve_async = _both_forms(default_client, Client.approve)
-reject, reject_async = _both_forms(default_client, Client.reject)
+asks, asks_async = _both_forms(_reviewing_client, Client.asks)
+approve, approve_async = _both_forms(_reviewing_client, Client.approve)
+reject, reject_async = _both_forms(_reviewing_client, Client.reject)

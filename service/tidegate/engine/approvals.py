@@ -47,7 +47,7 @@ class AskState(Struct):
         return all(
             reason.approvers <= (needs.get(reason.role, 0) if reason.role else most)
             for reason in reasons
-        ) and set(map(reason_key, reasons)) <= set(map(reason_key, self.decision.reasons))
+        ) and all_seen(reasons, self.decision.reasons)
 
     def lacking(self) -> Needs:
         """The approvals that it still needs. One principal counts toward each role that it held."""
@@ -196,9 +196,18 @@ def expiry(asked: Event) -> float:
     return asked.decision.expires or asked.time + APPROVAL_SECONDS
 
 
-def reason_key(reason: Reason) -> object:
+def all_seen(reasons: tuple[Reason, ...], shown: tuple[Reason, ...]) -> bool:
+    """Whether each reason is among those `shown`. One in a log of format 1 has no digest."""
+    seen = set(map(_reason_key, shown))
+    return all(
+        _reason_key(each) in seen or _reason_key(replace(each, digest="")) in seen
+        for each in reasons
+    )
+
+
+def _reason_key(reason: Reason) -> object:
     """What makes two reasons the same. A rule that fires on a later message gives no new one."""
-    return reason.origin, reason.text, reason.param, reason.judgeable
+    return reason.origin, reason.digest or reason.text, reason.param, reason.judgeable
 
 
 def _target_key(requester: str, check: Check, reason: Reason) -> object:
@@ -212,8 +221,16 @@ def _request(requester: str, check: Check) -> object:
     if isinstance(action, ToolCall):
         args = json.loads(
             action.args.strip() or "{}",
-            parse_float=Decimal,  # as floats, two long numbers could be one
+            parse_float=_number,
             object_pairs_hook=lambda pairs: tuple(sorted(pairs)),
         )
         action = action.name, repr(args)
     return requester, action, check.entity, check.metadata
+
+
+def _number(text: str) -> object:
+    """A model writes 150 or 150.0, and 12.5 or 12.50. As floats, two long numbers could be one."""
+    near = float(text)
+    if near and abs(near) < 2**53 and Decimal(repr(near)) == Decimal(text):
+        return int(near) if near.is_integer() else near
+    return text.encode() if text.strip("0.") else 0

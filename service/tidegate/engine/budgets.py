@@ -4,6 +4,7 @@ An allow reserves in each ledger and is then logged. A reservation is given back
 session's log shows that no allow stands on it, so a crash can count too much and never too little.
 """
 
+import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 
@@ -91,6 +92,20 @@ def charged(allow: Decision, answers: Charges) -> Decision:
         approval="",
         remembered=(),
     )
+
+
+def out_of_reach(charges: Charges) -> tuple[Reason, ...]:
+    """Why these would be refused even if nothing had been spent. No ledger has been read."""
+    return tuple(
+        _refusal(charge)
+        for charge in charges
+        if any(is_over(each, units(charge.amount)) for each in charge.limits)
+    )
+
+
+def key_as_charged(name: str, key: str) -> str:
+    """A key that a person has typed, as budgets.dl charges it: an argument is in lower case."""
+    return (key.lower() if re.search(" (calls|total) per arg:", name) else key).strip()
 
 
 def _refusal(charge: Charge) -> Reason:

@@ -7,7 +7,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from tidegate.engine.approvals import REJECTED, Approvals
-from tidegate.engine.budgets import owned, owner_of
+from tidegate.engine.budgets import out_of_reach, owned, owner_of
 from tidegate.engine.datasets import DataSet
 from tidegate.engine.history import Caller, History, PolicyAnswer, Query
 from tidegate.engine.origins import Lineages, Slices, tightened
@@ -233,6 +233,8 @@ class Decider:
         left, remembered = self.approvals.recall(query.caller.principal, check, reasons)
         review = self.approvals.ruling(query.caller.principal, check, left, query.now)
         if review is None and left:
+            if futile := out_of_reach(answer.charges):  # no approval could let it run
+                return Decision(decision_id, "deny", (*futile, *reasons), (), "", policy, floor)
             return Decision(decision_id, "ask", left, (), "", policy, floor, "", remembered)
         if review is None:
             approval = remembered[0]

@@ -58,6 +58,7 @@ class Reason(Tolerant, frozen=True):
     approve for the rest of the session.
 
     An ask needs this many `approvers`, each with the `role`, within `expires_in` seconds if not 0.
+    If its `text` only says where its rule is, `digest` identifies that rule wherever it may move.
     """
 
     kind: Literal["block", "ask"]
@@ -76,6 +77,7 @@ class Reason(Tolerant, frozen=True):
     approvers: int = 1
     role: str = ""
     expires_in: float = 0.0
+    digest: str = ""
 
     @property
     def terms(self) -> str:

@@ -246,6 +246,14 @@ class Monitor:
         if all(reason.text != other.text or other.kind != "block" for other in found):
             found.append(reason)
 
+    def budget_names(self, query: Query) -> set[str] | None:
+        """Those that `Budget` rows state, or None if that cannot be told."""
+        self._begin(query)
+        with suppress(Fault, ArithmeticError, RecursionError):
+            stated = (each.procedure.code(self._run) or {} for each in self._built.budgets)  # type: ignore[misc]
+            return {row[0] for rows in stated for row in rows}
+        return None
+
     def holding(self, query: Query) -> set[str]:
         """The `file:line` of each rule that holds, for a policy that was built for coverage."""
         held = set()
@@ -270,6 +278,9 @@ class Misconfigured(Monitor):
 
     def evaluate(self, query: Query) -> PolicyAnswer:
         return PolicyAnswer("", (self._reason,))
+
+    def budget_names(self, query: Query) -> None:
+        return None
 
     def holding(self, query: Query) -> set[str]:
         return set()

@@ -1,12 +1,15 @@
 """The reasons that a policy gives for a refusal."""
 
+import hashlib
 import re
 from fnmatch import fnmatchcase
 from typing import Literal
 
-from msgspec.structs import replace
+from msgspec import Struct
+from msgspec.structs import astuple, replace
 
 from tidegate.datalog.runtime.execution import Fault, Rows, Witness
+from tidegate.datalog.syntax import Rule, SourceSpan
 from tidegate.engine.policy.build import ALLOW, Built, Root
 from tidegate.engine.policy.charges import Unchargeable
 from tidegate.engine.policy.dispatch import Key
@@ -39,16 +42,37 @@ def fired(root: Root, origin: PolicyOrigin, cited: tuple[Evidence, ...]) -> Reas
     """For an `Unauthorized` rule that holds."""
     notes = root.rule.annotations
     does = "asks for approval of" if notes.ask else "forbids"
-    text = notes.message or f"The rule at {root.place} {does} this action"
     kind: Literal["ask", "block"] = "ask" if notes.ask else "block"
-    return _with_terms(Reason(kind, text, origin, notes.suggestion, root.place, cited), root)
+    reason = Reason(kind, notes.message, origin, notes.suggestion, root.place, cited)
+    return _completed(reason, root, does)
 
 
-def _with_terms(reason: Reason, root: Root) -> Reason:
+def _completed(reason: Reason, root: Root, does: str) -> Reason:
+    """With words, if its rule gave none, and with an ask's terms."""
+    if not reason.text:
+        digest = _digest(root.rule) if reason.kind == "ask" else ""
+        text = f"The rule at {root.place} {does} this action"
+        reason = replace(reason, text=text, digest=digest)
     if reason.kind != "ask":
         return reason
     notes = root.rule.annotations
     return replace(reason, approvers=notes.approvers, role=notes.role, expires_in=notes.expires)
+
+
+def _digest(rule: Rule) -> str:
+    """The same for a rule in any file, on any line and in any layout."""
+    parts: list[object] = [rule.head, rule.body]
+    shape: list[object] = []
+    for part in parts:
+        if isinstance(part, tuple | list):
+            shape.append([len(part)])
+            parts += part
+        elif not isinstance(part, Struct):
+            shape.append(part)
+        elif not isinstance(part, SourceSpan):
+            shape.append([type(part).__name__])
+            parts += astuple(part)
+    return hashlib.sha256(ascii(shape).encode()).hexdigest()[:24]
 
 
 def explained(
@@ -59,7 +83,7 @@ def explained(
     found = [
         Reason(
             "ask" if kind == "ask" else "block",
-            text[:MAX_REASON_CHARS] or f"The rule at {root.place} stops this action",
+            text[:MAX_REASON_CHARS],
             origin,
             suggestion[:MAX_REASON_CHARS],
             root.place,
@@ -70,7 +94,7 @@ def explained(
     if len(listed) > MAX_RULE_REASONS and listed[0][0] == "ask":
         text = f"There are more than {MAX_RULE_REASONS} reasons to approve at once"
         found.insert(0, Reason("block", text, origin, "Do it in smaller parts", root.place))
-    return [_with_terms(reason, root) for reason in found]
+    return [_completed(reason, root, "stops") for reason in found]
 
 
 def failed(root: Root, origin: PolicyOrigin, fault: Fault) -> Reason:

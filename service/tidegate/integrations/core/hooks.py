@@ -1,5 +1,6 @@
 """One agent's place in a conversation: all that an adapter's hooks call."""
 
+import asyncio
 import inspect
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -291,7 +292,7 @@ class AgentHooks(Participant):
                 outcome = self.settings.on_decision(call, decision)
                 if inspect.isawaitable(outcome):
                     await outcome
-            except Exception:  # which stops the call
+            except (Exception, asyncio.CancelledError):  # either stops the call
                 await self.recorder.withdraw(decision)
                 raise
         return check, decision

@@ -125,6 +125,8 @@ def decide(
                 try:
                     result, event = session.apply(operation, caller, clock.now())
                 except NeedsCharging as check:
+                    if decided and cached.releases:  # the ledgers must get those back first
+                        break
                     raise NeedsLedgers(check, events) from None
                 except DataNotReady:
                     if decided:
