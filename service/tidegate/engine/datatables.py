@@ -19,8 +19,10 @@ from tidegate.engine.datasets import Reading
 from tidegate.text.cells import (
     READERS,
     Flaw,
+    addresses_inside,
     column_name,
     first_flawed,
+    first_pattern,
     key_flaws,
     likeness,
     plain_case,
@@ -83,6 +85,7 @@ class _Filing:
     def __init__(self, rows: PackedRows, picks: tuple[_Pick, ...]) -> None:
         parts = [np.empty(0, np.int64)]
         flaws: dict[int, list[Flaw]] = {}
+        self.first_pattern = ""  # why it does not fit a policy that takes each row as one value
         for number, columns in rows.cells([column for column, _ in picks]):
             exact, alike = [], []
             for (column, kind), cells in zip(picks, columns, strict=True):
@@ -90,6 +93,9 @@ class _Filing:
                     flaws[column] = flaws.get(column) or key_flaws(cells)
                     if flawed := first_flawed(cells, flaws[column]):
                         raise _bad_cell(number + flawed[0], column, cells[flawed[0]], flawed[1])
+                    if not self.first_pattern and (at := first_pattern(cells, flaws[column])):
+                        bad = _bad_cell(number + at[0], column, cells[at[0]], at[1])
+                        self.first_pattern = str(bad)
                 exact.append(cells if kind == "symbol" else [*map(READERS[kind], cells)])
                 alike.append([*map(likeness, cells)] if kind == "symbol" else exact[-1])
             parts.append(_hashes(alike) & _ALIKE | _hashes(exact) & _EXACT)
@@ -122,6 +128,8 @@ class DataTable:
         for key in reading.keys:
             picked = tuple(picks[column] for column in key)
             filing = packed.indexes[picked] = packed.indexes.get(picked) or _Filing(packed, picked)
+            if filing.first_pattern and not reading.patterns:
+                raise ValueError(filing.first_pattern)
             self._keyed[key] = _Keyed(self, filing, key, reading.data)
         packed.tables.add(self)
 
@@ -161,7 +169,7 @@ class _Keyed:
         end = filing.starts[run + 1]
         start = bisect_left(filing.hashes, least, filing.starts[run], end)
         if start == end or filing.hashes[start] > least | _EXACT:
-            return default
+            return self._none_inside(values)
         values = tuple([plain_case(value) if type(value) is str else value for value in values])
         exact = least | hash(values) & _EXACT
         rows = self._between(bisect_left(filing.hashes, exact, start, end), end, exact)
@@ -169,11 +177,23 @@ class _Keyed:
         if first := next(found, None):
             return chain((first,), found)
         if any(_likenesses(has) == alike for _, has in self._between(start, end, least | _EXACT)):
-            raise Fault(
-                f"a value differs from one in the data set {self._name!r} only in letter case, "
-                "spacing or the form of its letters"
-            )
-        return default
+            raise self._alike()
+        return self._none_inside(values)
+
+    def _none_inside(self, values: Row) -> tuple[()]:
+        """Raises if a value such as `Eve <eve@evil.test>` stands for an address that is listed."""
+        for n, value in enumerate(values):
+            for address in addresses_inside(value) if type(value) is str else ():
+                key = (*values[:n], address, *values[n + 1 :])
+                if (key if key[1:] else address) in self:
+                    raise self._alike()
+        return ()
+
+    def _alike(self) -> Fault:
+        return Fault(
+            f"a value differs from one in the data set {self._name!r} only in letter case, "
+            "spacing, the form of its letters or what is written around it"
+        )
 
     def _between(self, start: int, end: int, most: int) -> Iterator[tuple[Row, Row]]:
         """Each row from `start` on, with its key, while its hash is at most `most`."""

@@ -9,6 +9,8 @@ import unicodedata
 from collections.abc import Callable, Sequence
 from functools import lru_cache
 
+from tidegate.text import mail, urls
+
 SAMPLE_CELLS = 100  # from which the kind of a column is told
 MAX_HOST_CHARS = 253
 
@@ -18,13 +20,19 @@ PADDING = "".join(filter(str.isspace, map(chr, range(0x3001)))) + "\u200b\u200e\
 _HOST = r"(?:[\w-]{1,63}\.){1,16}(?:[^\W\d_]{2,63}|xn--[\w-]{1,59})"
 _MAIL = re.compile(rf"[\w.!#$%&*+=?^{{}}~'-]{{1,64}}@{_HOST}")
 _HOST_OR_IP = re.compile(rf"(?:{_HOST}|\d{{1,3}}(?:\.\d{{1,3}}){{3}})(?=\s|\Z)")
+_AROUND_MAIL = re.compile(r'[\s<>,;:"]')
+_SITE = re.compile(r"(?i:https?)://([^/]+)/?")
 _WHOLE = re.compile(r"([+-]?[0-9]{1,100})(?:\.00?)?")  # `1.000` may be a thousand
 _DECIMAL = re.compile(r"[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?")
 
 # Each is searched for in cells that have a NUL before and after them.
 _SPREADSHEET = re.compile(r'\0(?:[0-9](?:[.,][0-9]+)?E\+[0-9]+|="[^\0]*"|#[A-Z/0]{3,6}[!?]|#N/A)\0')
 _BESIDE_MAIL = re.compile(r"""[\s<>,;"]|\0(?:'|(?i:mailto:))""")
-_BESIDE_HOST = re.compile(rf"://|[,;]|\0(?:{_HOST}|[0-9.]{{7,15}})\s")
+_BESIDE_HOST = re.compile(rf"://|[,;]|\[\.\]|\0(?:{_HOST}|[0-9.]{{7,15}})\s")
+_PATTERNS = {
+    _BESIDE_MAIL: re.compile(r"\0(?:\*|@[\w-]+\.)|\*@|@\*"),
+    _BESIDE_HOST: re.compile(rf"\*|\0\.|\0(?:{_HOST}|[0-9.]{{7,15}})[:/]"),
+}
 
 Flaw = tuple[re.Pattern[str], str]
 
@@ -37,7 +45,12 @@ def plain_case(value: str) -> str:
 
 
 def likeness(value: str) -> str:
-    """The same text for values that differ only in case, spaces or the way letters are encoded."""
+    """The same text for values that differ only in case, spaces or the way letters are encoded.
+
+    A site's URL is also like its host.
+    """
+    if "/" in value and (site := _SITE.fullmatch(value)):
+        value = site[1]
     return "".join(value.lower().split()).rstrip(".") if value.isascii() else _likeness(value)
 
 
@@ -53,6 +66,14 @@ def _likeness(value: str) -> str:
             for label in host.split(".")
         )
     return local + at + host
+
+
+def addresses_inside(value: str) -> list[str]:
+    """The bare mail addresses of a text that is not one, but that a mail tool would send to."""
+    if "@" not in value or not _AROUND_MAIL.search(value):
+        return []
+    found = mail.addressees(value.replace('"', ""), prose=False, header=False)
+    return [address for address in map(mail.plain_address, found) if address]
 
 
 def column_name(heading: str) -> str:
@@ -89,9 +110,14 @@ def key_flaws(cells: Sequence[str]) -> list[Flaw]:
     ]
     if 2 * sum("/" not in cell and bool(_MAIL.search(cell)) for cell in sample) >= len(sample):
         flaws.append((_BESIDE_MAIL, "is not a bare mail address"))
-    elif 2 * sum(map(bool, map(_HOST_OR_IP.match, sample))) > len(sample):
+    elif 2 * sum(map(_is_host, sample)) > len(sample):
         flaws.append((_BESIDE_HOST, "is not a bare host"))
     return flaws
+
+
+def _is_host(cell: str) -> bool:
+    found = _HOST_OR_IP.match(cell)
+    return found is not None and not urls.is_file_name(found[0])
 
 
 def first_flawed(cells: Sequence[str], flaws: list[Flaw]) -> tuple[int, str] | None:
@@ -101,3 +127,9 @@ def first_flawed(cells: Sequence[str], flaws: list[Flaw]) -> tuple[int, str] | N
         if found := pattern.search(text):
             return text.count("\0", 0, found.start() + 1) - 1, why
     return None
+
+
+def first_pattern(cells: Sequence[str], flaws: list[Flaw]) -> tuple[int, str] | None:
+    """The same for a cell that stands for many addresses or hosts, or for a part of one host."""
+    why = "is a pattern, and this policy looks up only whole addresses or hosts"
+    return first_flawed(cells, [(_PATTERNS[kind], why) for kind, _ in flaws if kind in _PATTERNS])

@@ -91,6 +91,10 @@ def test_every_kind_of_goal_agrees_with_the_same_rows_as_facts(body):
         ([{"address": "a"}, {"note": "b"}], "row 2, column 1, '' is empty"),
         (["a@x.test", "Bob <bob@x.test>"], "is not a bare mail address"),
         (["a.test", "b.test", "https://c.test/"], "is not a bare host"),
+        (["a.test", "b.test", "c[.]test"], "is not a bare host"),
+        *((["a.test", "b.test", row], "is a pattern") for row in ("*.c.test", ".c.test")),
+        *((["a.test", "b.test", row], "is a pattern") for row in ("c.test:443", "c.test/x")),
+        *((["a@x.test", row], "is a pattern") for row in ("*@c.test", "@c.test", "a@*.c.test")),
         (["1.23457E+15"], "was changed by a spreadsheet"),
     ],
 )
@@ -126,12 +130,84 @@ def test_a_mail_address_matches_in_any_case():
         ("mal\u200blory", "mallory"),
         ("Jose\u0301", "José"),
         ("bob@x.test", " bob@x.test"),
+        ("https://evil.test/", "evil.test"),
+        ("bob@x.test", "Bob <BOB@x.test>"),
+        ("bob@x.test", '"bob"@x.test'),
+        ("bob@x.test", "ann@x.test, bob@x.test"),
+        ("bob@x.test", "team: bob@x.test;"),
+        ("bob@x.test", "mailto:bob@x.test?subject=hi"),
     ],
 )
 def test_a_value_that_is_only_like_a_row_is_denied_by_either_kind_of_list(row, to):
     for policy in (DENY, ONLY):
         assert "only in letter case" in decide(policy, [row], to).denial_reasons[0]
     assert decide(ONLY, [row, "other"], row)
+
+
+def test_what_only_resembles_a_wrapped_address_or_a_pattern_is_no_doubt():
+    assert decide(DENY, ["bob@x.test"], "Ann <ann@x.test>")
+    assert decide(DENY, ["bob@x.test"], "We heard from bob@x.test again on Monday")
+    files = ["secrets.yaml", "config.json", "key.pem", ".env.local"]
+    assert decide(DENY, files, "notes.txt") and not decide(DENY, files, ".env.local")
+    built = f'{ALLOW}{LIST}Unauthorized(i) :- ReachesRecipient(i, _, _, d), Listed(cat("@", d)).'
+    rows = ["a@x.test", "@c.test"]
+    assert decide(built, rows, "b@x.test") and not decide(built, rows, "b@c.test")
+
+
+def test_a_relation_holds_its_facts_and_rules_beside_its_set():
+    policy = f'{ONLY} Listed("ann@x.test"). Listed(cat(who, "@y.test")) :- IsName(who). IsName("cy").\n.decl IsName(a: symbol)'
+    for to in ("ann@x.test", "bob@x.test", "cy@y.test"):
+        assert decide(policy, ["bob@x.test"], to)
+    assert not decide(policy, ["bob@x.test"], "eve@x.test")
+
+
+HOSTS = ["a.test", "*.b.test", ".c.test", "d.test:8080", "*.e.test:8080", "10.0.0.1", "0.2"]
+URLS = [
+    f"https://{below}{name}.test{port}/"
+    for below, name, port in itertools.product(("", "x", "x.", "y.x."), "abcdef", ("", ":8080"))
+] + ["http://10.0.0.1/", "http://10.0.0.2/", "https://a.test.evil.test/", "https://a.test\\@f.test"]
+DOMAINS = ["@a.test", "*@b.test", "*@*.c.test", "@*.d.test"]
+MAILS = [f"Bo@{x}{name}.test" for x, name in itertools.product(("", "x", "y.x."), "abcdefgh")]
+SETTINGS = [
+    ("egress", "AllowedHost", HOSTS, "url", URLS),
+    ("egress", "AllowedDomain", HOSTS, "url", URLS),
+    ("recipients", "AllowedRecipient", [*DOMAINS, "BO@e.test", "#ops"], "to", [*MAILS, "#ops"]),
+    (
+        "recipients",
+        "AllowedRecipientDomain",
+        [*DOMAINS, "e.test", "*.f.test", ".g.test"],
+        "to",
+        MAILS,
+    ),
+]
+
+
+@pytest.mark.parametrize("feed", ['.input {}(data="list")', LIST + "{}(x) :- Listed(x)."])
+@pytest.mark.parametrize(("library", "setting", "rows", "name", "values"), SETTINGS)
+def test_the_library_reads_a_set_as_it_does_facts_and_at_any_size(
+    feed, library, setting, rows, name, values
+):
+    def answers(text, rows):
+        bench = Bench(f'{ALLOW}#include "tidegate/{library}.dl"\n{text}')
+        assert bench.policy.warnings == ()
+        data = {"list": load_data("list", rows)}
+        bench.monitor = bench.policy.bind(bench.history, (), "policy", data)
+        return [(bench.outcome("send", {name: v}).reasons, bench.monitor.steps) for v in values]
+
+    wanted = [reasons for reasons, _ in answers("".join(f'{setting}("{r}").' for r in rows), [])]
+    assert any(wanted) and not all(wanted)
+    small = answers(feed.format(setting), rows)
+    assert [reasons for reasons, _ in small] == wanted
+    form = "u{}@z.test" if setting == "AllowedRecipient" else "h{}.z.test"
+    assert answers(feed.format(setting), [*map(form.format, range(50_000)), *rows]) == small
+
+
+def test_written_settings_are_still_tidied_and_tested_beside_a_set():
+    policy = f'{ALLOW}#include "tidegate/egress.dl"\n.input AllowedHost(data="list")\n'
+    for url in ("https://a.test/", "https://b.test/"):
+        assert decide(policy + 'AllowedHost("https://B.test/").', ["a.test"], url=url)
+    refused = decide(policy + 'AllowedHost("b.test/x").', ["a.test"], url="https://a.test/")
+    assert "an entry that is not a host" in refused.denial_reasons[0]
 
 
 def test_a_new_version_is_applied_to_what_a_live_session_has_already_read():
@@ -190,7 +266,6 @@ def test_every_row_of_many_chunks_is_found_and_a_released_table_is_never_empty()
     [
         ('.input Nope(data="x")', "is not declared"),
         ('.input Principal(data="x")', "is built in"),
-        (LIST + 'Listed("a").', "cannot have rules or facts"),
         (LIST + '.input Listed(data="y")', "already reads"),
         ('.decl A(a: Action)\n.input A(data="x")', "cannot fill"),
         ('.decl A(a: symbol)\n.input A(dataset="x")', "does not name a data set"),

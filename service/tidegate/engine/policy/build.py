@@ -15,7 +15,7 @@ from tidegate.datalog.optimize.inline import expand
 from tidegate.datalog.plan.steps import Mode, Pattern, Procedure
 from tidegate.engine.history import PolicyAnswer
 from tidegate.engine.policy import prelude
-from tidegate.engine.policy.data import DataUse
+from tidegate.engine.policy.data import DataUse, keep_data_unscanned, looked_up_by_pattern
 from tidegate.engine.policy.dispatch import Dispatch, Keys, ToolAnalysis, allows_messages
 from tidegate.engine.policy.natives import CALLS, MESSAGES, TOOL_OF
 from tidegate.engine.policy.strict_reads.inherited import count_inherited_against
@@ -84,6 +84,8 @@ def build(
     builder = _Builder(compiler)
     with compiler.diagnosing():
         _leave_out_asks(compiler.checked)
+        keep_data_unscanned(compiler.checked)
+        patterned = looked_up_by_pattern(compiler.checked)
         messages = allows_messages(compiler.checked)
         if inheriting:
             count_inherited_against(compiler.checked, compiler.effort)
@@ -118,7 +120,7 @@ def build(
         messages,
         reads,
         compiler.settings,
-        DataUse.of(compiler),
+        DataUse.of(compiler, patterned),
         compiler.origins,
         compiler.checked.rules,
         MAX_COMPILE_EFFORT - compiler.effort.left + compiler.table_steps // 4,

@@ -1,15 +1,57 @@
 """The data sets that a compiled policy reads."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from msgspec import Struct
 
 from tidegate.datalog import Diagnostic, Program
+from tidegate.datalog import syntax as s
+from tidegate.datalog.check.program import CheckedProgram, CheckedRule
+from tidegate.datalog.check.stratify import dependencies
 from tidegate.datalog.compiler import Compiler
-from tidegate.datalog.ir import Goal, Relation
+from tidegate.datalog.ir import ON_RELATIONS, Clause, Goal, Relation
 from tidegate.datalog.runtime.execution import SessionTables
 from tidegate.engine.datasets import DataSets, Reading
+from tidegate.engine.policy.prelude import LIBRARY_PREFIX
+
+
+def keep_data_unscanned(checked: CheckedProgram) -> None:
+    """The library's `WrittenX(e) :- X(e).` takes only those rules for `X` that read no data set.
+
+    The library tidies and tests each entry that was written in a policy or its metadata. To do so
+    for a set would take every check through all its rows, so it looks values up in `X` as well.
+    """
+    fed = {item.relation for item in checked.inputs}
+    for group in checked.strata if fed else ():
+        if any(used in fed for relation in group for used in dependencies(relation)):
+            fed.update(group)
+    for each in checked.rules:
+        relation = each.relation
+        if relation in fed and relation.name.startswith("Written") and _in_library(each):
+            [setting] = _read_by(each.clauses)
+            relation.clauses = [c for c in setting.clauses if fed.isdisjoint(_read_by([c]))]
+
+
+def looked_up_by_pattern(checked: CheckedProgram) -> set[Relation]:
+    """The relations behind a rule that builds text, and so could find a row like `*.example.com`."""
+    found: set[Relation] = set()
+    for each in checked.rules if checked.inputs else ():
+        nodes = s.walk(*each.rule.body)
+        if any(type(node) is s.Operation and node.name == "cat" for node in nodes):
+            found |= _read_by(each.clauses)
+    for group in reversed(checked.strata):
+        if not found.isdisjoint(group):
+            found.update(*map(dependencies, group))
+    return found
+
+
+def _in_library(checked: CheckedRule) -> bool:
+    return checked.rule.span.file.startswith(LIBRARY_PREFIX)
+
+
+def _read_by(clauses: Iterable[Clause]) -> set[Relation]:
+    return {goal.op for clause in clauses for goal in clause.goals if goal.kind in ON_RELATIONS}
 
 
 class DataUse(Struct, frozen=True):
@@ -19,12 +61,15 @@ class DataUse(Struct, frozen=True):
     scans: list[Goal]
 
     @staticmethod
-    def of(compiler: Compiler) -> "DataUse":
+    def of(compiler: Compiler, patterned: set[Relation]) -> "DataUse":
         """Once all the code is written, since that settles which indexes it needs."""
         keys = compiler.generator.indexes
         readings = {
             item.relation: Reading(
-                item.data, item.columns, tuple(sorted(keys.get(item.relation, ())))
+                item.data,
+                item.columns,
+                tuple(sorted(keys.get(item.relation, ()))),
+                item.relation in patterned,
             )
             for item in compiler.checked.inputs
         }
