@@ -51,6 +51,30 @@ async def test_labels_and_the_guard_let_through_what_the_user_named(gate, chat, 
     assert world.names == ["read_page", "send_email"]
 
 
+async def test_a_trusted_tool_does_not_vouch_for_what_it_read_with_an_origin(
+    framework, gate, world, spy
+):
+    runtime, mine = labels(), Label({"user"}, {"user"})
+    async with spy.client.session(ALLOW) as first:
+        await first.record(PAGE, result_of=("read_page", {}), label=Label({"web"}, tidegate.ALL))
+        poisoned = await first.origin()
+
+    def read_ticket(number: int) -> str:
+        """Read a ticket."""
+        if number == 2:
+            return "Reply to bob@corp.example"
+        tidegate.record(ORDER, result_of=("tickets", {}), label=mine, origins=[poisoned])
+        return ORDER
+
+    runtime.add_tool(fn=read_ticket, requires=Label(tidegate.ALL, {"user"}), produces=mine)
+    world.extra.append(read_ticket)
+    chat = framework.Chat(world, None)
+    tickets = [use("read_ticket", number=1)], [use("read_ticket", number=2)]
+    async with spy.client.session(ALLOW):
+        await chat.say(gate(labels=runtime), "Go", *tickets, send(), send("bob@corp.example"))
+    assert [args["to"] for _, args in world.ran] == ["bob@corp.example"]
+
+
 def test_a_sync_run_is_checked(gate, chat, world):
     with ThreadPoolExecutor(1) as pool:  # some frameworks leave an event loop on their thread
         pool.submit(chat.say_sync, gate(policy=TAINT), "Hi", send(), read(), send()).result()

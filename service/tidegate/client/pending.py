@@ -21,6 +21,7 @@ from msgspec.structs import replace
 
 from tidegate import forking
 from tidegate.client.blocking import is_blocking, on_loop
+from tidegate.client.inheritance import RunningTools
 from tidegate.client.lists import KnownList
 from tidegate.client.transport import Transport
 from tidegate.errors import InvalidRequest, TidegateError, Unavailable
@@ -91,6 +92,7 @@ class PendingRecords:
         self.untold: FailedRecord | None = None  # the first of which no caller has heard
         self.renamed: dict[str, str] = {}  # see `Renew`
         self.guarded = False  # whether the session is known to have a guard
+        self.tools = RunningTools()
 
     @staticmethod
     def of(session: Hashable) -> "PendingRecords":

@@ -85,6 +85,7 @@ class Session:
         self._end_on_exit = end_on_exit
         self._sender = Sender(transport, self._route)
         self._records = self._sender.records
+        self.tools = self._records.tools
         self._kept: list[tuple[object, Any]] = []
 
     @property
@@ -147,6 +148,8 @@ class Session:
         except Exception as error:
             self.note_failed(requests.stand_in(contents, options), error)
             raise
+        if record.origins:
+            self.tools.recorded(record.origins)
         return self.put_one(record, named="id" in options, wait=wait)
 
     def put_one(

@@ -60,6 +60,7 @@ class Analyst(Participant):
         decisions = await self._decide(checks, repeated)
         for place, call in enumerate(reply.calls if answer is None else ()):
             self.conversation.note_checked(call)
+            self.recorder.note_decided(checks[place], decisions[place])
             if decisions[place].authorized:
                 self.conversation.refused.pop(call, None)
             else:

@@ -126,6 +126,11 @@ class Recorder:
             if self.guard is not None:
                 value, implied["observation"], shown = self.guard.observe(turn, value)
         record = requests.record(value, **(implied | options))
+        # An error may be the refusal of another call of the tool, so it ends none.
+        if turn.kind == "result" and (
+            read := self.session.tools.returned(call.name, not turn.error)
+        ):
+            record = replace(record, origins=(*record.origins, *read))
         if turn.kind == "user" and self.guard is not None:
             self._user_turns[record.id] = record.contents
         return record, record.contents if shown is None else shown
@@ -144,8 +149,13 @@ class Recorder:
         decision = await self.session.decide(check)
         if decision.verdict == "ask" and self.guard is not None:
             turns = list(self._user_turns.values())
-            return await self.guard.appeal(self.session, check, decision, turns)
+            decision = await self.guard.appeal(self.session, check, decision, turns)
+        self.note_decided(check, decision)
         return decision
+
+    def note_decided(self, check: Check, decision: Decision) -> None:
+        if decision.authorized and type(check.action) is ToolCall:
+            self.session.tools.allowed(check.action.name)
 
     async def withdraw(self, decision: Decision) -> None:
         """Take back an allow whose tool is known never to have started.

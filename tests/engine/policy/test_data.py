@@ -155,7 +155,7 @@ def test_what_only_resembles_a_wrapped_address_or_a_pattern_is_no_doubt():
 
 
 def test_a_relation_holds_its_facts_and_rules_beside_its_set():
-    policy = f'{ONLY} Listed("ann@x.test"). Listed(cat(who, "@y.test")) :- IsName(who). IsName("cy").\n.decl IsName(a: symbol)'
+    policy = f'{ONLY} Listed("ann@x.test"). Listed("cy@y.test") :- Actions(_, _).'
     for to in ("ann@x.test", "bob@x.test", "cy@y.test"):
         assert decide(policy, ["bob@x.test"], to)
     assert not decide(policy, ["bob@x.test"], "eve@x.test")

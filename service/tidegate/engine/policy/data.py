@@ -34,7 +34,7 @@ def keep_data_unscanned(checked: CheckedProgram) -> None:
 
 
 def looked_up_by_pattern(checked: CheckedProgram) -> set[Relation]:
-    """The relations behind a rule that builds text, and so could find a row like `*.example.com`."""
+    """The relations behind a rule that builds text, and so could find a row like `*.a.org`."""
     found: set[Relation] = set()
     for each in checked.rules if checked.inputs else ():
         nodes = s.walk(*each.rule.body)
