@@ -9,8 +9,6 @@ import unicodedata
 from collections.abc import Callable, Sequence
 from functools import lru_cache
 
-from tidegate.text import mail, urls
-
 SAMPLE_CELLS = 100  # from which the kind of a column is told
 MAX_HOST_CHARS = 253
 
@@ -72,6 +70,8 @@ def addresses_inside(value: str) -> list[str]:
     """The bare mail addresses of a text that is not one, but that a mail tool would send to."""
     if "@" not in value or not _AROUND_MAIL.search(value):
         return []
+    from tidegate.text import mail  # slow to load, and every engine in process loads this module
+
     found = mail.addressees(value.replace('"', ""), prose=False, header=False)
     return [address for address in map(mail.plain_address, found) if address]
 
@@ -116,6 +116,8 @@ def key_flaws(cells: Sequence[str]) -> list[Flaw]:
 
 
 def _is_host(cell: str) -> bool:
+    from tidegate.text import urls
+
     found = _HOST_OR_IP.match(cell)
     return found is not None and not urls.is_file_name(found[0])
 
