@@ -11,8 +11,9 @@ import sys
 import pytest
 
 import tidegate
+from tests.stacks import pause, resume
 from tests.worker.support import TAINT, eventually
-from tidegate.bus.connection import open_bus
+from tidegate.bus.connection import LONGEST_SILENCE_SECONDS, open_bus
 from tidegate.bus.profile import Profile, find_profile
 from tidegate.client.transport import DEADLINE_SECONDS
 from tidegate.deploy.processes import start_worker
@@ -50,11 +51,14 @@ async def test_a_connection_outlasts_more_tries_than_nats_py_would_make(make_sta
     await bus.shut()
 
 
-async def test_a_silent_server_is_left_within_a_calls_deadline(stack):
+async def test_an_only_server_that_falls_silent_is_left_within_a_calls_deadline(make_stack):
+    stack = make_stack(workers=0)
     bus = await open_bus(find_profile(stack.agent), "_INBOX.default.agent", "test")
+    pause(stack.server)
+    await eventually(lambda: asyncio.sleep(0, not bus.is_connected))
+    resume(stack.server)
     await bus.shut()
-    pings = bus.options["max_outstanding_pings"] + 1
-    assert pings * bus.options["ping_interval"] < DEADLINE_SECONDS
+    assert LONGEST_SILENCE_SECONDS < DEADLINE_SECONDS
 
 
 async def test_a_workers_subscriber_queues_less_than_nats_py_would(stack):

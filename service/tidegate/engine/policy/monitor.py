@@ -76,7 +76,11 @@ class Monitor:
             limit -= 1
             call = calls[seq := run.withdrawn[self._gone]]
             if seq < self._calls and (views := built.by_call.get(call.name)):
-                effort -= self._take_in(views, seq, len(call.args), undo=True)
+                calls[seq] = replace(call, counts=True)  # a view's helpers would find no such call
+                try:
+                    effort -= self._take_in(views, seq, len(call.args), undo=True)
+                finally:
+                    calls[seq] = call
             self._gone += 1
         while self._calls < len(calls):
             if limit <= 0 or effort <= 0:
