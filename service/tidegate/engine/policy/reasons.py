@@ -41,10 +41,11 @@ def evidence(witness: Witness, messages: list[Message]) -> tuple[Evidence, ...]:
 def fired(root: Root, origin: PolicyOrigin, cited: tuple[Evidence, ...]) -> Reason:
     """For an `Unauthorized` rule that holds."""
     notes = root.rule.annotations
-    does = "asks for approval of" if notes.ask else "forbids"
-    kind: Literal["ask", "block"] = "ask" if notes.ask else "block"
-    reason = Reason(kind, notes.message, origin, notes.suggestion, root.place, cited)
-    return _completed(reason, root, does)
+    if notes.ask:
+        reason = Reason("ask", notes.message, origin, notes.suggestion, root.place, cited)
+        return _completed(reason, root, "asks for approval of")
+    text = notes.message or f"The rule at {root.place} forbids this action"
+    return Reason("block", text, origin, notes.suggestion, root.place, cited)
 
 
 def _completed(reason: Reason, root: Root, does: str) -> Reason:

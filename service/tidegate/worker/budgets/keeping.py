@@ -126,7 +126,7 @@ class Keeper:
         entry, folded = log.entry(movements, snapshot), log.folded_sequence
         ack = self._acks[log] = self._loop.create_future()
         self.appender.append(log, _encode(entry))
-        self.appender.flush()
+        self.appender.flush_soon()
         log.logged(entry, await ack, log.appending, now)
         self._metrics.budget_appends += 1
         if snapshot is not None:

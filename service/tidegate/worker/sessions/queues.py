@@ -131,7 +131,7 @@ class SessionQueues:
         if cached.reconnects != self._stats["reconnects"]:
             raise Unavailable("the connection to NATS was lost")
         self._store(cached, decided)
-        self.appender.flush()
+        self.appender.flush_soon()
         self._scheduler.start_soon()
 
     def _decide(self, cached: CachedSession, until: float) -> list[Event] | None:
@@ -183,7 +183,7 @@ class SessionQueues:
         if cached.reconnects != self._stats["reconnects"]:
             raise Unavailable("the connection to NATS was lost")
         self.appender.append(cached, entry)
-        self.appender.flush()
+        self.appender.flush_soon()
 
     def _stored(self, cached: CachedSession, sequence: int) -> None:
         self.metrics.appends += 1

@@ -5,6 +5,7 @@ if the log has moved on. A position is an entry's number followed by a checksum 
 number alone would not expose a lost tail once other writers had made the log as long again.
 """
 
+import asyncio
 from array import array
 from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
@@ -135,6 +136,11 @@ class Appender(Generic[L]):
         if self._frames:
             frames, self._frames = self._frames, []
             self._bus.send(b"".join(frames))  # if it is lost, the reconnection gives them up
+
+    def flush_soon(self) -> None:
+        """As `flush`, in one write with what other tasks append in this turn of the loop."""
+        if len(self._frames) == 1:  # with more, a flush is on its way
+            asyncio.get_running_loop().call_soon(self.flush)
 
     def expire(self) -> None:
         """Give up on the appends that have gone unanswered for `ACK_TICKS` calls of this."""
