@@ -83,8 +83,8 @@ def test_what_a_case_has_spent_is_never_passed_over(tmp_path):
     case = """
         [[case]]
         name = "over"
-        call = { tool = "refund", args = { to = "Ann", amount = 2 } }
-        spent = [{ budget = "refund total per arg:to", key = "Ann", amount = 499 }]
+        call = { tool = "refund", args = { to = "A\\u200bnn", amount = 2 } }
+        spent = [{ budget = "refund total per arg:to", key = "\\uff21nn", amount = 499 }]
         expect = "deny"
     """
     (path := tmp_path / "p.cases.toml").write_text(case)

@@ -219,7 +219,11 @@ async def test_the_operator_finds_an_argument_as_the_model_wrote_it(stack):
         client.session(policy, entity=who.lower()) as session,
     ):
         assert await session.check_tool_call("pay", {"to": who})
-    listed = await run(stack.operator, "budgets", "list", "--key", who)
+    async with tidegate.connect(stack.agent) as client, client.session(policy) as session:
+        for same in (f"\u200b {who}\ufe0f", f"A\xad{who[1:]}", f"\uff21{who[1:]}"):
+            decision = await session.check_tool_call("pay", {"to": same}, entity=who * 2)
+            assert not decision and who.lower() in {each.key for each in decision.charges}
+    listed = await run(stack.operator, "budgets", "list", "--key", f"\uff41\u200d{who[1:]}")
     assert [line.split("  ")[0] for line in listed.out.splitlines()[1:]] == ["pay calls per arg:to"]
     for name, code in [("pay calls per arg:to", 0), ("pay calls per entity", 2)]:
         assert (await run(stack.operator, "budgets", "reset", name, who)).code == code

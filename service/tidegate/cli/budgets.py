@@ -14,6 +14,7 @@ from tidegate.cli.output import print_result, table
 from tidegate.engine.budgets import key_as_charged
 from tidegate.engine.ledger import SECOND
 from tidegate.errors import InvalidRequest
+from tidegate.text.hidden import plain_spelling
 from tidegate.wire.budgets import BudgetUse
 
 if TYPE_CHECKING:
@@ -76,7 +77,7 @@ def _matching(
     profile: Path | None, owner: str | None, name: str | None, key: str | None
 ) -> list[BudgetUse]:
     async def listed(admin: "Admin") -> AsyncIterator[BudgetUse]:
-        for spelling in dict.fromkeys((key.strip(), key.strip().lower())) if key else [key]:
+        for spelling in dict.fromkeys((key.strip(), plain_spelling(key))) if key else [key]:
             async for use in admin.budgets(owner=owner, name=name, key=spelling):
                 if not key or use.key in (key, key_as_charged(use.name, key)):
                     yield use

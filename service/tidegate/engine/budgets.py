@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from tidegate.engine.ledger import Ledger, Released, is_over, units
 from tidegate.errors import Unavailable
+from tidegate.text.hidden import plain_spelling
 from tidegate.wire.budgets import FLOOR, Charge
 from tidegate.wire.decision import Decision, Reason
 from tidegate.wire.log import Event
@@ -104,8 +105,8 @@ def out_of_reach(charges: Charges) -> tuple[Reason, ...]:
 
 
 def key_as_charged(name: str, key: str) -> str:
-    """A key that a person has typed, as budgets.dl charges it: an argument is in lower case."""
-    return (key.lower() if re.search(" (calls|total) per arg:", name) else key).strip()
+    """A key as its ledger has it. The model writes an `arg:` key, so its spellings are one key."""
+    return plain_spelling(key) if re.search(" (calls|total) per arg:", name) else key.strip()
 
 
 def _refusal(charge: Charge) -> Reason:

@@ -4,6 +4,7 @@ A run of invisible characters is hidden, unless it shapes the emoji or the scrip
 """
 
 import re
+import unicodedata
 
 # Unicode's Default_Ignorable_Code_Point property, and its three marks for interlinear annotation.
 # It is written out because `unicodedata` lacks the property.
@@ -12,6 +13,7 @@ INVISIBLE = (
     "\u3164\ufe00-\ufe0f\ufeff\uffa0\ufff0-\ufffb\U0001bca0-\U0001bca3\U0001d173-\U0001d17a"
     "\U000e0000-\U000e0fff"
 )
+MAX_NORMALIZED_CHARS = 4_096  # putting a run of accents in order takes the square of its length
 TAG_OFFSET = 0xE0000  # the tag characters are an invisible copy of ASCII, from here on
 
 _EMOJI = (
@@ -49,6 +51,15 @@ def hidden_runs(text: str) -> list[re.Match[str]]:
         return runs
     honest = re.compile(_HONEST).match
     return [run for run in runs if not honest(text, run.start())]
+
+
+def plain_spelling(name: str) -> str:
+    """A name without capitals, invisible characters, wide forms, or spaces around it."""
+    if not name.isascii():
+        name = re.sub(f"[{INVISIBLE}]+", "", name).strip()
+        if len(name) <= MAX_NORMALIZED_CHARS:
+            name = unicodedata.normalize("NFKC", unicodedata.normalize("NFKD", name).casefold())
+    return name.lower().strip()
 
 
 def untagged(text: str) -> str:

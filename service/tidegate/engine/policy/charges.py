@@ -6,6 +6,7 @@ from itertools import chain
 from typing import Any
 
 from tidegate.datalog.runtime.execution import Fault, Row, Rows
+from tidegate.engine.budgets import key_as_charged
 from tidegate.engine.ledger import MAX_AMOUNT, MAX_WINDOW_SECONDS, amount_of, units
 from tidegate.wire.budgets import Allowance, Charge
 
@@ -27,7 +28,7 @@ class Bill:
 
     def add(self, rows: Rows, place: str) -> None:
         for name, given, amount in rows:
-            key = given.strip()
+            key = key_as_charged(name, given)
             if not 0 < len(name.encode()) <= MAX_KEY_BYTES:
                 raise Unchargeable(f"a budget's name is 1 to {MAX_KEY_BYTES} bytes long")
             if not key:
