@@ -15,13 +15,15 @@ MAX_TABLES = 64  # kept ready for one set; a tenant's policies mostly declare it
 class Reading(Struct, frozen=True):
     """How a policy reads the set `data`: its columns' names and types, and those it looks up by.
 
-    Without `patterns`, no rule could find a row such as `*.example.com`.
+    Without `patterns`, no rule could find a row such as `*.example.com`. Without `domains`,
+    none could find `example.com` among mail addresses.
     """
 
     data: str
     columns: tuple[tuple[str, str], ...]
     keys: tuple[tuple[int, ...], ...]
     patterns: bool = False
+    domains: bool = False
 
 
 class DataNotReady(Exception):

@@ -21,6 +21,7 @@ from tidegate.text.cells import (
     Flaw,
     addresses_inside,
     column_name,
+    first_domain,
     first_flawed,
     first_pattern,
     key_flaws,
@@ -86,6 +87,7 @@ class _Filing:
         parts = [np.empty(0, np.int64)]
         flaws: dict[int, list[Flaw]] = {}
         self.first_pattern = ""  # why it does not fit a policy that takes each row as one value
+        self.first_domain = ""  # likewise, for one that looks up no domains
         for number, columns in rows.cells([column for column, _ in picks]):
             exact, alike = [], []
             for (column, kind), cells in zip(picks, columns, strict=True):
@@ -96,6 +98,9 @@ class _Filing:
                     if not self.first_pattern and (at := first_pattern(cells, flaws[column])):
                         bad = _bad_cell(number + at[0], column, cells[at[0]], at[1])
                         self.first_pattern = str(bad)
+                    if not self.first_domain and (at := first_domain(cells, flaws[column])):
+                        bad = _bad_cell(number + at[0], column, cells[at[0]], at[1])
+                        self.first_domain = str(bad)
                 exact.append(cells if kind == "symbol" else [*map(READERS[kind], cells)])
                 alike.append([*map(likeness, cells)] if kind == "symbol" else exact[-1])
             parts.append(_hashes(alike) & _ALIKE | _hashes(exact) & _EXACT)
@@ -130,6 +135,8 @@ class DataTable:
             filing = packed.indexes[picked] = packed.indexes.get(picked) or _Filing(packed, picked)
             if filing.first_pattern and not reading.patterns:
                 raise ValueError(filing.first_pattern)
+            if filing.first_domain and not reading.domains:
+                raise ValueError(filing.first_domain)
             self._keyed[key] = _Keyed(self, filing, key, reading.data)
         packed.tables.add(self)
 

@@ -135,3 +135,13 @@ def first_pattern(cells: Sequence[str], flaws: list[Flaw]) -> tuple[int, str] | 
     """The same for a cell that stands for many addresses or hosts, or for a part of one host."""
     why = "is a pattern, and this policy looks up only whole addresses or hosts"
     return first_flawed(cells, [(_PATTERNS[kind], why) for kind, _ in flaws if kind in _PATTERNS])
+
+
+def first_domain(cells: Sequence[str], flaws: list[Flaw]) -> tuple[int, str] | None:
+    """The same for a bare domain among mail addresses. A user's name, like `jo.smith`, is none."""
+    from tidegate.text import urls
+
+    for place, cell in enumerate(cells) if _BESIDE_MAIL in dict(flaws) else ():
+        if "@" not in cell and urls.is_link(cell.lower().strip("."), or_file_like=True):
+            return place, "is a domain among mail addresses, and this policy looks up no domains"
+    return None

@@ -154,6 +154,26 @@ def test_what_only_resembles_a_wrapped_address_or_a_pattern_is_no_doubt():
     assert decide(built, rows, "b@x.test") and not decide(built, rows, "b@c.test")
 
 
+@pytest.mark.parametrize("domain", ["evil.test", "Mail.Evil.com.", "bücher.de"])
+def test_a_domain_among_addresses_is_refused_unless_a_rule_looks_domains_up(domain):
+    rows, reaches = ["a@x.test", "b@x.test", domain], "ReachesRecipient(i, _, who, domain)"
+    for policy in (DENY, ONLY, f"{ALLOW}{LIST}Unauthorized(i) :- {reaches}, Listed(who)."):
+        [reason] = decide(policy, rows, "nobody").denial_reasons
+        assert "row 3" in reason and "is a domain among mail addresses" in reason
+    for rules in (
+        f"Unauthorized(i) :- {reaches}, (Listed(who); Listed(domain)).",
+        f""".decl Bad(x: symbol) Bad(x) :- Listed(x).
+        Unauthorized(i) :- {reaches}, (x = who; x = domain), Bad(x).""",
+        'Unauthorized(i) :- Arg(i, "to", who), (Listed(who); Listed(@url_host(who))).',
+    ):
+        assert decide(ALLOW + LIST + rules, rows, "c@x.test")
+        assert not decide(ALLOW + LIST + rules, rows, f"eve@{domain}")
+
+
+def test_a_name_among_addresses_is_no_domain():
+    assert decide(DENY, ["a@x.test", "b@x.test", "c@x.test", "jo.smith", "#ops"], "nobody")
+
+
 def test_a_relation_holds_its_facts_and_rules_beside_its_set():
     policy = f'{ONLY} Listed("ann@x.test"). Listed("cy@y.test") :- Actions(_, _).'
     for to in ("ann@x.test", "bob@x.test", "cy@y.test"):

@@ -233,6 +233,60 @@ def test_a_rule_on_one_argument_sees_a_recipient_in_any_shape(path, to):
     assert allowed(policy, {"other": {"to": to}})
 
 
+EVE = [
+    *('"eve"@evil.test', '"E\\ve"@EVIL.test.', 'e"v"e@evil.test', 'Eve <"eve"@evil.test>'),
+    *("eve(a (b) c)@evil.test", 'eve@(")evil.test', "e(x)ve@evil(y).test", "(x)eve@evil.test"),
+    *(
+        "eve @ evil.test",
+        "eve@evil .test",
+        "eve\r\n @evil.test",
+        "ann@corp.example, eve(x)@evil.test",
+    ),
+    *("team: eve@evil.test;", "<@relay.example:eve@evil.test>", "ann@corp.example <eve@evil.test>"),
+    *("eve%evil.test@corp.example", "evil.test!eve@corp.example", '"eve@evil.test"@corp.example'),
+    *("eve@evil.test@corp.example", "MAILTO:%65ve@evil.test?subject=hi", "'eve@evil.test'"),
+    *(
+        "=?utf-8?q?=65ve?=@evil.test",
+        '"e\u200bve"@evil\u3002test',
+        "ann@corp.example\nBcc: eve@evil.test",
+    ),
+]
+ONLY_IN_TO = ["eve\uff20evil.test", "evil.test!eve", "=?utf-8?b?ZXZlQGV2aWwudGVzdA==?="]
+
+
+@pytest.mark.parametrize(
+    ("name", "spelling"),
+    [*(("to", each) for each in EVE + ONLY_IN_TO), *(("email", each) for each in EVE)],
+)
+def test_a_deny_list_sees_every_spelling_of_an_address_and_an_allow_list_trusts_none(
+    name, spelling
+):
+    for relation in ("ReachesRecipient", "ArgAsRecipient"):
+        for columns, denies in [
+            ('"eve@evil.test", _', True),
+            ('_, "evil.test"', True),
+            ('"bob@evil.test", _', False),
+        ]:
+            policy = f"{ALLOW}Unauthorized(i) :- {relation}(i, _, {columns})."
+            assert allowed(policy, {name: spelling}) != denies
+    assert not allowed(PEOPLE, {name: spelling})
+
+
+@pytest.mark.parametrize("to", ['"a b"@evil.test', '""@evil.test', "a/b@evil.test", "a$@evil.test"])
+def test_an_unusual_address_has_its_domain_and_is_allowed_only_as_exactly_that_text(to):
+    assert not allowed(
+        f'{ALLOW}Unauthorized(i) :- ReachesRecipient(i, _, _, "evil.test").', {"to": to}
+    )
+    assert not allowed(f'{RECIPIENTS}AllowedRecipientDomain("evil.test").', {"to": to})
+    assert allowed(f"{RECIPIENTS}AllowedRecipient({json.dumps(to)}).", {"to": to})
+
+
+@pytest.mark.parametrize("name", ["reviewers", "contact"])
+@pytest.mark.parametrize("text", ["@ann @bo.smith", "Ann (ann@corp.example)", "Ann @ home"])
+def test_a_handle_or_a_remark_hides_no_address(name, text):
+    assert allowed(PEOPLE, {name: text})
+
+
 NAMES = ["x", "who", "owner", "email", "cc", "title", "subject", "target", "file", "user_id"]
 WORDS = ["x@out.example", "<x@out.example>", "ann@corp.example", "Xi", "and", "(", "'", "mailto:"]
 

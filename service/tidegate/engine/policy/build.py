@@ -15,7 +15,12 @@ from tidegate.datalog.optimize.inline import expand
 from tidegate.datalog.plan.steps import Mode, Pattern, Procedure
 from tidegate.engine.history import PolicyAnswer
 from tidegate.engine.policy import prelude
-from tidegate.engine.policy.data import DataUse, keep_data_unscanned, looked_up_by_pattern
+from tidegate.engine.policy.data import (
+    DataUse,
+    keep_data_unscanned,
+    looked_up_by_domain,
+    looked_up_by_pattern,
+)
 from tidegate.engine.policy.dispatch import Dispatch, Keys, ToolAnalysis, allows_messages
 from tidegate.engine.policy.natives import CALLS, MESSAGES, TOOL_OF
 from tidegate.engine.policy.strict_reads.inherited import count_inherited_against
@@ -86,6 +91,7 @@ def build(
         _leave_out_asks(compiler.checked)
         keep_data_unscanned(compiler.checked)
         patterned = looked_up_by_pattern(compiler.checked)
+        by_domain = looked_up_by_domain(compiler.checked)
         messages = allows_messages(compiler.checked)
         if inheriting:
             count_inherited_against(compiler.checked, compiler.effort)
@@ -120,7 +126,7 @@ def build(
         messages,
         reads,
         compiler.settings,
-        DataUse.of(compiler, patterned),
+        DataUse.of(compiler, patterned, by_domain),
         compiler.origins,
         compiler.checked.rules,
         MAX_COMPILE_EFFORT - compiler.effort.left + compiler.table_steps // 4,

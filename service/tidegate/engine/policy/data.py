@@ -1,5 +1,6 @@
 """The data sets that a compiled policy reads."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
@@ -10,10 +11,17 @@ from tidegate.datalog import syntax as s
 from tidegate.datalog.check.program import CheckedProgram, CheckedRule
 from tidegate.datalog.check.stratify import dependencies
 from tidegate.datalog.compiler import Compiler
-from tidegate.datalog.ir import ON_RELATIONS, Clause, Goal, Relation
+from tidegate.datalog.ir import APPLY, ON_RELATIONS, Clause, Goal, Relation
+from tidegate.datalog.optimize.simplify import simplify
 from tidegate.datalog.runtime.execution import SessionTables
 from tidegate.engine.datasets import DataSets, Reading
 from tidegate.engine.policy.prelude import LIBRARY_PREFIX
+
+# The built-in columns that hold a domain, and the functors that cannot cut one out of a text.
+_DOMAINS = {"ReachesHost": 2, "ArgAsHost": 2} | dict.fromkeys(
+    ("ReachesRecipient", "ArgAsRecipient", "NamesRecipient", "ArgNamesRecipient"), 3
+)
+_WHOLE_VALUES = ("json_", "str_to_lower", "plain_mail_address")
 
 
 def keep_data_unscanned(checked: CheckedProgram) -> None:
@@ -46,6 +54,29 @@ def looked_up_by_pattern(checked: CheckedProgram) -> set[Relation]:
     return found
 
 
+def looked_up_by_domain(checked: CheckedProgram) -> set[Relation]:
+    """The relations with a column that rules join, even indirectly, with what may be a domain."""
+    joined: dict[object, list[object]] = defaultdict(list)  # columns, and variables of clauses
+    waiting: list[object] = [(checked.builtin(name), n) for name, n in _DOMAINS.items()]
+    for relation in (r for group in checked.strata for r in group) if checked.inputs else ():
+        for clause in filter(None, (simplify(c.head, c.goals, c.span) for c in relation.clauses)):
+            made = (g for g in clause.goals if g.kind is APPLY and not g.op.log)
+            waiting += (
+                (clause, g.args[-1]) for g in made if not g.op.name.startswith(_WHOLE_VALUES)
+            )
+            atoms = [(g.op, g.args) for g in clause.goals if g.kind in ON_RELATIONS]
+            for owner, terms in (relation, clause.head), *atoms:
+                for column, term in enumerate(terms):
+                    if type(term) is int:
+                        joined[owner, column].append((clause, term))
+                        joined[clause, term].append((owner, column))
+    found: set[Any] = set()
+    while waiting:
+        found.add(place := waiting.pop())
+        waiting += joined.pop(place, ())
+    return {owner for owner, _ in found if type(owner) is Relation}
+
+
 def _in_library(checked: CheckedRule) -> bool:
     return checked.rule.span.file.startswith(LIBRARY_PREFIX)
 
@@ -61,7 +92,7 @@ class DataUse(Struct, frozen=True):
     scans: list[Goal]
 
     @staticmethod
-    def of(compiler: Compiler, patterned: set[Relation]) -> "DataUse":
+    def of(compiler: Compiler, patterned: set[Relation], by_domain: set[Relation]) -> "DataUse":
         """Once all the code is written, since that settles which indexes it needs."""
         keys = compiler.generator.indexes
         readings = {
@@ -70,6 +101,7 @@ class DataUse(Struct, frozen=True):
                 item.columns,
                 tuple(sorted(keys.get(item.relation, ()))),
                 item.relation in patterned,
+                item.relation in by_domain,
             )
             for item in compiler.checked.inputs
         }

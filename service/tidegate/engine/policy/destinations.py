@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from tidegate.engine.policy.functors.json import as_text
 from tidegate.engine.policy.state import State
 from tidegate.text import fields, mail, url_lists, urls
+from tidegate.text.deliveries import deliveries
 from tidegate.text.folding import Folded
 from tidegate.text.json import json_or_text
 from tidegate.text.memo import memoized
@@ -19,6 +20,7 @@ from tidegate.wire.actions import HttpRequest
 
 CHARS_PER_STEP = 8  # of a value or a path
 ROW_STEPS = 32  # to parse one URL or mail address, and to keep it
+READING_STEPS_PER_CHAR = 2  # of a recipient that is no plain address
 MAX_NAME_CHARS = 200  # read at the end of an argument's name, which bounds the cache of them
 
 _URL_NAME = re.compile(
@@ -55,6 +57,8 @@ _OPTION_VALUE = re.compile(r"(?i)true|false|-?[0-9]{1,7}")
 _ID_NAME = re.compile(r"(?:message|msg|thread|content|event|cal)u?id\Z|inreplyto\Z|\Areference\Z")
 _IDS = re.compile(r"(?:<[^\s<>,;]++>[ ,]*+)+")
 _BARE_ID = re.compile(r"[^\s<>,;]++")
+_HANDLE = re.compile(r"(?<![^\s,;(])@\w")
+_SPLITS = re.compile(r'[("\\]|\s\.')
 _PORT = re.compile(r":[0-9]++\Z")
 _MAIL_DOMAIN = re.compile(r"\.[^\W\d_]{2}|\[|\A\d++(?:\.\d++){3}")  # and not a version
 
@@ -94,16 +98,46 @@ def hosts(run: State, every: bool = False) -> Iterator[tuple[str, str, str]]:
             yield from _rows(run, path, host, port)
 
 
-def recipients(run: State, every: bool = False) -> Iterator[tuple[str, str, str]]:
-    """Each path with a recipient, and with its domain if that is a plain mail address."""
+def recipients(
+    run: State, every: bool = False, as_named: bool = False
+) -> Iterator[tuple[str, str, str]]:
+    """Each path with a recipient, and with its domain if that is a plain mail address.
+
+    Unless it is to be only `as_named`, any other also gives each address that it may stand for.
+    """
     for path, name, text, recipient, descriptive in _texts(run):
         if (every or recipient) and not descriptive:
             found = mail.listed_addresses(text) or ([text] if text.strip() else [])
         else:
             found = _addressees(name, text) if "@" in text or "%40" in text else []
+            if _hides_an_address(name, text, found):
+                found += (who for who, _ in _readings(run, text) if who != text and _is_mail(who))
         for each in found:
             address = mail.plain_address(each)
             yield from _rows(run, path, address or each, address.partition("@")[2])
+            for who, domain in () if address or as_named else _readings(run, each):
+                yield from _rows(run, path, who, domain)
+
+
+def _readings(run: State, text: str) -> Iterator[tuple[str, str]]:
+    run.spend(ROW_STEPS + READING_STEPS_PER_CHAR * len(text))
+    for local, domain in deliveries(text):
+        yield f"{local}@{domain}" if local else text, domain
+
+
+def _is_mail(who: str) -> bool:
+    return _MAIL_DOMAIN.search(who.rpartition("@")[2]) is not None
+
+
+def _hides_an_address(name: _Name, text: str, found: list[str]) -> bool:
+    """Whether an argument for people has comments, quotes or spaces that may split an address."""
+    if name.holds not in ("people", "account") or "@" not in text or mail.listed_addresses(text):
+        return False
+    if any(form.fullmatch(text) for form in name.ids):
+        return False
+    handles = len(_HANDLE.findall(text)) if name.holds == "account" or text[0] == "@" else 0
+    signs = text.count("@") - handles
+    return signs > "".join(found).count("@") or bool(signs and _SPLITS.search(text))
 
 
 def _rows(run: State, path: str, found: str, detail: str) -> Iterator[tuple[str, str, str]]:

@@ -131,11 +131,11 @@ def finding_rows(relation: str, run: State, indexes: bool = False) -> Iterator[F
         yield path if indexes else without_indexes(path), a, b
 
 
-def _destinations(kind: str, every: bool) -> Source:
+def _destinations(kind: str, *options: bool) -> Source:
     def rows(run: State) -> Any:
         from tidegate.engine.policy import destinations  # slow to load, and few policies ask
 
-        return getattr(destinations, kind)(run, every)
+        return getattr(destinations, kind)(run, *options)
 
     return Source(rows, QUESTION)
 
@@ -169,6 +169,8 @@ RELATIONS: dict[str, Native] = {
     "?AsHost": _destinations("hosts", True),
     "?Recipient": _destinations("recipients", False),
     "?AsRecipient": _destinations("recipients", True),
+    "?Named": _destinations("recipients", False, True),
+    "?AsNamed": _destinations("recipients", True, True),
     "?Setting": Source(lambda run: run.metadata, SETTINGS),
     "?ActionFact": Source(lambda run: run.query.metadata, QUESTION),
     "?Flow": Source(partial(finding_rows, FLOW_VIOLATION), QUESTION),
@@ -177,7 +179,16 @@ RELATIONS: dict[str, Native] = {
 # Their rows start with a path and a value from a call's arguments, so a message has none.
 ARGUMENT_SOURCES = tuple(
     RELATIONS[name]
-    for name in ("?Arg", "?Target", "?Host", "?AsHost", "?Recipient", "?AsRecipient")
+    for name in (
+        "?Arg",
+        "?Target",
+        "?Host",
+        "?AsHost",
+        "?Recipient",
+        "?AsRecipient",
+        "?Named",
+        "?AsNamed",
+    )
 )
 
 

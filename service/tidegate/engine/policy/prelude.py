@@ -60,6 +60,10 @@ ReachesHost(0, path, host, port) :- ?Host(path, host, port).
 ArgAsHost(0, path, host, port) :- ?AsHost(path, host, port).
 ReachesRecipient(0, path, who, domain) :- ?Recipient(path, who, domain).
 ArgAsRecipient(0, path, who, domain) :- ?AsRecipient(path, who, domain).
+.decl ?Named, ?AsNamed(a: symbol, b: symbol, c: symbol)
+.decl NamesRecipient, ArgNamesRecipient(idx: unsigned, path: symbol, who: symbol, domain: symbol)
+NamesRecipient(0, path, who, domain) :- ?Named(path, who, domain).
+ArgNamesRecipient(0, path, who, domain) :- ?AsNamed(path, who, domain).
 
 .decl Principal, TenantId, Entity(id: symbol)
 .decl PrincipalRole(principal: symbol, role: symbol)
@@ -140,6 +144,7 @@ OWN = frozenset(
     {"Arg", "PriorCall", "ToolError", "CallTime", "Now", "MessageOrder", "InheritedResult"}
     | {"FlowViolation", "TargetOrigin"}
     | {"ReachesHost", "ArgAsHost", "ReachesRecipient", "ArgAsRecipient"}
+    | {"NamesRecipient", "ArgNamesRecipient"}
 )
 BUDGETS = frozenset({"Budget", "Charge"})  # likewise, if its own has other columns
 IGNORED = frozenset({"AllowPassthrough", "DenyUnauthorized"})  # accepted, and without effect
