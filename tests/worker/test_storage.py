@@ -16,7 +16,7 @@ from tidegate.deploy.processes import start_server, start_worker
 from tidegate.wire import subjects
 from tidegate.worker.settings import WorkerSettings
 from tidegate.worker.storage import retention
-from tidegate.worker.storage.jetstream import log_settings
+from tidegate.worker.storage.jetstream import budgets_settings, log_settings
 from tidegate.worker.storage.registry import write_roles
 from tidegate.worker.storage.streams import OLDEST_CLUSTER
 
@@ -109,6 +109,14 @@ async def test_a_stream_that_could_drop_a_sessions_head_is_refused(stack, storag
     with pytest.raises(tidegate.InvalidRequest, match=f"has {limit} = "):
         await write_roles(find_profile(stack.worker), tenant, {})
     await storage.js.delete_stream(subjects.log_stream(tenant))
+
+
+async def test_a_limit_that_could_drop_a_budgets_entries_stops_its_tenant(make_stack):
+    stack = make_stack()
+    async with storage_of(stack) as storage, tidegate.connect(stack.agent) as client:
+        await storage.js.update_stream(**budgets_settings("default") | {"max_age": 3_600})
+        with pytest.raises(tidegate.InvalidRequest, match="BUDGETS_default has max_age"):
+            await client.session(ALLOW).open()
 
 
 async def test_jetstreams_errors_reach_the_worker_as_tidegates_own(storage):

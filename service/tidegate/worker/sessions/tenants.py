@@ -23,7 +23,7 @@ from tidegate.worker.sessions.batches import Job
 from tidegate.worker.sessions.data import TenantData
 from tidegate.worker.settings import WorkerSettings
 from tidegate.worker.storage import registry, retention
-from tidegate.worker.storage.jetstream import Storage, log_settings
+from tidegate.worker.storage.jetstream import Storage, budgets_settings, log_settings
 from tidegate.worker.storage.log import KnownLog
 
 MAX_LOADS = 16  # at once for one tenant: enough to hide the round trips, and each holds a page
@@ -188,12 +188,15 @@ class TenantState:
         try:
             looks = (storage.ensure(log_settings(part), replicas, create=False) for part in parts)
             streams = await asyncio.gather(*looks)
+            # A tenant from before shared budgets has none until `init apply`.
+            if budgets := await storage.describe(subjects.budgets_stream(self.name)):
+                budgets = await storage.ensure(budgets_settings(self.name), replicas, create=False)
         except InvalidRequest:
             self._safe_parts = []
             raise
         sweeps = await asyncio.gather(*(retention.progress(storage, part) for part in parts))
         self.replicas = min(stream.replicas for stream in streams)
-        self.stored_bytes = sum(stream.state.bytes for stream in streams)
+        self.stored_bytes = sum(stream.state.bytes for stream in (*streams, budgets) if stream)
         logs = sum(stream.state.num_subjects for stream in streams)
         self.stored_sessions = logs - sum(sweep.tombstones for sweep in sweeps)
         room = min(stream.room for stream in streams)  # one session could put it all in one

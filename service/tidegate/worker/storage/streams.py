@@ -7,11 +7,7 @@ from tidegate.errors import InvalidRequest
 from tidegate.wire.base import Tolerant
 
 OLDEST_CLUSTER = (2, 10, 23)  # earlier ones accept two racing writers, or lose streams in a crash
-OLDEST_QUOTA = (
-    2,
-    10,
-    11,
-)  # earlier ones store a message, drop what it replaces, and then refuse it
+OLDEST_QUOTA = (2, 10, 11)  # earlier ones drop what a message replaces, and then refuse it
 OLDEST_BYTE_LIMIT = (2, 10, 26)  # 2.9 drops old messages at the limit, even with `discard: new`
 # Of `max_bytes` or a quota. The rest is for tombstones, and for what is added between two looks.
 USABLE = 0.9
