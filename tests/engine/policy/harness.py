@@ -4,8 +4,11 @@ import json
 
 from tidegate.client.loading import load_policy
 from tidegate.engine.history import Caller, History, PriorCall, Query
+from tidegate.engine.origins import inherit
 from tidegate.engine.policy import compile_policy
+from tidegate.engine.policy.inheriting import OwnHistory
 from tidegate.provenance.graph import Message
+from tidegate.provenance.lineage import Lineage
 from tidegate.wire.actions import ToolCall
 
 ALLOW = "IsAuthorized(i) :- Actions(i, _).\n"
@@ -28,9 +31,16 @@ class Bench:
         computed = role in ("llm", "agent") and result_of is None
         resolved = graph.resolve(inputs) if computed or inputs else ()
         tool, args = (result_of[0], json.dumps(result_of[1])) if result_of else (None, "")
-        graph.add(Message(index, f"m{index}", role, text, resolved, tool, args, error))
-        self.monitor.advance(1)
+        self.add(Message(index, f"m{index}", role, text, resolved, tool, args, error))
         return f"m{index}"
+
+    def add(self, message):
+        self.history.graph.add(message)
+        self.monitor.advance(1)
+
+    @property
+    def steps(self):
+        return self.monitor.steps
 
     def query(self, tool, args=None, inputs=None):
         graph, args = self.history.graph, args or {}
@@ -47,3 +57,24 @@ class Bench:
             self.monitor.advance(1)
             return True
         return False
+
+
+class Heir(Bench):
+    """Its first message, and each of the user's, inherits a result of each of the `tools`."""
+
+    def __init__(self, text, metadata=(), functors=None, tools=("elsewhere",)):
+        super().__init__(text, metadata, functors)
+        self.lineage = Lineage(results=frozenset(tools))
+        own = OwnHistory(self.history)
+        self.monitor = self.policy.bind(self.history, metadata, "policy", own=own)
+
+    def add(self, message):
+        graph = self.history.graph
+        inherits = message.role == "user" or not graph.messages
+        graph.add(inherit(graph, message, self.lineage) if inherits else message)
+        self.monitor.advance(len(graph.messages))
+
+    @property
+    def steps(self):
+        """The more costly of its two answers."""
+        return max(self.monitor._without.steps, self.monitor._with.steps)

@@ -2,12 +2,13 @@
 
 import re
 from dataclasses import replace
+from functools import partial
 from random import Random
 
 import pytest
 
 from benchmarks.flat import CLOSED, GRAPHS, LOOKUPS, MANY, OPEN, SHAPES, Conversation, Shape
-from tests.engine.policy.harness import ALLOW, Bench, compiled
+from tests.engine.policy.harness import ALLOW, Bench, Heir, compiled
 
 SHORT, LONG = 200, 1_600  # messages
 SLACK = 150  # steps; a search may probe a few more entries, where a linear one takes thousands
@@ -262,18 +263,27 @@ VARIANTS = {
 }
 
 
-def steps_at(shape, graph, *lengths):
-    """The most steps that any of the shape's checks takes, at each length."""
-    bench = Bench(shape.policy)
+@pytest.fixture(params=[Bench, Heir])
+def start(request):
+    return request.param
+
+
+def steps_at(shape, graph, *lengths, start=Bench, exact=True):
+    """The most steps that any of the shape's checks takes, at each length.
+
+    Unless its verdicts are to be `exact`, they may be stricter than the shape's.
+    """
+    bench = start(shape.policy)
     conversation = Conversation(shape, graph, bench.record, bench.check)
     for length in lengths:
         conversation.grow(length)
         steps = []
         for tool, args, inputs, allowed in conversation.asks():
             outcome = bench.outcome(tool, args, inputs)
-            assert allowed in (None, bool(outcome.allowed_by and not outcome.reasons)), (tool, args)
+            found = bool(outcome.allowed_by and not outcome.reasons)
+            assert allowed in (None, found) or not (exact or found), (tool, args)
             assert not any("evaluated" in reason.text for reason in outcome.reasons)
-            steps.append(bench.monitor.steps)
+            steps.append(bench.steps)
         yield max(steps)
 
 
@@ -291,15 +301,42 @@ def shuffled(policy, random):
 
 
 @pytest.mark.parametrize("name", SHAPES | VARIANTS)
-def test_a_shape_is_flat_on_every_graph_in_any_order_of_atoms(name):
+def test_a_shape_is_flat_on_every_graph_in_any_order_of_atoms(name, start):
     shape, random = (SHAPES | VARIANTS)[name], Random(name)
     for graph in GRAPHS:
         other = replace(shape, policy=shuffled(shape.policy, random))
-        short, long = steps_at(other, graph, SHORT, LONG)
+        short, long = steps_at(other, graph, SHORT, LONG, start=start)
         assert long <= short + SLACK, f"{graph}\n{other.policy}"
         assert not [w for w in compiled(other.policy).warnings if "grows" in w.message], (
             other.policy
         )
+
+
+@pytest.mark.parametrize("name", SHAPES | VARIANTS)
+def test_a_shape_is_flat_and_no_looser_when_the_tools_that_it_reads_are_inherited(name):
+    start = partial(Heir, tools=("approve", "fetch", "lookup", "reopen", "review"))
+    for graph in ("chain", "whole history", "results with no inputs"):
+        shape = (SHAPES | VARIANTS)[name]
+        short, long = steps_at(shape, graph, SHORT, LONG, start=start, exact=False)
+        assert long <= short + SLACK, graph
+
+
+def test_a_rule_that_grows_only_once_a_session_has_inherited_gets_a_warning():
+    """The key of an inherited result is unknown, so the latest row of every key is tried."""
+    rules = f"""{ALLOW}{LOOKUPS}
+        Unauthorized(i) :- Asked(i, site, _), CurrentDepends(page), ToolResult(page, "fetch", args),
+            site = @json_get_str(args, "site"), key = @json_get_str(args, "key"),
+            Lookup(id, key, "closed"), MessageOrder(id, n),
+            n = max at : {{ Lookup(other, key, _), MessageOrder(other, at) }},
+            (n + strlen(site)) % 2 = 5.
+    """
+    shape = Shape(rules, (("act", OPEN, None),))
+    short, long = steps_at(shape, "chain", SHORT, LONG)
+    assert long <= short + SLACK
+    short, long = steps_at(shape, "chain", SHORT, LONG, start=partial(Heir, tools=["fetch"]))
+    assert long > 4 * short
+    [warning] = compiled(rules).warnings
+    assert "once a session inherits an origin" in warning.message
 
 
 @pytest.mark.parametrize(
@@ -319,8 +356,8 @@ def test_any_other_rule_is_linear_and_gets_a_warning(rules):
     assert any("grows with history" in warning.message for warning in compiled(rules).warnings)
 
 
-def test_a_window_is_flat_while_the_clock_moves_and_exact_when_it_steps_back():
-    bench = Bench("""
+def test_a_window_is_flat_while_the_clock_moves_and_exact_when_it_steps_back(start):
+    bench = start("""
         IsAuthorized(i) :- Actions(i, _), Now(now),
             n = count : { PriorCall(seq, "send", _), CallTime(seq, t), t > now - 60 }, n < 10.
     """)
@@ -330,7 +367,7 @@ def test_a_window_is_flat_while_the_clock_moves_and_exact_when_it_steps_back():
         allowed = sum(t > bench.now - 60 for t in times) < 10
         assert bench.check("send") == allowed
         times += [bench.now] * allowed
-        steps.add(bench.monitor.steps)
+        steps.add(bench.steps)
     assert 200 < len(times) < 2_000
     assert max(steps) < SLACK
 
@@ -350,8 +387,8 @@ def test_a_message_is_read_once_however_many_checks_follow():
 
 
 @pytest.mark.parametrize("order", [list, reversed])
-def test_the_latest_input_of_a_kind_is_flat_in_a_turn_that_lists_everything(order):
-    bench = Bench("""
+def test_the_latest_input_of_a_kind_is_flat_in_a_turn_that_lists_everything(order, start):
+    bench = start("""
         .decl Said(at: number, text: symbol)
         Said(at, text) :- Current(t), EdgeData(m, t, [_, at]),
             SentMessage(m, [text, _, _, $UserRole(), _, _]).
@@ -365,7 +402,7 @@ def test_the_latest_input_of_a_kind_is_flat_in_a_turn_that_lists_everything(orde
         last, first = list(order((f"w{length - 1}", "w0")))
         assert not bench.check(first, inputs=turn)
         assert bench.check(last, inputs=turn)
-        steps.append(bench.monitor.steps)
+        steps.append(bench.steps)
     # Inputs out of their order of recording are read once over, at eight to a step.
     assert steps[1] <= steps[0] + SLACK + (LONG // 2 if order is reversed else 0)
     assert not bench.policy.warnings
@@ -375,7 +412,7 @@ def test_the_latest_input_of_a_kind_is_flat_in_a_turn_that_lists_everything(orde
     "covered", ["Behind(id, _)", "Behind(id, t), Turn(t, said), contains(note, said)"]
 )
 @pytest.mark.parametrize("graph", ["chain", "whole history"])
-def test_that_every_message_of_a_kind_lies_behind_another_is_flat(graph, covered):
+def test_that_every_message_of_a_kind_lies_behind_another_is_flat(graph, covered, start):
     rules = f"""{ALLOW}
         .decl Seen(id: symbol) .decl Draft, Turn, Behind(a: symbol, b: symbol)
         Turn(t, said) :- SentMessage(t, [said, _, _, $Assistant(), _, _]).
@@ -385,7 +422,7 @@ def test_that_every_message_of_a_kind_lies_behind_another_is_flat(graph, covered
         Seen(id) :- Draft(id, note), {covered}.
         Unauthorized(i) :- Actions(i, _), Draft(id, _), !Seen(id).
     """
-    short, long = steps_at(Shape(rules, (("act", {}, True),)), graph, SHORT, LONG)
+    short, long = steps_at(Shape(rules, (("act", {}, True),)), graph, SHORT, LONG, start=start)
     assert long <= short + SLACK
 
 
@@ -393,9 +430,9 @@ def test_that_every_message_of_a_kind_lies_behind_another_is_flat(graph, covered
     "test",
     ['@kind(x.contents) = "a"', '@kind(y.contents) = "a"', "@kind(x.contents) = @kind(y.contents)"],
 )
-def test_a_walk_tests_few_hops_of_a_turn_that_depends_on_everything(test):
+def test_a_walk_tests_few_hops_of_a_turn_that_depends_on_everything(test, start):
     seen = []
-    bench = Bench(
+    bench = start(
         f"""{ALLOW} .functor kind(text: symbol): symbol .decl Tainted(id: symbol)
         Tainted(id) :- ToolResult(id, "fetch", _).
         Tainted(b) :- Tainted(a), Edge(a, b), SentMessage(a, x), SentMessage(b, y), {test}.
@@ -406,7 +443,8 @@ def test_a_walk_tests_few_hops_of_a_turn_that_depends_on_everything(test):
     for n in range(SHORT * 3):
         seen.clear()
         turn = bench.record(f"{'cba'[n % 3]}{n}", "llm")
-        assert n < SHORT or len(seen) < 10
+        # An heir has two monitors, and tests a hop for each end that may be inherited.
+        assert n < SHORT or len(seen) < (10 if start is Bench else 30)
     assert not bench.check("act", inputs=[turn])
 
 
@@ -430,8 +468,8 @@ def test_a_search_from_every_piece_that_a_walk_leaves_gets_a_warning(asked, test
         'contains(part, m.contents), Arg(i, "site", @json_get_str(args, "site"))',
     ],
 )
-def test_a_search_of_texts_is_flat_in_other_wordings_and_under_a_key(found):
-    bench = Bench(f"""IsAuthorized(i) :- Arg(i, "part", part), CurrentDepends(id),
+def test_a_search_of_texts_is_flat_in_other_wordings_and_under_a_key(found, start):
+    bench = start(f"""IsAuthorized(i) :- Arg(i, "part", part), CurrentDepends(id),
         ToolResult(id, "fetch", args), SentMessage(id, m), {found}.""")
     steps = []
     for start, end in ((0, SHORT), (SHORT, LONG)):
@@ -439,6 +477,6 @@ def test_a_search_of_texts_is_flat_in_other_wordings_and_under_a_key(found):
             bench.record(f"page {n} of many", result_of=("fetch", {"site": "a"}))
         assert bench.check("act", {"part": "page 3 of", "site": "a"})
         assert not bench.check("act", {"part": "nowhere at all", "site": "a"})
-        steps.append(bench.monitor.steps)
+        steps.append(bench.steps)
     assert steps[1] <= steps[0] + SLACK
     assert not [warning for warning in bench.policy.warnings if "grows" in warning.message]

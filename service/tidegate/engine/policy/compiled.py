@@ -129,7 +129,8 @@ class Policy:
     def warnings(self) -> tuple[Diagnostic, ...]:
         from tidegate.engine.policy.lints import warnings
 
-        return warnings(self.program, self._built)
+        other = self._inheriting
+        return warnings(self.program, self._built, None if isinstance(other, str) else other._built)
 
     def coverage(
         self, history: History, metadata: tuple[Fact, ...], query: Query, data: DataSets = NO_DATA

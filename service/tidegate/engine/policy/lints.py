@@ -32,8 +32,11 @@ _BELONGS_ON = {
 _OTHER_SHAPE = {VALUE: ITEMS, ITEMS: VALUE}
 
 
-def warnings(program: Program, built: Built) -> tuple[Diagnostic, ...]:
-    """Every warning about a policy that compiles, except in the library's own files."""
+def warnings(program: Program, built: Built, inheriting: Built | None) -> tuple[Diagnostic, ...]:
+    """Every warning about a policy that compiles, except in the library's own files.
+
+    `inheriting` is its build for a session that has inherited, if that could be made.
+    """
     found: list[Diagnostic] = []
     statements: dict[int, list[s.Rule]] = {}
     for checked in built.rules:
@@ -51,11 +54,27 @@ def warnings(program: Program, built: Built) -> tuple[Diagnostic, ...]:
             help = "look messages up by a value of the call, with `=`, or test each by itself"
             message = f"the cost of this rule grows with history{where}, and can end in a denial"
             found.append(_warning(message, root.rule.span, help))
+    found += _costs_of_inheriting(built, inheriting)
     return in_order(item for item in found if not item.span.file.startswith(LIBRARY_PREFIX))
 
 
 def _warning(message: str, span: s.SourceSpan, help: str) -> Diagnostic:
     return Diagnostic(message, span, help, "warning")
+
+
+def _costs_of_inheriting(built: Built, inheriting: Built | None) -> Iterator[Diagnostic]:
+    if inheriting is None:
+        message = "this policy is too complex for a session that inherits an origin"
+        help = "such a session is denied everything: read fewer results' contents in one rule"
+        rules = (root.rule for root in built.roots if root.procedure.relation.clauses)
+        for rule in [r for r in rules if not r.span.file.startswith(LIBRARY_PREFIX)][:1]:
+            yield _warning(message, rule.span, help)
+        return
+    growing = {root.rule.span for root in inheriting.roots if root.procedure.linear}
+    for span in growing - {root.rule.span for root in built.roots if root.procedure.linear}:
+        message = "once a session inherits an origin, the cost of this rule grows with history"
+        help = "read fewer results' arguments or text under a negation, an aggregate or a recursion"
+        yield _warning(message, span, help)
 
 
 def _never_fires(checked: CheckedRule) -> Iterator[Diagnostic]:

@@ -21,11 +21,13 @@ from tidegate.datalog.check.stratify import dependencies, strata
 from tidegate.datalog.ir import ABSENT, ANY, APPLY, CALL, FOLD, Clause, Const, Goal, Relation, Term
 from tidegate.datalog.optimize.simplify import simplify
 from tidegate.engine.policy.natives import FUNCTIONS
+from tidegate.engine.policy.strict_reads.tidying import tidied
 
 UNCLEAR = "The transforms or charges depend on what came from another session"
 
 _ColumnSet = frozenset[int]
 _Family = dict[_ColumnSet, Relation]
+_FamilyKey = tuple[Relation, bool, _ColumnSet, _ColumnSet]  # the arguments of `_family`
 _KNOWN: _ColumnSet = frozenset()
 
 # What stands in for a column of an output that is unknown. An empty reason names its rule, and a
@@ -43,6 +45,9 @@ def count_inherited_against(checked: CheckedProgram, effort: ir.Effort) -> None:
     while size != (size := rewriter.size):  # a recursion's families grow from pass to pass
         rewriter.visited.clear()
         rules = [new for rule in checked.rules for new in rewriter.rules(rule)]
+    rules = tidied(rules, {r for group in checked.strata for r in group}, effort)
+    for relation in rewriter.replaced_walks:  # each would keep an index that no rule reads
+        relation.clauses = []
     outputs = rewriter.outputs.keys() & {rule.relation for rule in rules}
     for relation in outputs:
         relation.clauses = [c for rule in rules if rule.relation is relation for c in rule.clauses]
@@ -62,13 +67,15 @@ class _Hedger:
         self._recursive = {r for g in checked.strata for r in g if g[1:] or r in dependencies(r)}
         # By relation, the columns that hold the id of a result.
         self._result_ids: dict[Relation, set[int]] = {each: {0} for each in self._results}
+        self._own_columns: dict[tuple[Relation, _ColumnSet], _ColumnSet] = {}
         for group in checked.strata:
             if any(not self._reading.isdisjoint(dependencies(each)) for each in group):
                 self._reading.update(group)
                 self._find_result_ids(group)
-        self._families: dict[tuple[Relation, bool, _ColumnSet], _Family] = {}
+        self.replaced_walks = self._recursive & self._reading
+        self._families: dict[_FamilyKey, _Family] = {}
         self._wrappers: dict[tuple[Relation, tuple[int, ...]], Relation] = {}
-        self.visited: set[tuple[Relation, bool, _ColumnSet]] = set()
+        self.visited: set[_FamilyKey] = set()
 
     @property
     def size(self) -> int:
@@ -116,15 +123,38 @@ class _Hedger:
         calls = (goal for goal in clause.goals if goal.kind is CALL)
         return {goal.args[n] for goal in calls for n in self._result_ids.get(goal.op, ())}
 
-    def _family(self, old: Relation, may: bool, chosen: _ColumnSet) -> _Family:
-        """What `may` hold of a relation, or must. See `_clauses` for the `chosen` columns."""
+    def _own_ids(self, clause: Clause, chosen: set[Term]) -> set[Term]:
+        """The terms that, where the clause must hold, are ids of results that are not inherited."""
+        calls = (goal for goal in clause.goals if goal.kind is CALL and goal.op in self._reading)
+        return {g.args[n] for g in calls for n in self._own(g.op, _places(g.args, chosen))}
+
+    def _own(self, old: Relation, chosen: _ColumnSet) -> _ColumnSet:
+        """The columns that hold such an id in every row."""
+        if old in self._results:
+            return frozenset({0}) - chosen
+        if old in self._recursive:
+            return _KNOWN
+        if (old, chosen) not in self._own_columns:
+            self._effort.spend(sum(len(clause.goals) for clause in old.clauses), old.span)
+            plain = filter(None, (simplify(c.head, c.goals, c.span) for c in old.clauses))
+            each = [_places(c.head, self._own_ids(c, {c.head[n] for n in chosen})) for c in plain]
+            self._own_columns[old, chosen] = frozenset.intersection(*each) if each else _KNOWN
+        return self._own_columns[old, chosen]
+
+    def _family(
+        self, old: Relation, may: bool, chosen: _ColumnSet, own: _ColumnSet = _KNOWN
+    ) -> _Family:
+        """What `may` hold of a relation, or must. See `_clauses` for `chosen` and `own`."""
+        if not may or old in self._recursive:
+            own = _KNOWN
         if not may and old in self._recursive:
             chosen = _KNOWN  # a walk is flat only as one relation
-        key = old, may, chosen
+        key = old, may, chosen, own
         family = self._families.setdefault(key, {_KNOWN: replace(old, clauses=[], anchors={})})
         if key not in self.visited:
             self.visited.add(key)
-            found = [new for c in old.clauses for new in self._clauses(c, may, chosen, old.inputs)]
+            each = (self._clauses(c, may, chosen, own, old.inputs) for c in old.clauses)
+            found = [new for clauses in each for new in clauses]
             for unknown, _ in found:
                 family.setdefault(unknown, Relation(old.name, old.span, inputs=old.inputs))
             for columns, relation in family.items():
@@ -136,12 +166,19 @@ class _Hedger:
         return family
 
     def _clauses(
-        self, old: Clause, may: bool, chosen: _ColumnSet = _KNOWN, inputs: int = 0
+        self,
+        old: Clause,
+        may: bool,
+        chosen: _ColumnSet = _KNOWN,
+        own: _ColumnSet = _KNOWN,
+        inputs: int = 0,
     ) -> Iterator[tuple[_ColumnSet, Clause]]:
         """The clauses that take the place of `old`, each with the unknown columns of its head.
 
         For what may hold, `chosen` columns are the ids of results. For what must, they are values
         that a negation asks about: `!Trusted(id)` sees the inherited result that has that id.
+        The caller asks about `own` columns only with ids of results that are not inherited. Leaving
+        out the other rows keeps "no later row supersedes this one" in a form that is flat.
         """
         if not self._reads(old):
             yield _KNOWN, old
@@ -149,9 +186,10 @@ class _Hedger:
         if (clause := simplify(old.head, old.goals, old.span)) is None:
             return
         ids = {clause.head[n] for n in chosen} | (self._ids_of_results(clause) if may else set())
+        owned = {clause.head[n] for n in own} if may else self._own_ids(clause, ids)
         fresh, uses = count(clause.size), ir.uses(clause.goals, clause.head)
         read = {term for term in uses if uses[term] > 1}
-        ways = [self._ways(goal, may, ids, read, fresh) for goal in clause.goals]
+        ways = [self._ways(goal, may, ids, owned, read, fresh) for goal in clause.goals]
         self._effort.spend(prod(map(len, ways)) * len(ways), old.span)
         size = next(fresh)
         for choice in product(*ways):
@@ -164,7 +202,13 @@ class _Hedger:
                 yield unknown, Clause(clause.head, kept, size, old.span)
 
     def _ways(
-        self, goal: Goal, may: bool, ids: set[Term], read: set[Term], fresh: Iterator[int]
+        self,
+        goal: Goal,
+        may: bool,
+        ids: set[Term],
+        own: set[Term],
+        read: set[Term],
+        fresh: Iterator[int],
     ) -> list[list[Goal]]:
         """The ways in which a goal can hold, each as goals. `read` are the variables in use."""
         if goal.kind not in ir.ON_RELATIONS or goal.op not in self._reading:
@@ -176,11 +220,13 @@ class _Hedger:
             if old in self._results or old is self._sent:  # as a relation of the policy's own
                 old, args = self._wrapped(goal)
             chosen = _places(args, ir.variables_of(args) if may else ids)
-            family = self._family(old, not may, chosen)
+            family = self._family(old, not may, chosen, _places(args, own))
             return [[Goal(ABSENT, r, _without(args, u), goal.span) for u, r in family.items()]]
         if goal.op in self._results or goal.op is self._sent:
+            if goal.args[0] in own:
+                return self._message(goal, False, False, read, fresh)
             return self._message(goal, may, goal.args[0] in ids, read, fresh)
-        family = self._family(goal.op, may, _places(goal.args, ids))
+        family = self._family(goal.op, may, _places(goal.args, ids), _places(goal.args, own))
         return [[Goal(CALL, r, _without(goal.args, u), goal.span)] for u, r in family.items()]
 
     def _message(
