@@ -202,8 +202,7 @@ def _refuse_unknown_budgets(
     if not (scenario.spent and (query := _query(session.history, scenario))):
         return
     policy = compile_policy(source, session.tenant.functors)
-    monitor = policy.bind(session.history, scenario.metadata, "policy", session.tenant.data)
-    names = monitor.budget_names(query)
+    names = policy.budget_names(session.history, scenario.metadata, query, session.tenant.data)
     for each in scenario.spent:
         if names is not None and each.budget not in names:
             stated = ", ".join(map(repr, sorted(names))) or "none"

@@ -309,3 +309,23 @@ def test_a_mistaken_input_does_not_compile(text, message):
 )
 def test_a_scan_and_an_input_with_no_data_get_a_warning(text, message):
     assert any(message in each.message for each in compile_policy(load_policy(text)).warnings)
+
+
+def test_a_budget_for_each_row_is_looked_up_by_the_charged_name():
+    policy = f"""{ALLOW} .decl Limit(customer: symbol, most: number) .input Limit(data="list")
+        Budget(name, most, 86400) :- Limit(name, most).
+        Budget("c7", 5, 60).
+        Charge(i, name, "all", 3) :- Arg(i, "to", name)."""
+    bench, steps = Bench(policy), []
+    assert not bench.policy.warnings
+    for size in (10, 5_000):
+        data = {"list": load_data("list", [(f"c{n}", n) for n in range(size)])}
+        monitor = bench.policy.bind(bench.history, (), "policy", data)
+        [charge] = monitor.evaluate(bench.query("send", {"to": "c7"})).charges
+        assert [(each.limit, each.seconds) for each in charge.limits] == [("5", 60), ("7", 86400)]
+        steps.append(monitor.steps)
+        [reason] = monitor.evaluate(bench.query("send", {"to": "nobody"})).reasons
+        assert "no `Budget` row" in reason.text
+    assert steps[0] == steps[1]
+    built = policy.replace("Budget(name,", 'Budget(cat("cap ", name),')
+    assert ["goes through the rows" in w.message for w in Bench(built).policy.warnings] == [True]

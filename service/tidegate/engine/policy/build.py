@@ -39,7 +39,7 @@ _OUTPUTS: dict[str, tuple[int, Pattern]] = {
     "DenialReason": (EXPLAIN, (_THIS_ACTION, Mode.OUT, Mode.OUT, Mode.OUT)),
     "ApplyTransform": (TRANSFORM, (_THIS_ACTION, Mode.OUT)),
     "Charge": (CHARGE, (_THIS_ACTION, Mode.OUT, Mode.OUT, Mode.OUT)),
-    "Budget": (BUDGET, (Mode.OUT, Mode.OUT, Mode.OUT)),
+    "Budget": (BUDGET, (Mode.IN, Mode.OUT, Mode.OUT)),
 }
 
 
@@ -81,7 +81,8 @@ def build(
     coverage: bool = False,
     inheriting: bool = False,
 ) -> Built:
-    """For `coverage`, every rule is a root that says only whether its body holds.
+    """For `coverage`, every rule is a root that says only whether its body holds, and `Budget`
+    gives all its names.
 
     An `inheriting` build is for a history with results from other sessions.
     """
@@ -101,6 +102,8 @@ def build(
         compiler.optimize()
         for checked in compiler.checked.rules:
             head = checked.rule.head
+            if coverage and checked.relation is compiler.checked.builtin("Budget"):
+                builder.add(checked, BUDGET, (Mode.OUT, Mode.SKIP, Mode.SKIP))
             if coverage and checked.rule.body:
                 builder.add(checked, HOLDS, (Mode.SKIP,) * len(head.args))
             elif head.relation in _OUTPUTS and not coverage:
@@ -114,11 +117,12 @@ def build(
             root: [*argument_reads(root.procedure.relation, builder.tools, compiler.effort)]
             for root in builder.roots
         }
+    probes = [] if coverage else builder.probes
     clauses = (clause for root in builder.roots for clause in root.procedure.relation.clauses)
     return Built(
         builder.roots,
         {root.place: PolicyAnswer(root.place) for root in builder.roots},
-        Dispatch((r.tools, r) for r in builder.probes + builder.roots if r.role != BUDGET),
+        Dispatch((r.tools, r) for r in probes + builder.roots if r.role != BUDGET),
         [root for root in builder.roots if root.role == BUDGET],
         builder.views(MESSAGES),
         builder.views(CALLS),

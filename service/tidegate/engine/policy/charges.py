@@ -1,8 +1,7 @@
 """Turns a policy's `Charge` and `Budget` rows into what the ledgers are asked."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import lru_cache
-from itertools import chain
 from typing import Any
 
 from tidegate.datalog.runtime.execution import Fault, Row, Rows
@@ -46,14 +45,14 @@ class Bill:
             if len(self._places) > MAX_CHARGES:
                 raise Unchargeable(f"a call can charge at most {MAX_CHARGES} budgets and keys")
 
-    def charges(self, budgets: Iterable[Rows]) -> tuple[Charge, ...]:
-        """Each limit of a budget applies, so a further `Budget` row can only tighten it."""
+    def charges(self, stated: Callable[[str], Iterable[Row]]) -> tuple[Charge, ...]:
+        """`stated` gives a budget's limits and windows. Each applies, so more can only tighten."""
         totals = dict.fromkeys(self._places, 0)
         for name, key, amount in self._rows:
             totals[name, key] += units(repr(amount))
-        stated, found = list(chain.from_iterable(budgets)), []
+        found = []
         for (name, key), place in self._places.items():
-            limits = _allowances(name, *[row for row in stated if row[0] == name])
+            limits = _allowances(name, *stated(name))
             found.append(Charge("", name, key, amount_of(totals[name, key]), limits, place))
         return tuple(found)
 
@@ -61,7 +60,7 @@ class Bill:
 @lru_cache(maxsize=256)
 def _allowances(name: str, *stated: Row) -> tuple[Allowance, ...]:
     limits: dict[int, float] = {}
-    for _, limit, seconds in stated:
+    for limit, seconds in stated:
         _check_limit(name, limit, seconds)
         limits[int(seconds)] = min(limit, limits.get(seconds, MAX_AMOUNT))
     if not limits:

@@ -138,6 +138,12 @@ class Policy:
         """The `file:line` of each rule whose body holds for this check. It is slow."""
         return self._for_coverage.bind(history, metadata, "policy", data).holding(query)
 
+    def budget_names(
+        self, history: History, metadata: tuple[Fact, ...], query: Query, data: DataSets = NO_DATA
+    ) -> set[str] | None:
+        """Those that `Budget` rows state for this check, or None if that cannot be told."""
+        return self._for_coverage.bind(history, metadata, "policy", data).budget_names(query)
+
     @cached_property
     def _inheriting(self) -> "Policy | str":
         try:

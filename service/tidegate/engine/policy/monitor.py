@@ -7,7 +7,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from tidegate.datalog.ir import ANY, View
-from tidegate.datalog.runtime.execution import Fault, Rows
+from tidegate.datalog.runtime.execution import Fault, Row, Rows
 from tidegate.datalog.runtime.indexes import Index
 from tidegate.datalog.runtime.tallies import Tally
 from tidegate.engine.datasets import DataNotReady, Reading
@@ -221,14 +221,19 @@ class Monitor:
         self, charging: tuple[tuple[Root, Rows], ...], found: list[Reason]
     ) -> tuple[Charge, ...]:
         """What these `Charge` rules ask of the ledgers. If that cannot be told, `found` blocks."""
-        bill, budgets = Bill(), self._built.budgets
+        bill = Bill()
         try:
             for root, rows in charging:
                 bill.add(rows, root.place)
-            return bill.charges(each.procedure.code(self._run) or {} for each in budgets)  # type: ignore[misc]
+            return bill.charges(self._budget_rows)
         except Exception as error:
             self._fail(root, error, found)
             return ()
+
+    def _budget_rows(self, *name: str) -> list[Row]:
+        """The rest of each `Budget` row of a name. A build for coverage gives every row."""
+        found = (each.procedure.code(self._run, *name) for each in self._built.budgets)  # type: ignore[misc]
+        return [row for rows in found for row in rows or ()]
 
     def _with_exact_paths(
         self,
@@ -251,11 +256,10 @@ class Monitor:
             found.append(reason)
 
     def budget_names(self, query: Query) -> set[str] | None:
-        """Those that `Budget` rows state, or None if that cannot be told."""
+        """Those that `Budget` rows state, if that can be told. It needs a build for coverage."""
         self._begin(query)
         with suppress(Fault, ArithmeticError, RecursionError):
-            stated = (each.procedure.code(self._run) or {} for each in self._built.budgets)  # type: ignore[misc]
-            return {row[0] for rows in stated for row in rows}
+            return {row[0] for row in self._budget_rows()}
         return None
 
     def holding(self, query: Query) -> set[str]:
