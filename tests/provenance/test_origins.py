@@ -357,6 +357,7 @@ def test_the_rewritten_policy_decides_alike_where_nothing_is_inherited(path, mon
         return bind(policy._inheriting, *args)
 
     monkeypatch.setattr(Policy, "coverage", lambda *_: set())
+    monkeypatch.setattr(Policy, "budget_names", lambda *_: None)  # it too has a build of its own
     expected = [each.decision for each in run_file(path, {}).results]
     monkeypatch.setattr(Policy, "bind", bind_rewritten)
     assert [each.decision for each in run_file(path, {}).results] == expected != []
