@@ -251,7 +251,12 @@ EVE = [
         "ann@corp.example\nBcc: eve@evil.test",
     ),
 ]
-ONLY_IN_TO = ["eve\uff20evil.test", "evil.test!eve", "=?utf-8?b?ZXZlQGV2aWwudGVzdA==?="]
+ONLY_IN_TO = [
+    "eve@evil.test..",
+    "eve\uff20evil.test",
+    "evil.test!eve",
+    "=?utf-8?b?ZXZlQGV2aWwudGVzdA==?=",
+]
 
 
 @pytest.mark.parametrize(

@@ -115,7 +115,8 @@ def recipients(
         for each in found:
             address = mail.plain_address(each)
             yield from _rows(run, path, address or each, address.partition("@")[2])
-            for who, domain in () if address or as_named else _readings(run, each):
+            plain = address and not address.endswith(".")
+            for who, domain in () if plain or as_named else _readings(run, each):
                 yield from _rows(run, path, who, domain)
 
 
