@@ -40,6 +40,8 @@ async def scripted(url):
 
     async def connect(answer, timeout=30):
         async def handle(message):
+            if message.subject.endswith(".to.all"):
+                return await message.respond(b"w")
             for index, result in enumerate(answer(message.subject, json.loads(message.data))):
                 reply = {"result": result, "index": index, "home": "w"}
                 await message.respond(json.dumps([reply]).encode())
@@ -88,6 +90,18 @@ async def test_what_is_ready_for_one_home_goes_to_it_in_one_message(scripted):
         await asyncio.gather(*(transport.send(route, Record(id, "")) for route in routes))
     assert seen[0] == ("any", 1)
     assert [message for message in seen if message[0] != "any"] == [("to.w", 20)]
+
+
+async def test_a_new_client_finds_a_live_worker_when_a_frozen_one_takes_its_messages(scripted):
+    seen = []
+
+    def answer(subject, requests):
+        seen.append(subject.removeprefix("tidegate.v1.t.p."))
+        return [] if seen[-1] == "any" else [DONE]
+
+    transport = await scripted(answer, timeout=10)
+    await transport.send(Route("s"), Record("r", ""))
+    assert seen[-1] == "to.w"
 
 
 async def test_a_check_never_overtakes_a_record_that_runs_out_of_time(scripted):

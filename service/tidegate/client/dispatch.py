@@ -100,6 +100,7 @@ class Dispatcher:
         self.bus.on_denied = self._on_denied
         self.bus.on_reconnect = self._on_reconnect
         await self.bus.listen(f"{self._inbox.decode()}.*", self._on_reply)
+        await self.bus.listen(self._inbox.decode(), self._on_roll_call)
         await self.bus.round_trip()
         if self._denied:
             raise InvalidRequest(self._denied)
@@ -294,13 +295,15 @@ class Dispatcher:
     def _tick(self) -> None:
         """Resend what seems lost, fail what is out of time, and wake the paused outboxes."""
         now = monotonic()
-        for packet in list(self._packets.values()):
-            # After the program has held this loop up, the replies are yet to be read.
-            if self._is_lost(packet, min(now, self._tick_due)):
-                packet.timeouts += 1
-                self._heard.pop(packet.worker, None)
-                via = self._other_worker(now) if packet.timeouts % 2 == 0 else ""
-                self._requeue(packet, via=via)
+        # After the program has held this loop up, the replies are yet to be read.
+        read = min(now, self._tick_due)
+        lost = [packet for packet in self._packets.values() if self._is_lost(packet, read)]
+        for packet in lost:
+            packet.timeouts += 1
+            self._heard.pop(packet.worker, None)
+            self._requeue(packet, via=self._other_worker(now) if packet.timeouts % 2 == 0 else "")
+        if lost and not self._other_worker(now):
+            self.bus.post(subjects.roll_call(*self._sender).encode(), b"", self._inbox)
         self._lag *= LAG_DECAY
         for outbox in self._outboxes.values():
             if any(call.deadline <= self._tick_due + TICK_SECONDS for call in outbox.calls):
@@ -321,6 +324,9 @@ class Dispatcher:
         """A frozen worker stays in the queue group, so every other try goes to one that answers."""
         self._heard = {worker: at for worker, at in self._heard.items() if now - at < HEARD_SECONDS}
         return random.choice([worker for worker in self._heard if worker] or [""])
+
+    def _on_roll_call(self, _subject: bytes, _reply: bytes, _header: bytes, body: bytes) -> None:
+        self._heard[body.decode()] = monotonic()
 
     def _expire(self, outbox: _Outbox, now: float) -> None:
         cause = outbox.refusal or "no worker answered"

@@ -147,6 +147,8 @@ async def page(storage: Storage, tenant: str, request: ListBudgets) -> Page[Budg
 async def sweep(storage: Storage, tenant: str, retention_seconds: float) -> None:
     """Erase the ledgers that have been idle for `retention_seconds`, and for every window too."""
     stream, now, start = subjects.budgets_stream(tenant), storage.clock.now(), 1
+    if await storage.describe(stream) is None:  # as after an upgrade, until `init apply`
+        return
     while True:
         # A reader for each page: on 2.9, a purge moves every reader that its subject matches.
         pages = storage.read(stream, subjects.ledger(tenant), start, bodies=False)
