@@ -25,7 +25,7 @@ from tidegate.client.admin import Admin
 from tidegate.deploy.processes import Child
 from tidegate.wire import subjects
 from tidegate.worker.settings import WorkerSettings
-from tidegate.worker.storage import registry, retention
+from tidegate.worker.storage import asks, registry, retention
 
 TWO = ASK.replace("// @ask\n", "// @ask\n// @expires: 3d\n// @approvers: 2\n// @role: finance\n")
 DESK = {
@@ -133,6 +133,43 @@ async def test_a_requester_sees_only_its_own_asks(stack):
         for client, seen in ((agent, [mine]), (billing, [theirs]), (operator, [mine, theirs])):
             assert [a.decision for a in await client.asks() if a.session == session.id] == seen
         assert await Admin(billing).ask(mine.id) is None
+
+
+async def test_many_asks_are_read_together_and_a_wrong_look_ahead_loses_none(
+    make_stack, monkeypatch
+):
+    stack = make_stack()
+    async with (
+        tidegate.connect(stack.agent) as agent,
+        tidegate.connect(stack.operator) as operator,
+        storage_of(stack) as storage,
+    ):
+        session = await agent.session(ASK).open()
+        made = [await session.check_tool_call("pay", {"n": n}) for n in range(90)]
+        for ask in made[::3]:
+            await operator.reject(ask.id)
+        del made[::3]
+        await storage.read_clock()
+        first, reading, most = storage.first, set(), 0
+
+        async def counted(*where):
+            nonlocal most
+            reading.add(where)
+            most = max(most, len(reading))
+            try:
+                return await first(*where)
+            finally:
+                reading.discard(where)
+
+        async def listed():
+            return [ask.decision for ask in (await asks.page(storage, "default", 0, 2**20)).items]
+
+        monkeypatch.setattr(storage, "first", counted)
+        assert await listed() == made
+        assert most == asks.READS_AT_ONCE
+        for wrong in (range(0), range(500), range(0, 500, 7), range(80, 500)):
+            monkeypatch.setattr(asks, "_look_ahead", lambda *_, at=wrong: asyncio.sleep(0, [*at]))
+            assert await listed() == made
 
 
 async def test_retention_spares_a_session_while_an_ask_or_a_grant_of_it_is_live(make_stack):

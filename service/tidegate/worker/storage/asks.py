@@ -5,8 +5,9 @@ new, its caller retries and that lists it. If the entry changed asks that are li
 stored beforehand, and whoever reads the index next sees the note and finishes the work.
 """
 
+import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator, Iterable, Sequence
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from typing import NamedTuple
 
 import msgspec
@@ -16,7 +17,7 @@ from tidegate.bus.connection import Bus
 from tidegate.engine.approvals import AskState
 from tidegate.engine.listing import listing
 from tidegate.engine.session import SessionState
-from tidegate.errors import InvalidRequest
+from tidegate.errors import InvalidRequest, Unavailable
 from tidegate.wire import subjects
 from tidegate.wire.admin import Ask, AskNotice, Page
 from tidegate.wire.decision import Decision, split_decision_id
@@ -28,7 +29,8 @@ from tidegate.worker.storage import log, registry
 from tidegate.worker.storage.consumer import Stored
 from tidegate.worker.storage.jetstream import Storage, Versioned, decode
 
-PAGE_ASKS = 200  # each is a round trip, and a client waits only so long for a page
+PAGE_ASKS = 200  # each is a request, and a client waits only so long for a page
+READS_AT_ONCE = 16  # also how many are read one by one, before a look ahead is worth its cost
 NOTE_SECONDS = 3_600.0  # after which the append that a note expects is not coming
 
 
@@ -242,10 +244,35 @@ async def lapsed(storage: Storage, tenant: str) -> AsyncGenerator[str, None]:
 
 
 async def _each(storage: Storage, match: str, start: int = 1) -> AsyncIterator[Stored]:
-    # One read each from the leader: a consumer may lag, and on 2.9 a review's purge derails it.
-    while stored := await storage.first(ASKS_STREAM, match, max(start, 1)):
-        start = stored.sequence + 1
-        yield stored
+    """Each comes from the leader: a consumer may lag, and on 2.9 a review's purge derails it.
+
+    A consumer only says where the next reads are likely to start, so that they can go together.
+    """
+    start, singly = max(start, 1), 0
+    likely: list[int] = []
+    while True:
+        if singly == READS_AT_ONCE:
+            likely, singly = await _look_ahead(storage, match, start), 0
+        likely = [at for at in likely if at > start]
+        singly += not likely
+        starts = [start, *likely[: READS_AT_ONCE - 1]]
+        found = await asyncio.gather(*(storage.first(ASKS_STREAM, match, at) for at in starts))
+        for at, stored in zip(starts, found, strict=True):
+            if at > start:  # the consumer skipped one
+                break
+            if stored is None:
+                return
+            if stored.sequence >= start:
+                start = stored.sequence + 1
+                yield stored
+
+
+async def _look_ahead(storage: Storage, match: str, start: int) -> list[int]:
+    with suppress(Unavailable):
+        # With their bodies, so that a page's bound in bytes also holds for the reads that follow.
+        async with aclosing(storage.read(ASKS_STREAM, match, start)) as pages:
+            return [stored.sequence + 1 for stored in await anext(pages, [])]
+    return []
 
 
 def _pending(storage: Storage, stored: Stored, requester: Requester | None) -> Ask | None:
