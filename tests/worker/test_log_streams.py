@@ -15,6 +15,7 @@ from tidegate.worker.storage import browsing, registry, retention
 from tidegate.worker.storage.jetstream import log_settings
 
 NAMES = [f"s{n}" for n in range(16)]
+ONE = {"default": {"agent": []}}
 
 
 async def open_tainted(client):
@@ -99,6 +100,31 @@ async def test_of_two_who_create_a_tenant_at_once_one_sets_the_count(make_stack)
         names = [stream.config.name for stream in await storage.js.streams_info()]
         assert len(await registry.parts(storage, "new")) == count
     assert len([name for name in names if name.startswith("TIDEGATE_LOG_new")]) == count
+
+
+async def test_a_tenant_that_does_not_fit_leaves_nothing_and_can_be_made_with_fewer(make_stack):
+    limited = {"jetstream: enabled": "jetstream { max_streams: 8 }"}
+    stack = make_stack(workers=0, tenants=ONE, deployment={"log_streams": 1}, edits=limited)
+    profile = find_profile(stack.worker)
+    for count in (8, 4):  # with 4, it is the budgets' stream that does not fit
+        with pytest.raises(tidegate.Unavailable, match="--log-streams"):
+            await registry.write_roles(profile, "new", {"p": []}, log_streams=count)
+    assert await registry.write_roles(profile, "new", {"p": []}, log_streams=3) == 3
+
+
+async def test_a_tenant_in_use_keeps_its_streams_when_another_does_not_fit(make_stack):
+    limited = {"jetstream: enabled": "jetstream { max_streams: 5 }"}
+    stack = make_stack(tenants=ONE, deployment={"log_streams": 2}, edits=limited)
+    async with tidegate.connect(stack.agent) as client, storage_of(stack) as storage:
+        await secret(session := await client.session(TAINT).open())
+        await storage.delete(subjects.budgets_stream("default"))
+        await storage.js.add_stream(name="UNRELATED", subjects=["unrelated"])
+        await storage.purge(subjects.STATE_STREAM, subjects.configuration("default"))
+        with pytest.raises(tidegate.Unavailable, match="no more streams"):
+            await registry.prepare(storage, 1, "default")
+        await storage.delete("UNRELATED")
+        await registry.write_roles(find_profile(stack.worker), "default", {"agent": []})
+        assert await verdict(session) == "deny"
 
 
 async def test_a_worker_that_knows_only_one_stream_can_do_nothing_with_a_spread_tenant(stack):

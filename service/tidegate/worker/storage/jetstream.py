@@ -28,7 +28,7 @@ API_SECONDS = 2.0  # a request that meets a leader election is never answered, s
 FENCE = "Nats-Expected-Last-Subject-Sequence"
 
 NO_STREAM, NO_MESSAGE, WRONG_SEQUENCE, APPEND_IN_FLIGHT = 10059, 10037, 10071, 10164
-NEEDS_MAX_BYTES = 10113
+NEEDS_MAX_BYTES, TOO_MANY_STREAMS = 10113, 10027
 _ALREADY_REMOVED = (10043, 10057)
 _NO_ROOM = (10002, 10023, 10047)  # in the account, on the server, or for a new stream
 
@@ -151,6 +151,9 @@ class Storage:
         raised |= {"max_bytes": max_bytes} if 0 < info.max_bytes < max_bytes else {}
         return await self._change(info, raised) if raised else info
 
+    async def delete(self, stream: str) -> None:
+        await self._try(self.js.delete_stream(stream), NO_STREAM)
+
     async def _change(self, info: StreamInfo, changes: StreamSettings) -> StreamInfo:
         asking = self._api(f"STREAM.UPDATE.{info.config['name']}", **info.config | changes)
         return msgspec.convert(await self._call(asking), StreamInfo)
@@ -269,6 +272,11 @@ class Storage:
 
     def refusal(self, code: int, description: str) -> Unavailable:
         """JetStream's error as Tidegate's. One for want of room is noted in `refused`."""
+        if code == TOO_MANY_STREAMS:
+            return StoreFull(
+                "this NATS account may have no more streams: raise its `max_streams`, or give a "
+                "new tenant fewer with `tidegate init --log-streams`"
+            )
         if code not in _NO_ROOM and "maximum bytes exceeded" not in description:
             return Unavailable(f"JetStream says: {description}")
         self.refused = f"the store is full (JetStream says: {description})"

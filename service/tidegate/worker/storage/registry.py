@@ -140,10 +140,24 @@ async def prepare(
                 await ensure(budgets_settings(tenant), copies)
             await storage.read_clock()
             return log_streams
-        except Unavailable as error:
-            if time.monotonic() >= deadline or isinstance(error, StoreFull):
+        except StoreFull:
+            if tenant is not None:
+                await _remove_unfinished(storage, tenant, log_streams)
+            raise
+        except Unavailable:
+            if time.monotonic() >= deadline:
                 raise
             await asyncio.sleep(0.2)
+
+
+async def _remove_unfinished(storage: Storage, tenant: str, log_streams: int) -> None:
+    """Undo a new tenant that did not fit, or its first stream would fix its count for good."""
+    names = [subjects.log_stream(part) for part in subjects.parts(tenant, log_streams)]
+    found = await asyncio.gather(*map(storage.describe, names))
+    used = any(stream and stream.state.last_seq for stream in found)
+    if not used and not (await read(storage, tenant))[1]:
+        for name in reversed(names):
+            await storage.delete(name)
 
 
 async def _log_streams(storage: Storage, tenant: str) -> int:
