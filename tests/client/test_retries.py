@@ -41,7 +41,8 @@ async def scripted(url):
     async def connect(answer, timeout=30):
         async def handle(message):
             if message.subject.endswith(".to.all"):
-                return await message.respond(b"w")
+                await message.respond(b"w")
+                return
             for index, result in enumerate(answer(message.subject, json.loads(message.data))):
                 reply = {"result": result, "index": index, "home": "w"}
                 await message.respond(json.dumps([reply]).encode())
