@@ -12,12 +12,13 @@ unexport PYTHONDONTWRITEBYTECODE
 demo: .venv/base nats-server
 	$(BIN)/tidegate demo
 
+# More processes than two cores have, since many of the tests wait on a server.
 test: .venv/dev nats-server
-	$(BIN)/pytest -n 2 --dist loadfile
+	$(BIN)/pytest -n 4 --dist loadfile
 
 # The tests that use a server, on one that is new enough to sync and to run as a cluster.
 test-current: .venv/dev $(CURRENT)/nats-server
-	PATH="$(abspath $(CURRENT)):$$PATH" $(BIN)/pytest -n 2 --dist loadfile -m service
+	PATH="$(abspath $(CURRENT)):$$PATH" $(BIN)/pytest -n 4 --dist loadfile -m service
 
 $(CURRENT)/nats-server:
 	sh scripts/fetch-current-nats-server $(CURRENT)
