@@ -3,13 +3,16 @@
 import json
 from pathlib import Path
 
+import msgspec
 import pytest
 
 import tidegate
 from tests.cli.commands import run
 from tests.worker.support import storage_of
 from tidegate.client.admin import Admin
+from tidegate.client.connection import opening_of
 from tidegate.wire import subjects
+from tidegate.wire.policies import PolicySource
 
 HERE = Path(__file__).parent
 
@@ -54,3 +57,20 @@ async def test_a_tenant_of_format_2_replays_unchanged_and_goes_on(make_stack):
         assert (approval.standing, approval.granted_by) == ("used", ("operator", "second"))
         with pytest.raises(tidegate.InvalidRequest, match="another principal"):
             await guest.session(policy_name="shop", session_id="sample").open()
+
+
+@pytest.mark.parametrize(
+    ("included", "marked"),
+    [
+        ("// @ask", False),
+        ("// @ask\n// @approvers: 2", True),
+        ("/* @role: finance */", True),
+        ('.input Blocked( data = "denylist")', True),
+        (".input Blocked", False),
+    ],
+)
+def test_a_policy_that_an_older_worker_would_misread_is_sent_with_a_field_that_it_refuses(
+    included, marked
+):
+    source = PolicySource('#include "more.dl"', includes={"more.dl": included})
+    assert (b'"language":2' in msgspec.json.encode(opening_of("o", source))) == marked

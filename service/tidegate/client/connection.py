@@ -22,7 +22,7 @@ from tidegate.errors import InvalidRequest, TidegateError
 from tidegate.text.json import scrub
 from tidegate.wire.admin import Ask
 from tidegate.wire.operations import APPROVAL_SECONDS, MAX_APPROVAL_SECONDS, Open, Review
-from tidegate.wire.policies import PolicySource
+from tidegate.wire.policies import PolicySource, language_of
 
 PolicyLike = str | os.PathLike[str] | PolicySource
 ProfileLike = str | os.PathLike[str] | Profile
@@ -225,13 +225,15 @@ def opening_of(
     """The operation that opens a session with these options."""
     if isinstance(share_with, str):
         raise InvalidRequest("share_with is a list of names of principals")
+    source = None if policy is None else load_policy(policy)
     return Open(
         id,
-        None if policy is None else load_policy(policy),
+        source,
         None if policy_name is None else requests.as_text(policy_name),
         requests.facts(policy_metadata, "policy_metadata") if policy_metadata else (),
         requests.as_text(entity),
         tuple(sorted(map(requests.as_text, share_with))),
+        language_of(source),
     )
 
 

@@ -8,7 +8,7 @@ from tidegate.wire.actions import Action, Role, ToolCall
 from tidegate.wire.base import ID_PATTERN, Fact, Id, Strict
 from tidegate.wire.guard import GuardSettings, Observation
 from tidegate.wire.labels import MessageLabel, Sinks
-from tidegate.wire.policies import PolicySource
+from tidegate.wire.policies import Language, PolicySource
 
 APPROVAL_SECONDS = 3600.0  # of a review that does not say
 MAX_APPROVAL_SECONDS = 30 * 86_400.0  # no longer than a session is kept by default
@@ -37,7 +37,10 @@ Extends = Annotated[
 
 
 class Open(Strict, frozen=True, tag_field="op", tag="open"):
-    """Start a session, or resume a live one that has the same owner and settings."""
+    """Start a session, or resume a live one that has the same owner and settings.
+
+    Give `language` 2 for a policy with an ask's terms or a data set, which an older worker refuses.
+    """
 
     id: Id
     policy: PolicySource | None = None
@@ -45,6 +48,7 @@ class Open(Strict, frozen=True, tag_field="op", tag="open"):
     policy_metadata: tuple[Fact, ...] = ()
     entity: str = ""
     share_with: tuple[str, ...] = ()
+    language: Language = 1
 
 
 class Record(Strict, frozen=True, tag_field="op", tag="record"):
