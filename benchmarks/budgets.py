@@ -4,12 +4,13 @@ import asyncio
 import statistics
 import time
 from functools import partial
+from operator import truediv
 
 import uvloop
 
 import tidegate
 from benchmarks.pool import running
-from benchmarks.timing import Row, Timing, duration, sample_async
+from benchmarks.timing import Row, duration, sample_async
 from tidegate.client.admin import Admin
 from tidegate.deploy.local import Stack
 
@@ -19,6 +20,7 @@ POLICY = """
 SharedTotalLimit("refund", "entity", 1000000000, 86400).
 """
 SESSIONS = 256
+KEYS = 64
 
 
 async def check(session: tidegate.Session, tool: str, count: int = 1) -> None:
@@ -29,15 +31,21 @@ async def check(session: tidegate.Session, tool: str, count: int = 1) -> None:
 
 
 async def one_at_a_time(client: tidegate.Client, where: str, rounds: int, most=None) -> Row:
-    """Over sixteen keys, so that some ledgers are on their session's worker and some are not."""
-    sessions = [await client.session(POLICY, entity=f"key {n}").open() for n in range(16)]
-    samples: dict[str, list[float]] = {"search": [], "refund": []}
-    for session in sessions * rounds:
-        for tool, taken in samples.items():
-            taken += await sample_async(partial(check, session, tool), 25)
-    free, charged = map(Timing.of, samples.values())
-    ratio = charged.median / free.median
-    figure = f"{charged} against {free}: {ratio:.2f}×"
+    """A ledger on its session's worker saves a hop, so each key has a median of its own."""
+    free, charged = [], []
+    for n in range(KEYS):
+        session = await client.session(POLICY, entity=f"key {n}").open()
+        samples: dict[str, list[float]] = {"search": [], "refund": []}
+        for tool in list(samples) * rounds:
+            samples[tool] += await sample_async(partial(check, session, tool), 10)
+        free.append(statistics.median(samples["search"]))
+        charged.append(statistics.median(samples["refund"]))
+    ratio = sum(charged) / sum(free)
+    times = (duration(statistics.mean(each)) for each in (charged, free))
+    slowest = statistics.median(sorted(map(truediv, charged, free))[-KEYS // 4 :])
+    figure = (
+        f"{' against '.join(times)}: {ratio:.2f}×; {slowest:.2f}× for the slowest quarter of keys"
+    )
     measure = f"A check that charges, against one that does not, {where}"
     return Row(
         "Budgets", measure, figure, f"at most {most}×" if most else "", most and ratio <= most

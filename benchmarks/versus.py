@@ -57,7 +57,7 @@ def against_souffle(souffle: Souffle | None, rounds: int) -> list[Row]:
     took = side_by_side(samplers, rounds)
     ours, theirs = (dict(zip(LENGTHS, took[at:], strict=False)) for at in (0, len(LENGTHS)))
     rows = []
-    for length, target in zip(LENGTHS, (None, None, 5, 50), strict=True):
+    for length, target in zip(LENGTHS, (None, None, 10, 100), strict=True):
         measure = f"In-process check at {length:,} messages"
         if souffle is None:
             rows.append(Row("Peers", measure, f"{ours[length]}; Soufflé is missing"))

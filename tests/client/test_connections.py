@@ -104,3 +104,12 @@ def test_escapes_in_a_large_message_do_not_count_as_structure(unit):
     assert request.operation.contents == operation["contents"]
     with pytest.raises(tidegate.InvalidRequest, match="outside its strings"):
         read_requests(json.dumps([unit, *[0] * MAX_STRUCTURE_BYTES]).encode())
+
+
+async def test_a_task_can_leave_its_session_after_asyncio_run_has_cancelled_the_reader(stack):
+    async with tidegate.connect(stack.agent) as client:
+        session = await client.session().open()
+        client.transport.bus._reading_task.cancel()
+        await session.end()
+        with pytest.raises(tidegate.InvalidRequest, match="has ended"):
+            await session.record("late")

@@ -46,13 +46,13 @@ async def read(storage, subject):
 async def test_the_server_sends_each_entry_once(storage, subject, size):
     numbers = list(range(1, 6_000_000 // size + 1))
     await plant(storage, subject, numbers, size)
-    received, parse = [], storage.bus._ps.parse
+    received, splitter = [], storage.bus._ps._splitter
 
-    def counting(data=b""):
+    def counting(data, feed=splitter.feed):
         received.append(len(data))
-        return parse(data)
+        return feed(data)
 
-    storage.bus._ps.parse = counting
+    splitter.feed = counting
     assert await read(storage, subject) == numbers
     assert 6_000_000 < sum(received) < 6_600_000
 

@@ -115,6 +115,12 @@ class Bus(Client):
         with contextlib.suppress(OSError, RuntimeError):
             await asyncio.wait_for(self.close(), CLOSE_SECONDS)
 
+    async def _read_loop(self) -> None:
+        self._ps.reset()
+        if isinstance(self._transport, TcpTransport) and self._transport._io_reader:
+            self._ps.read_directly(self._transport._io_reader)
+        await super()._read_loop()
+
     async def _ping_interval(self) -> None:
         """Leave a server that has gone silent. A paused one keeps its sockets open."""
         silence = 0.0  # counted in pings, so that this process's own stall is not taken for it
