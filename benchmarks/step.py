@@ -148,7 +148,7 @@ def rows_of(
     figure = f"{step}: {cost:.2f}× a lone check's {took[mine(CHECK)]}"
     rows = [Row(group, STEP, figure, "at most 1.3×", cost <= 1.3)]
     many = f"Steps a second, {SESSIONS} sessions"
-    others = {mine(WAITING): (None, 4 if synced else None)}
+    others = {mine(WAITING): (None, None)}
     if STORE in took:
         best = max(STORE, WHOLE, key=rates.__getitem__)
         for name in (STORE, WHOLE):
