@@ -35,7 +35,7 @@ consumer.PageReader._pull = gated
 def forgotten(make_stack, tmp_path):
     """Gives a stack whose only worker has the fault, and has never seen the session "long"."""
 
-    async def make(fault, **settings):
+    async def make(fault, ended=False, **settings):
         (tmp_path / "faults.py").write_text(SMALL_PAGES + fault)
         settings = WorkerSettings(functors=("faults:none",), http=":0", **settings)
         stack = make_stack(settings=settings, env={"PYTHONPATH": str(tmp_path)})
@@ -43,6 +43,8 @@ def forgotten(make_stack, tmp_path):
             session = await client.session(TAINT, session_id="long").open()
             for n in range(60):
                 await secret(session, f"k{n}")
+            if ended:
+                await session.end()
         stack.workers[0].kill()
         return stack, await asyncio.to_thread(stack.add_worker)
 
@@ -92,4 +94,23 @@ async def test_a_reload_that_outlasts_its_caller_is_kept_even_over_the_budget(fo
 
         await eventually(tidied)
         assert await verdict(client.attach("long"), key="k59") == "deny"
+    assert await metric(worker, "tidegate_reloads_total") == 1
+
+
+async def test_so_is_one_of_a_session_that_has_ended(forgotten, tmp_path):
+    stack, worker = await forgotten(WAITS_AT_A_GATE, ended=True)
+    async with (
+        tidegate.connect(stack.agent) as client,
+        tidegate.connect(stack.agent, timeout=0.3) as hasty,
+    ):
+        with pytest.raises(tidegate.Unavailable):
+            await verdict(hasty.attach("long"))
+        (tmp_path / "open").touch()
+
+        async def reloaded():
+            return not await metric(worker, "tidegate_pending_operations")
+
+        await eventually(reloaded)
+        with pytest.raises(tidegate.InvalidRequest, match="has ended"):
+            await verdict(client.attach("long"))
     assert await metric(worker, "tidegate_reloads_total") == 1

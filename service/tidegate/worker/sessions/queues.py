@@ -214,7 +214,8 @@ class SessionQueues:
             self._scheduler.start_soon()
             return
         cached.busy = False
-        if cached.state.ended or not cached.number:
+        # A slow reload puts `used` ahead, to keep the session for its caller's next try.
+        if not cached.number or (cached.state.ended and cached.used <= monotonic()):
             del cached.tenant.sessions[cached.state.id]
 
     def _fail(self, cached: CachedSession, failure: Failure) -> None:
