@@ -12,7 +12,7 @@ from tidegate.cli import COMMANDS
 
 # The standard library picks its own parts by the platform, so it is loaded first.
 PROGRAM = """
-import asyncio, os, signal, socket, subprocess, sys, tempfile, concurrent.futures.thread
+import asyncio, os, shutil, signal, socket, subprocess, sys, tempfile, concurrent.futures.thread
 
 for name in "fcntl grp pwd resource termios tty pty syslog readline uvloop".split():
     sys.modules[name] = None
@@ -22,6 +22,7 @@ for name in set(dir(signal)) - {"SIGINT", "SIGTERM", "SIGABRT", "SIGFPE", "SIGIL
 for name in "fork register_at_fork getuid geteuid killpg setsid fchmod chown O_NONBLOCK".split():
     delattr(os, name)
 del asyncio.SelectorEventLoop.add_signal_handler
+shutil._rmtree_impl = shutil._rmtree_unsafe  # as it picks on Windows; the other needs O_NONBLOCK
 
 from tidegate.cli import main
 
