@@ -82,6 +82,8 @@ async def test_filesystem(tmp_path):
             since = len(host.received)
             while not (await client.call_tool("read_file", {"path": note})).is_error:
                 pass  # the server takes in its new roots at a time of its own
+            # That can be in the middle of a read, which then fails in other words.
+            await client.call_tool("read_file", {"path": note})
         after = host.received[since:]
         host.received[since:] = [m for m in after if "method" in m] + [after[-1] | {"id": 0}]
         return host
