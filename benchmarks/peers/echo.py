@@ -38,6 +38,7 @@ async def respond(url: str) -> None:
     bus = await nats.connect(url)
     await bus.subscribe("echo", cb=echo)
     await bus.flush()
+    await bus.flush()  # the first ping can overtake the subscription
     print("ready", flush=True)
     await asyncio.Event().wait()
 

@@ -16,7 +16,8 @@ tickets.execute("CREATE TABLE IF NOT EXISTS tickets (topic TEXT PRIMARY KEY, tex
 
 def serve(broker):
     async def ready():
-        await broker.connection.flush()
+        for _ in range(2):  # the first ping can overtake a subscription that is still buffered
+            await broker.connection.flush()
         print("ready", flush=True)
 
     asyncio.run(FastStream(broker, logger=None, after_startup=[ready]).run())

@@ -37,8 +37,7 @@ def reload(server):
 async def may_publish(profile, subject):
     bus = await open_bus(find_profile(profile), "_INBOX", "test")
     await bus.publish(subject)
-    await bus.flush()
-    await bus.flush()
+    await bus.round_trip()
     await bus.close()
     return "permissions violation" not in bus.latest_error.lower()
 

@@ -12,6 +12,11 @@ ALLOW = "IsAuthorized(i) :- Actions(i, _)."
 NO_SENDING = f'{ALLOW}\nUnauthorized(i) :- Actions(i, a), IsTool(a, "send").'
 
 
+async def seen_by_server(connection):
+    await connection.flush()  # its ping can overtake what is still buffered
+    await connection.flush()
+
+
 class Plain:
     def __init__(self, profile):
         self.prefix = f"tidegate.v1.{profile.get('tenant')}.{profile.get('principal')}"
@@ -25,8 +30,7 @@ class Plain:
 
     async def refusals(self):
         """What the server has refused since the last call."""
-        await self.nats.flush()  # its ping can overtake what is still buffered
-        await self.nats.flush()
+        await seen_by_server(self.nats)
         found, self.errors = self.errors, []
         return found
 

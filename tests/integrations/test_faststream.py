@@ -16,6 +16,7 @@ from faststream.nats import JStream, NatsBroker, NatsMessage, NatsResponse, Pull
 from pydantic import BaseModel, SecretStr
 
 import tidegate
+from tests.deploy.plain import seen_by_server
 from tests.integrations.world import ALLOW, ASK_TO_PAY, PAGE, TAINT, no_email_after
 from tidegate.client.session import current_session
 from tidegate.deploy.local import LOOPBACK, free_port
@@ -50,7 +51,7 @@ class Shop:
     async def start(self):
         for broker in self.brokers:
             await broker.start()
-            await broker.connection.flush()
+            await seen_by_server(broker.connection)
 
     async def next(self):
         return await asyncio.wait_for(self.seen.get(), 30)
@@ -156,7 +157,7 @@ async def test_what_comes_with_no_header_is_outside_text(shop):
             assert not await shop.mails()
         async with client.session(policy):
             await pulled.get_one(timeout=0.01)
-            await service.connection.flush()
+            await seen_by_server(service.connection)
             await outside.publish("text", "pulled")
             assert await pulled.get_one(timeout=30) and not await shop.mails()
 
@@ -208,7 +209,7 @@ async def test_no_handler_runs_under_a_bad_header_or_another_policy(shop):
 
     await shop.start()
     await outside.publish("forged", "jobs", headers={"tidegate-context": f"1.chat.{'a' * 32}"})
-    await outside.connection.flush()
+    await seen_by_server(outside.connection)
     async with tidegate.connect(shop.stack.agent) as client, client.session(ALLOW):
         await sender.publish("lax", "jobs")
         async with client.session(TAINT):

@@ -8,6 +8,7 @@ import signal
 import pytest
 
 import tidegate
+from tests.deploy.plain import seen_by_server
 from tests.stacks import drain, log_of, pause, resume
 from tests.worker.support import (
     ASK,
@@ -96,7 +97,7 @@ async def test_a_drain_answers_every_request_that_the_worker_was_sent(make_stack
         pause(worker)
         asked = [asyncio.create_task(agent.ask(f"s{n}", opening())) for n in range(200)]
         await asyncio.sleep(0.05)
-        await agent.connection.flush()
+        await seen_by_server(agent.connection)
         worker.send(signal.SIGTERM)
         resume(worker)
         assert await asyncio.gather(*asked) == [{"type": "done"}] * 200
