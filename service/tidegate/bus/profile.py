@@ -31,6 +31,7 @@ class Profile(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=Tru
     `url` may list a cluster's servers, with commas between. A worker's profile has no tenant or
     principal. Its `storage_` credentials are a second NATS user, who alone may use JetStream;
     without them the first does both jobs. On a leaf node, `jetstream_domain` names the hub's.
+    A worker keys its digests of secrets with `digest_key`.
     """
 
     url: str
@@ -48,6 +49,7 @@ class Profile(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=Tru
     storage_nkey_file: str = ""
     storage_creds_file: str = ""
     jetstream_domain: str = ""
+    digest_key: str = ""
 
     @property
     def address(self) -> str:

@@ -78,6 +78,14 @@ class Reason(Tolerant, frozen=True):
     role: str = ""
     expires_in: float = 0.0
     digest: str = ""
+    rule_id: str = ""
+
+    @property
+    def id(self) -> str:
+        """Names its rule wherever that may move. A reason with no rule is named by its origin."""
+        if self.origin in ("policy", "floor"):
+            return self.rule_id or self.rule or self.origin
+        return f"{self.origin}:{self.rule}" if self.rule else self.origin
 
     @property
     def terms(self) -> str:
@@ -114,6 +122,12 @@ class Decision(Tolerant, frozen=True, tag_field="type", tag="decision"):
     data: tuple[tuple[str, str], ...] = ()
     expires: float = 0.0
     replaces: str = ""
+    allowed_by_ids: tuple[str, ...] = ()
+
+    @property
+    def rule_ids(self) -> tuple[str, ...]:
+        """The stable ids of the rules that objected, or else of those that allowed."""
+        return tuple(dict.fromkeys(reason.id for reason in self.reasons)) or self.allowed_by_ids
 
     @property
     def needs(self) -> Needs:

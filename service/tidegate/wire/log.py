@@ -1,11 +1,21 @@
 """A session's log, as it is stored."""
 
 from tidegate.wire.base import Tolerant
-from tidegate.wire.decision import Decision
+from tidegate.wire.decision import Decision, Verdict
 from tidegate.wire.operations import Operation
 from tidegate.wire.results import Approval
 
 FORMAT_VERSION = 2
+
+
+class Shadowed(Tolerant, frozen=True):
+    """What a check would have been told under a candidate for a named policy, or for the floor."""
+
+    revision: str
+    verdict: Verdict
+    rule_ids: tuple[str, ...] = ()
+    transform_ids: tuple[str, ...] = ()
+    floor: bool = False
 
 
 class Event(Tolerant, frozen=True):
@@ -22,6 +32,7 @@ class Event(Tolerant, frozen=True):
     decision: Decision | None = None
     approval: Approval | None = None
     trusted: bool = False
+    shadows: tuple[Shadowed, ...] = ()
 
 
 class Entry(Tolerant, frozen=True):

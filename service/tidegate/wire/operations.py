@@ -83,6 +83,7 @@ class Check(Strict, frozen=True, tag_field="op", tag="check"):
     """Ask whether an action may run. Leaving `inputs` out means everything recorded so far.
 
     `asked` names the ask that the caller waited on. If its grant has been used, this is denied.
+    `enforce` false says, for the log alone, that the action will run whatever the answer.
     """
 
     id: Id
@@ -94,6 +95,7 @@ class Check(Strict, frozen=True, tag_field="op", tag="check"):
     after: After = ()
     asked: Id | None = None
     extends: Extends | None = None
+    enforce: bool = True
 
 
 class RecordCall(Strict, frozen=True, tag_field="op", tag="record_call"):

@@ -173,6 +173,14 @@ def _tokens(*parts: str | None) -> str:
     return ".".join("*" if part is None else token(part) for part in parts)
 
 
+def feed_stream(tenant: str) -> str:
+    return f"TIDEGATE_FEED_{tenant}"
+
+
+def feed(tenant: str) -> str:
+    return f"tidegate.feed.{tenant}"
+
+
 STATE_STREAM = "TIDEGATE_STATE"
 ALL_STATE = "tidegate.state.>"
 
@@ -249,7 +257,7 @@ def jetstream_api(domain: str = "") -> str:
 
 def storage_permissions(domain: str = "") -> Permissions:
     """For the connection on which a worker uses JetStream: a profile's `storage_` credentials."""
-    stored = (logs(LogPart("*")), ledger("*"), ALL_STATE, ALL_ASKS)
+    stored = (logs(LogPart("*")), ledger("*"), feed("*"), ALL_STATE, ALL_ASKS)
     # A server of the domain itself takes the domain out of a subject before it checks that.
     apis = dict.fromkeys(f"{jetstream_api(each)}.>" for each in ("", domain))
     return Permissions((*apis, *stored), (f"{STORAGE_INBOX}.>",))
