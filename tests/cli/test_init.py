@@ -197,6 +197,16 @@ async def test_running_it_again_keeps_credentials_comments_and_earlier_options(
     assert (agent.read_text(), settings.read_bytes()) == (before, edited.encode())
 
 
+async def test_the_digest_key_outlasts_every_login(init, address, tmp_path):
+    await init("--url", f"nats://{address}")
+    first = find_profile(tmp_path / "d/worker.toml")
+    await init("rotate", "worker")
+    await init("--auth", "nkey")
+    assert len(first.digest_key) == 64
+    assert find_profile(tmp_path / "d/worker.toml").digest_key == first.digest_key
+    assert not find_profile(tmp_path / "d/agent.toml").digest_key
+
+
 async def test_a_file_is_not_taken_for_a_folder(init, tmp_path):
     (tmp_path / "d").touch()
     assert "is a file" in (await init(code=2)).err

@@ -35,6 +35,7 @@ from tidegate.worker.storage.jetstream import open_storage
 SECRETS_FILE = ".secrets.toml"
 REVOKED_FILE = ".revoked.toml"  # an id for each name's latest revocation, even one made offline
 STORAGE = f"{WORKER}+storage"  # no principal can have this name
+DIGEST_KEY = "+digest"  # in the same file, but no login's, and so never rotated or retired
 CA_FILE = "ca.pem"
 TENANTS_AT_ONCE = 32  # so that no request to create a stream waits out its time behind the others
 
@@ -79,6 +80,7 @@ def write_files(folder: Path, settings: Deployment, rotate: Collection[str] = ()
     folder = folder.absolute()
     logins = dict(_logins(settings))
     old = read_toml(folder / SECRETS_FILE, dict[str, Secret], {})
+    digest_key = old.pop(DIGEST_KEY, None) or Secret("password", secrets.token_hex(32))
     kept = {n: s for n, s in old.items() if s.auth == settings.auth and n not in rotate}
     new = {name: _issue(folder, settings, name, logins[name], kept.get(name)) for name in logins}
     for stem in new.keys() - old.keys():
@@ -92,13 +94,13 @@ def write_files(folder: Path, settings: Deployment, rotate: Collection[str] = ()
     if revoked := {name: secrets.token_hex(8) for name in old.keys() - new.keys()}:
         earlier = read_toml(folder / REVOKED_FILE, dict[str, str], {})
         write_toml(folder / REVOKED_FILE, earlier | revoked)
-    write_toml(folder / SECRETS_FILE, new)
+    write_toml(folder / SECRETS_FILE, new | {DIGEST_KEY: digest_key})
     write_settings(folder, settings)
     retired = {n: s for n, s in old.items() if n not in new or new[n].value != s.value}
     for name in retired:
         for suffix in (".toml", ".nk", ".creds"):
             (folder / f"{name}{suffix}").unlink(missing_ok=True)
-    _write_profiles(folder, settings, new)
+    _write_profiles(folder, settings, new, digest_key.value)
     if settings.auth != "creds":
         users = [(_server_fields(name, new[name]), logins[name]) for name in logins]
         write_private(folder / natsconf.USERS_FILE, natsconf.users_config(users))
@@ -190,7 +192,9 @@ def _issue(
     )
 
 
-def _write_profiles(folder: Path, settings: Deployment, issued: dict[str, Secret]) -> None:
+def _write_profiles(
+    folder: Path, settings: Deployment, issued: dict[str, Secret], digest_key: str
+) -> None:
     def write(name: str, fields: dict[str, str]) -> None:
         fields |= _profile_fields(folder, name, issued[name])
         fields |= {"tls_ca": CA_FILE} if settings.tls_ca else {}
@@ -199,7 +203,7 @@ def _write_profiles(folder: Path, settings: Deployment, issued: dict[str, Secret
     storage = _profile_fields(folder, STORAGE, issued[STORAGE])
     second = {f"storage_{key}": value for key, value in storage.items()}
     second |= {"jetstream_domain": settings.jetstream_domain} if settings.jetstream_domain else {}
-    write(WORKER, {"url": settings.worker_url or settings.url, **second})
+    write(WORKER, {"url": settings.worker_url or settings.url, "digest_key": digest_key, **second})
     for tenant, principals in settings.tenants.items():
         for principal in principals:
             identity = {"url": settings.url, "tenant": tenant, "principal": principal}
