@@ -1,12 +1,16 @@
 from decimal import Decimal
 
 import msgspec
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from tidegate.engine import ledger as ledgers
+from tidegate.engine.budgets import charged
 from tidegate.engine.ledger import Ledger, Released, Reset, Snapshot
+from tidegate.errors import Unavailable
 from tidegate.wire.budgets import Allowance, Charge
+from tidegate.wire.decision import Decision
 
 DAY = 86_400
 START = 1_800_000_000.0
@@ -110,3 +114,12 @@ def test_a_reset_clears_only_what_it_saw_and_a_later_release_finds_nothing():
     ledger.reset(Reset(old.ticket))
     release(ledger, "old", old, START + 1)
     assert spent(ledger, START) == 70
+
+
+def test_a_call_is_refused_unless_each_of_its_budgets_has_answered():
+    asked = [Charge("floor", name, "key", "1", (Allowance("5"),), ticket=1) for name in "ab"]
+    allow = Decision("s/c", "allow", charges=tuple(asked))
+    assert charged(allow, tuple(asked)).authorized
+    for answers in ([], asked[:1], [asked[0]] * 2):
+        with pytest.raises(Unavailable, match="not all"):
+            charged(allow, tuple(answers))

@@ -7,7 +7,7 @@ recorded decision did not read, only this session's calls count.
 from msgspec.structs import replace
 
 from tidegate.engine.budgets import Charges, Ledgers, given_back
-from tidegate.engine.ledger import amount_of, is_over, units
+from tidegate.engine.ledger import amount_of, exceeded, units
 from tidegate.wire.budgets import Allowance, Charge
 from tidegate.wire.decision import Decision
 
@@ -28,7 +28,7 @@ class ReplayLedgers(Ledgers):
             limits = tuple(
                 self._with_others(charge, own, now) for own in ledger.read(charge.limits, now)
             )
-            fits = not any(is_over(each, units(charge.amount)) for each in limits)
+            fits = not exceeded(limits, units(charge.amount))
             ticket = ledger.add(decision.id, charge.amount, now).ticket if fits else 0
             answers.append(replace(charge, limits=limits, ticket=ticket))
         return tuple(answers)

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable
 
 from msgspec.structs import replace
 
-from tidegate.engine.ledger import Ledger, Released, is_over, units
+from tidegate.engine.ledger import Ledger, Released, exceeded, units
 from tidegate.errors import Unavailable
 from tidegate.text.hidden import plain_spelling
 from tidegate.wire.budgets import FLOOR, Charge
@@ -80,6 +80,8 @@ def owned(charges: Charges, owner: str) -> Charges:
 
 def charged(allow: Decision, answers: Charges) -> Decision:
     """The decision that follows from the ledgers' answers."""
+    if [each.ledger for each in answers] != [each.ledger for each in allow.charges]:
+        raise Unavailable("not all of the call's shared budgets answered")
     reasons = tuple(_refusal(charge) for charge in answers if not charge.ticket)
     if not reasons:
         return replace(allow, charges=answers)
@@ -97,21 +99,23 @@ def charged(allow: Decision, answers: Charges) -> Decision:
 
 def out_of_reach(charges: Charges) -> tuple[Reason, ...]:
     """Why these would be refused even if nothing had been spent. No ledger has been read."""
-    return tuple(
-        _refusal(charge)
-        for charge in charges
-        if any(is_over(each, units(charge.amount)) for each in charge.limits)
-    )
+    return tuple(_refusal(each) for each in charges if exceeded(each.limits, units(each.amount)))
 
 
 def key_as_charged(name: str, key: str) -> str:
     """A key as its ledger has it. The model writes an `arg:` key, so its spellings are one key."""
-    return plain_spelling(key) if re.search(" (calls|total) per arg:", name) else key.strip()
+    return plain_spelling(key) if counted_per(name) == "arg:" else key.strip()
+
+
+def counted_per(name: str) -> str:
+    """What a budget of `budgets.dl` is keyed on, by its name. Empty for any other."""
+    found = re.search(r" (?:calls|total) per (arg:|(?:entity|principal|tenant)\Z)", name)
+    return found[1] if found else ""
 
 
 def _refusal(charge: Charge) -> Reason:
     """It names no key, which may be text from the call, and not what others have spent."""
-    over = [each for each in charge.limits if is_over(each, units(charge.amount))]
+    over = exceeded(charge.limits, units(charge.amount))
     limit = max(over or charge.limits, key=lambda each: each.seconds or float("inf"))
     text = f"This would take the budget `{charge.name}` above {limit.limit} {limit.period}"
     later = limit.seconds and all(units(charge.amount) <= units(each.limit) for each in over)

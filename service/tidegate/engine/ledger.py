@@ -93,6 +93,11 @@ class Ledger:
         return len(self._lasts) + len(self._releases) + len(self._recent) + len(self._earlier)
 
     @property
+    def earliest(self) -> int:
+        """The earliest ticket that it knows of, or 0."""
+        return self._firsts[0] if self._firsts else 0
+
+    @property
     def latest(self) -> int:
         """The latest ticket, or 0."""
         return self._lasts[-1] if self._lasts else 0
@@ -113,7 +118,7 @@ class Ledger:
                 charge, limits=self.read(charge.limits, now, amount), ticket=ticket
             ), None
         limits = self.read(charge.limits, now)
-        if ticket == 0 or any(is_over(each, amount) for each in limits):
+        if ticket == 0 or exceeded(limits, amount):
             return replace(charge, limits=limits, ticket=0), None
         movement = self.add(decision, charge.amount, now)
         return replace(charge, limits=limits, ticket=movement.ticket), movement
@@ -211,5 +216,6 @@ class Ledger:
         self._fill(folded)
 
 
-def is_over(limit: Allowance, amount: int) -> bool:
-    return units(limit.spent) + amount > units(limit.limit)
+def exceeded(limits: Iterable[Allowance], amount: int) -> list[Allowance]:
+    """Those of the limits that have no room for the amount."""
+    return [each for each in limits if units(each.spent) + amount > units(each.limit)]

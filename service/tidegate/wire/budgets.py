@@ -1,10 +1,9 @@
 """Shared budgets, as decisions and operators see them. Amounts are decimal text, and exact."""
 
 from tidegate.wire.base import Tolerant
+from tidegate.wire.terms import duration
 
 FLOOR = "floor"  # an owner; the others are "policy:NAME" and "principal:NAME"
-
-_UNITS = {86_400: "day", 3_600: "hour", 60: "minute", 1: "second"}
 
 
 class Allowance(Tolerant, frozen=True):
@@ -17,11 +16,7 @@ class Allowance(Tolerant, frozen=True):
     @property
     def period(self) -> str:
         """The window in words, to follow the limit."""
-        if not self.seconds:
-            return "in all"
-        length, unit = next(each for each in _UNITS.items() if self.seconds % each[0] == 0)
-        count = self.seconds // length
-        return f"in any {unit}" if count == 1 else f"in any {count} {unit}s"
+        return f"in any {duration(self.seconds).removeprefix('1 ')}" if self.seconds else "in all"
 
 
 class Charge(Tolerant, frozen=True):

@@ -160,17 +160,22 @@ async def sweep(storage: Storage, tenant: str, retention_seconds: float) -> None
             newest = await last(storage, seen.subject)
             idle = newest is not None and newest.sequence == seen.sequence
             if newest and idle and decode(newest, LedgerEntry).kept < now - seen.time:
-                await _erase(storage, newest)
+                await erase(storage, newest)
         start = old[-1].sequence + 1
 
 
-async def _erase(storage: Storage, newest: Stored) -> None:
-    """A purge has no fence, so an entry that has one empties the ledger first."""
-    empty = msgspec.json.encode(LedgerEntry(FORMAT_VERSION, 0))
-    if await with_reserve(storage, lambda: storage.swap(newest.subject, empty, newest.sequence)):
-        marker = await last(storage, newest.subject)
-        if marker is not None and marker.data == empty:
-            await purge_before(storage, marker.subject, marker.sequence + 1)
+async def erase(storage: Storage, newest: Stored) -> bool:
+    """A purge has no fence, so an entry that has one empties the ledger first.
+
+    False if something has followed `newest`, and so the ledger stays.
+    """
+    subject, empty = newest.subject, msgspec.json.encode(LedgerEntry(FORMAT_VERSION, 0))
+    if not await with_reserve(storage, lambda: storage.swap(subject, empty, newest.sequence)):
+        return False
+    marker = await storage.first(_stream_of(subject), subject, newest.sequence + 1)
+    if marker is not None and marker.data == empty:
+        await purge_before(storage, subject, marker.sequence + 1)
+    return True
 
 
 def _stream_of(subject: str) -> str:
