@@ -57,6 +57,13 @@ def budgets_settings(tenant: str) -> StreamSettings:
     return _stream(subjects.budgets_stream(tenant), subjects.ledger(tenant))
 
 
+def feed_settings(tenant: str) -> StreamSettings:
+    """Unlike a log, a full feed drops its oldest messages. Workers set its `max_age`."""
+    settings = _stream(subjects.feed_stream(tenant), subjects.feed(tenant)) | {"discard": "old"}
+    del settings["max_age"]
+    return settings
+
+
 class Versioned(Tolerant, frozen=True):
     """The base of everything stored as JSON: it names its format."""
 
@@ -135,7 +142,7 @@ class Storage:
             check_server(self.version, clustered=clustered, limited=bool(max_bytes))
         if (info := await self.describe(name)) is None and create:
             limit: StreamSettings = {"max_bytes": max_bytes, "discard": "new"} if max_bytes else {}
-            adding = self.js.add_stream(**wanted, **limit, num_replicas=replicas)
+            adding = self.js.add_stream(**limit | wanted, num_replicas=replicas)
             if await self._try(adding, NEEDS_MAX_BYTES) is None:
                 raise InvalidRequest(
                     "this NATS account needs a size for each stream: set `stream_bytes` in "

@@ -58,7 +58,7 @@ def check_stream(info: StreamInfo, wanted: StreamSettings, version: str) -> None
                 f"the stream {name} has {key} = {config.get(key)}, and needs {value}: "
                 "otherwise part of a live session can be lost"
             )
-    if info.max_bytes and config["discard"] != "new":
+    if info.max_bytes and config["discard"] != wanted.get("discard", "new"):
         raise InvalidRequest(
             f"the stream {name} has max_bytes = {info.max_bytes} without discard = new, so the "
             "server can drop part of a live session"
