@@ -112,6 +112,11 @@ def worker_budgets(worker: str) -> str:
     return f"{HEARTBEATS}.{worker}-budgets"
 
 
+def worker_feed(worker: str) -> str:
+    """For word of what has been fed, to the worker that keeps a tenant's feed whole."""
+    return f"{HEARTBEATS}.{worker}-feed"
+
+
 def parts(tenant: str, count: int) -> list[LogPart]:
     """Each name holds the count, so a worker that assumed another would reach no stream."""
     if count == 1:
@@ -195,6 +200,10 @@ def revision(tenant: str, revision_id: str) -> str:
 
 def retention(part: LogPart) -> str:
     return f"tidegate.state.{part}.retention"
+
+
+def feed_progress(tenant: str) -> str:
+    return f"tidegate.state.{tenant}.feed"
 
 
 def data_part(tenant: str, version: str = "*", part: str = "*") -> str:
