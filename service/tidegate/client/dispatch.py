@@ -7,6 +7,7 @@ That keeps a session's operations in order through any retry. There is one timer
 import asyncio
 import random
 from collections import deque
+from collections.abc import Sequence
 from itertools import count
 from time import monotonic
 
@@ -47,6 +48,7 @@ class _Submitted(Struct, eq=False):
     future: "asyncio.Future[Result | Failure]"
     deadline: float
     succeeded: bool = False
+    traceparent: str = ""
 
 
 class _Outbox(Struct, eq=False):
@@ -117,7 +119,11 @@ class Dispatcher:
         return call.future
 
     def submit_all(
-        self, route: Route, records: list[Record], operations: list[Operation]
+        self,
+        route: Route,
+        records: list[Record],
+        operations: list[Operation],
+        traceparents: Sequence[str],
     ) -> "list[asyncio.Future[Result | Failure]]":
         """Other callers may be sending the same `records`, so do not cancel their futures."""
         outbox = self._outboxes.get(route.session)
@@ -125,13 +131,16 @@ class Dispatcher:
             outbox = self._outboxes[route.session] = _Outbox(route.session, [])
             self._ready.append(outbox)
             self._flush_soon()
-        calls, futures, deadline = outbox.calls, [], monotonic() + self._timeout
+        calls, deadline = outbox.calls, monotonic() + self._timeout
+        futures: list[asyncio.Future[Result | Failure]] = []
         under_way = _under_way(calls) if calls and records else {}
         for operation in (*records, *operations):
             if under_way and (call := under_way.get(id(operation))):
                 call.deadline = deadline
             else:
                 calls.append(call := _Submitted(route, operation, self._new_future(), deadline))
+            if traceparents:
+                call.traceparent = traceparents[len(futures)]
             futures.append(call.future)
         return futures
 
@@ -176,8 +185,8 @@ class Dispatcher:
         """Add the outbox's first calls. Returns whether there is room for more."""
         more = True
         for call in outbox.calls:
-            budget = int((call.deadline - now) * 1000)
-            request = Request(outbox.session, call.operation, max(budget, 1), call.route.position)
+            budget, position = max(int((call.deadline - now) * 1000), 1), call.route.position
+            request = Request(outbox.session, call.operation, budget, position, call.traceparent)
             try:
                 part = _encode(request)
             except (TypeError, ValueError, OverflowError) as error:

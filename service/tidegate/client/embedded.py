@@ -4,9 +4,12 @@ import copy
 import time
 from collections import OrderedDict
 from collections.abc import Hashable
+from itertools import zip_longest
+from typing import Any
 
 from tidegate import forking
-from tidegate.client.transport import Route
+from tidegate.client import tracing
+from tidegate.client.transport import Parents, Route
 from tidegate.client.waiting import Waiters
 from tidegate.engine.datasets import DataSet, misfit
 from tidegate.engine.history import Caller
@@ -75,7 +78,21 @@ class EmbeddedTransport:
     async def send(self, route: Route, operation: Operation) -> Result:
         return self.send_blocking(route, operation)
 
-    def send_blocking(self, route: Route, operation: Operation) -> Result:
+    def send_blocking(self, route: Route, operation: Operation, parent: Any = None) -> Result:
+        if (spans := tracing.spans) is None:
+            return self._apply(route, operation)
+        span = spans.start(route.session, operation, parent, remote=False)
+        outcome: Result | Failure | None = None
+        try:
+            outcome = result = self._apply(route, operation)
+            return result
+        except TidegateError as error:
+            outcome = Failure.of(error)
+            raise
+        finally:
+            spans.end(span, outcome)
+
+    def _apply(self, route: Route, operation: Operation) -> Result:
         caller, kind = self._caller, type(operation)
         if type(operation) is Review:
             caller = self._judge if operation.judge else self._approver
@@ -109,12 +126,12 @@ class EmbeddedTransport:
         return [self.send_blocking(route, operation) for operation in operations]
 
     async def carry(
-        self, route: Route, records: list[Record], operations: list[Operation]
+        self, route: Route, records: list[Record], operations: list[Operation], parents: Parents
     ) -> list[Result | Failure]:
         answers: list[Result | Failure] = []
         try:
-            for operation in (*records, *operations):
-                answers.append(self.send_blocking(route, operation))
+            for operation, parent in zip_longest([*records, *operations], parents):
+                answers.append(self.send_blocking(route, operation, parent))
         except TidegateError as error:
             answers.append(Failure.of(error))
         return answers

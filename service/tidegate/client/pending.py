@@ -20,6 +20,7 @@ from weakref import WeakValueDictionary
 from msgspec.structs import replace
 
 from tidegate import forking
+from tidegate.client import tracing
 from tidegate.client.blocking import is_blocking, on_loop
 from tidegate.client.inheritance import RunningTools
 from tidegate.client.lists import KnownList
@@ -50,13 +51,14 @@ _place = attrgetter("place")
 class PendingRecord:
     """A record that is not in, and the checks that wait for it."""
 
-    __slots__ = ("known", "place", "record", "renew", "sender", "size", "waiters")
+    __slots__ = ("known", "parent", "place", "record", "renew", "sender", "size", "waiters")
 
     def __init__(self, record: Record, sender: "Sender", place: int) -> None:
         self.record = record
         self.sender = sender
         self.place = place
         self.size = 0
+        self.parent = tracing.spans and tracing.spans.current()  # another caller may send it
         self.renew: Renew | None = None
         self.known: KnownList | None = None
         self.waiters: list[Future[None]] = []

@@ -3,23 +3,27 @@
 import asyncio
 import contextlib
 import weakref
-from collections.abc import Coroutine, Hashable
-from typing import Any
+from collections.abc import Coroutine, Hashable, Sequence
+from itertools import zip_longest
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 
 from tidegate import forking
 from tidegate.bus.connection import Bus, open_bus
 from tidegate.bus.profile import Profile
-from tidegate.client import blocking
+from tidegate.client import blocking, tracing
 from tidegate.client.dispatch import Dispatcher
-from tidegate.client.transport import Route
+from tidegate.client.transport import Parents, Route
 from tidegate.client.waiting import Waiters
-from tidegate.errors import InvalidRequest, Unavailable
+from tidegate.errors import InvalidRequest, TidegateError, Unavailable
 from tidegate.wire import subjects
 from tidegate.wire.admin import AskNotice
 from tidegate.wire.operations import Operation, Record
 from tidegate.wire.results import Failure, Result
+
+if TYPE_CHECKING:
+    from tidegate.client.spans import Spans
 
 _CLOSED = Failure("invalid_request", "this client has been closed")
 
@@ -84,7 +88,8 @@ class RemoteTransport:
 
     async def send(self, route: Route, operation: Operation) -> Result:
         dispatcher = self._dispatcher
-        if dispatcher is None or _running_loop() is not self.loop or blocking.is_blocking():
+        elsewhere = _running_loop() is not self.loop or blocking.is_blocking()
+        if dispatcher is None or elsewhere or tracing.spans:
             return (await self.send_all(route, [operation]))[0]
         result = await dispatcher.submit(route, operation)
         if isinstance(result, Failure):
@@ -95,26 +100,63 @@ class RemoteTransport:
         return blocking.run(self.send_all(route, [operation]))[0]
 
     async def send_all(self, route: Route, operations: list[Operation]) -> list[Result]:
-        answers = await self.carry(route, [], operations)
+        answers = await self.carry(route, [], operations, ())
         if answers and isinstance(answers[-1], Failure):
             raise answers[-1].exception()
         return answers  # type: ignore[return-value]
 
     def carry(
-        self, route: Route, records: list[Record], operations: list[Operation]
+        self, route: Route, records: list[Record], operations: list[Operation], parents: Parents
+    ) -> Coroutine[Any, Any, list[Result | Failure]]:
+        if tracing.spans is None:
+            return self._carry(route, records, operations, ())
+        return self._carry_traced(tracing.spans, route, records, operations, parents)
+
+    async def _carry_traced(
+        self,
+        spans: "Spans",
+        route: Route,
+        records: list[Record],
+        operations: list[Operation],
+        parents: Parents,
+    ) -> list[Result | Failure]:
+        """Each operation has one span, however often it is sent again."""
+        started = [
+            spans.start(route.session, operation, parent, remote=True)
+            for operation, parent in zip_longest([*records, *operations], parents)
+        ]
+        answers: list[Result | Failure] = []
+        try:
+            traceparents = list(map(spans.traceparent, started))
+            answers = await self._carry(route, records, operations, traceparents)
+        except TidegateError as error:
+            answers = [Failure.of(error)]
+            raise
+        finally:  # a failure is the last answer, and holds for all that follow it
+            for index, span in enumerate(started):
+                spans.end(span, answers[min(index, len(answers) - 1)] if answers else None)
+        return answers
+
+    def _carry(
+        self,
+        route: Route,
+        records: list[Record],
+        operations: list[Operation],
+        traceparents: Sequence[str],
     ) -> Coroutine[Any, Any, list[Result | Failure]]:
         here = _running_loop() is self.loop is not None
         if self._closed:
             return _closed()
         if here and not blocking.is_blocking():
-            return self._exchange(route, records, operations)
+            return self._exchange(route, records, operations, traceparents)
         # A sync call on another client may have to send what this one holds, from this one's loop.
         loop = self._bind()
         if not loop.is_running() or (
             here and not operations and loop is not blocking.background_loop()
         ):
-            return self._spared().carry(route, records, operations)
-        return blocking.on_loop(self._exchange(route, records, operations), loop, self.timeout)
+            return self._spared()._carry(route, records, operations, traceparents)  # noqa: SLF001
+        exchange = self._exchange(route, records, operations, traceparents)
+        return blocking.on_loop(exchange, loop, self.timeout)
 
     async def close(self) -> None:
         self._closed = True
@@ -143,10 +185,14 @@ class RemoteTransport:
             return self._spare
 
     async def _exchange(
-        self, route: Route, records: list[Record], operations: list[Operation]
+        self,
+        route: Route,
+        records: list[Record],
+        operations: list[Operation],
+        traceparents: Sequence[str],
     ) -> list[Result | Failure]:
         dispatcher = self._dispatcher or await self._connected()
-        futures = dispatcher.submit_all(route, records, operations)
+        futures = dispatcher.submit_all(route, records, operations, traceparents)
         answers: list[Result | Failure] = []
         try:
             if records and operations:

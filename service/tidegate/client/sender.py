@@ -6,7 +6,7 @@ from time import monotonic
 import msgspec
 from msgspec.structs import replace
 
-from tidegate.client import lingering
+from tidegate.client import lingering, tracing
 from tidegate.client.lists import KnownLists, Op
 from tidegate.client.pending import MAX_HELD_BYTES, PendingRecord, PendingRecords, Renew, next_place
 from tidegate.client.requests import new_id
@@ -25,6 +25,7 @@ class Sender:
     """A held record always leaves by the sender that it came to, and so under that principal."""
 
     def __init__(self, transport: Transport, route: Route) -> None:
+        tracing.look()
         self.transport = transport
         self.route = route
         self.lists = KnownLists()
@@ -119,8 +120,11 @@ class Sender:
             return None
         last, transport = first is self and len(run) == len(ahead), first.transport
         records.held_since = monotonic() + transport.timeout
+        parents = [each.parent for each in run] if tracing.spans else ()
         try:
-            answers = await transport.carry(first.route, carried, operations if last else [])
+            answers = await transport.carry(
+                first.route, carried, operations if last else [], parents
+            )
         finally:
             records.held_since = monotonic()
         failure = answers.pop() if type(answers[-1]) is Failure else None

@@ -1,7 +1,7 @@
 """The seam between a session handle and an engine, in this process or over NATS."""
 
-from collections.abc import Awaitable, Hashable
-from typing import Protocol
+from collections.abc import Awaitable, Hashable, Sequence
+from typing import Any, Protocol
 
 from msgspec import Struct
 
@@ -10,6 +10,9 @@ from tidegate.wire.operations import Operation, Record
 from tidegate.wire.results import Failure, Result
 
 DEADLINE_SECONDS = 10.0  # outlasts a JetStream leader election
+
+# The trace context in which each held record was made, or None where there is no tracing.
+Parents = Sequence[Any]
 
 
 class Route(Struct):
@@ -41,7 +44,7 @@ class Transport(Protocol):
         """As `send`, for operations that are applied in order."""
 
     def carry(
-        self, route: Route, records: list[Record], operations: list[Operation]
+        self, route: Route, records: list[Record], operations: list[Operation], parents: Parents
     ) -> Awaitable[list[Result | Failure]]:
         """As `send_all`, behind held records, which other callers may be sending too.
 

@@ -78,7 +78,9 @@ class Intake:
             return
         count, in_parts = len(requests), array and route == "direct"
         tenant.charge(count)
-        batch = Batch(principal, reply.encode(), len(body), now, array, in_parts, count, count, [])
+        batch = Batch(
+            principal, route, reply.encode(), len(body), now, array, in_parts, count, count, []
+        )
         home, first = self.membership.id, requests[0]
         if route == "any" and isinstance(first, Request):
             home = self.membership.home(tenant.name, first.session)

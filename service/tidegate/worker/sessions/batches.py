@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from tidegate.wire.budgets import Charge
 from tidegate.wire.envelope import Reply, Request
+from tidegate.wire.log import Event
 from tidegate.wire.operations import would_miss
 from tidegate.wire.results import Failure
 
@@ -16,6 +17,7 @@ class Batch(Struct, eq=False):
     """One NATS message of `count` requests, of which `left` have no reply yet."""
 
     principal: str
+    route: str  # by which it came
     reply: bytes
     size: int  # bytes
     received: float
@@ -38,6 +40,7 @@ class Job(Struct, eq=False):
     compiled: bool = False  # whether the policy that it brings is ready
     refusal: Failure | None = None
     held: tuple[Charge, ...] = ()  # its reservations in ledgers, from every try at deciding it
+    event: Event | None = None  # what the latest try added to the log; None for a repeat
 
     def is_late(self, now: float) -> bool:
         """Whether its caller has stopped waiting."""

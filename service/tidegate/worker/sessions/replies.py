@@ -7,6 +7,7 @@ from time import monotonic
 import msgspec
 
 from tidegate.bus.connection import Bus
+from tidegate.client import tracing
 from tidegate.wire.decision import Decision
 from tidegate.wire.envelope import Reply
 from tidegate.wire.results import Failure, Result
@@ -45,6 +46,8 @@ class Replies:
             cached.home = self._membership.home(cached.tenant.name, cached.state.id)
         if type(result) is Decision:
             self._metrics.outcomes[result.verdict] += 1
+            if job.event is not None and (opened := cached.state.opened) is not None:
+                self._metrics.decisions[cached.tenant.name].add(job.event, result, opened)
             position = cached.position
         elif type(result) is Failure:
             self._metrics.outcomes[result.code] += 1
@@ -53,6 +56,14 @@ class Replies:
             self._metrics.outcomes["done"] += 1
             position = cached.position
         batch = job.batch
+        if tracing.spans is not None:
+            details = {
+                "tidegate.tenant": cached.tenant.name,
+                "tidegate.principal": batch.principal,
+                "tidegate.worker": self._membership.id,
+                "tidegate.route": batch.route,
+            }
+            tracing.spans.served(job.request, result, monotonic() - batch.received, details)
         batch.replies.append(Reply(result, position, cached.home, job.index))
         batch.left -= 1
         if not batch.left:
