@@ -14,7 +14,7 @@ from tidegate.engine.ledger import Ledger, Released, exceeded, units
 from tidegate.errors import Unavailable
 from tidegate.text.hidden import plain_spelling
 from tidegate.wire.budgets import FLOOR, Charge
-from tidegate.wire.decision import Decision, Reason
+from tidegate.wire.decision import Decision, Origin, Reason
 from tidegate.wire.log import Event
 
 Charges = tuple[Charge, ...]
@@ -92,6 +92,7 @@ def charged(allow: Decision, answers: Charges) -> Decision:
         charges=answers,
         transform_ids=(),
         allowed_by="",
+        allowed_by_ids=(),
         approval="",
         remembered=(),
     )
@@ -120,4 +121,5 @@ def _refusal(charge: Charge) -> Reason:
     text = f"This would take the budget `{charge.name}` above {limit.limit} {limit.period}"
     later = limit.seconds and all(units(charge.amount) <= units(each.limit) for each in over)
     fix = f"Tell the user that {'it can be done later' if later else 'this is over the limit'}"
-    return Reason("block", text, "floor" if charge.owner == FLOOR else "policy", fix, charge.rule)
+    origin: Origin = "floor" if charge.owner == FLOOR else "policy"
+    return Reason("block", text, origin, fix, charge.rule, rule_id=charge.rule_id)

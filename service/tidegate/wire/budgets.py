@@ -32,6 +32,7 @@ class Charge(Tolerant, frozen=True):
     limits: tuple[Allowance, ...]
     rule: str = ""
     ticket: int = 0
+    rule_id: str = ""
 
     @property
     def ledger(self) -> tuple[str, str, str]:
