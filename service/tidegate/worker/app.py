@@ -20,6 +20,7 @@ from tidegate.bus.profile import Profile
 from tidegate.errors import InvalidRequest, Unavailable
 from tidegate.wire import subjects
 from tidegate.worker import health
+from tidegate.worker.exporting import export_traces
 from tidegate.worker.logformat import log_as_json
 from tidegate.worker.replica import Replica
 from tidegate.worker.settings import WorkerSettings, load_functors
@@ -36,6 +37,7 @@ _log = logging.getLogger("tidegate.worker")
 def run(profile: Profile, settings: WorkerSettings) -> None:
     """Serve until SIGTERM or SIGINT, and then drain. Prints a line starting `ready`."""
     log_as_json()
+    export_traces()
     sys.setswitchinterval(0.0005)  # or a compiling thread would delay each socket call by 5 ms
     loop_factory = None
     if sys.platform != "win32":

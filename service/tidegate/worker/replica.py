@@ -18,6 +18,7 @@ from tidegate.wire.admin import WorkerStatus
 from tidegate.worker.admin import AdminService
 from tidegate.worker.budgets.keeping import Keeper
 from tidegate.worker.budgets.ordering import Budgets
+from tidegate.worker.census import Census
 from tidegate.worker.courier import Courier
 from tidegate.worker.data import load_ahead
 from tidegate.worker.intake.routing import Intake
@@ -68,6 +69,7 @@ class Replica:
         self._admin = AdminService(bus, storage, budgets, self._pool_status)
         self._ledgers_swept = float("-inf")
         self._evictor = Evictor(self.queues.tenants, settings)
+        self._census = Census(storage, settings, self.membership, metrics)
         self._bus = bus
         self._storage = storage
         self._settings = settings
@@ -95,6 +97,7 @@ class Replica:
         self.tasks.every(1.0, self.tidy)
         self.tasks.every(1.0, self.probe_storage)
         self.tasks.every(1.0, self.check_room)
+        self.tasks.every(1.0, self._census.take)
         self.tasks.every(min(SWEEP_SECONDS, self._settings.retention_seconds / 4), self.sweep)
 
     def receive_admin(self, subject: str, reply: str, body: bytes) -> None:
@@ -127,6 +130,8 @@ class Replica:
         self.metrics.sessions = sum(len(t.sessions) for t in self.queues.tenants.values())
         self.metrics.pending_operations = self.replies.pending
         self.metrics.workers = len(self.membership.others) + 1
+        self.metrics.ready = not self.why_not_ready()
+        self.metrics.store_full = bool(self._storage.full)
         return self.metrics.render()
 
     def refresh(self) -> None:

@@ -135,6 +135,7 @@ def decide(
                 except TidegateError as error:
                     result = Failure.of(error)
                 else:
+                    job.event = event
                     if event is not None:
                         events.append(event)
                     if type(operation) is Check and (event is None or job.held):
@@ -165,6 +166,7 @@ def take_receipts(cached: CachedSession, needed: NeedsLedgers, receipts: list[Re
         job.bar_what_follows(result)
     else:
         result, event = needed.check.finish(answers)
+        job.event = event
         needed.events.append(event)
         cached.releases += cached.state.checks.releases(job.request.operation, job.held)
     cached.decided.append((cached.queue.pop(0), result))
