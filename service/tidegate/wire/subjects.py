@@ -198,6 +198,11 @@ def revision(tenant: str, revision_id: str) -> str:
     return f"tidegate.state.{tenant}.revision.{token(revision_id)}"
 
 
+def policy_history(tenant: str, name: str | None) -> str:
+    """Of a named policy, or for None of the floor."""
+    return f"tidegate.state.{tenant}.history.{'floor' if name is None else f'named.{token(name)}'}"
+
+
 def retention(part: LogPart) -> str:
     return f"tidegate.state.{part}.retention"
 
