@@ -145,6 +145,7 @@ class Scenario(Strict, frozen=True, kw_only=True):
 class Case(Scenario, frozen=True, kw_only=True):
     """A scenario and its verdict. `reason` is text that one of the reasons must hold.
 
+    `rule` is the id of a rule that must be among those that object, or for an allow, that allow.
     `approvers` is all that an ask must need: a number of any approvers, or numbers by role.
     `expires` is how long it must wait, as `@expires` has it.
     """
@@ -155,6 +156,7 @@ class Case(Scenario, frozen=True, kw_only=True):
     transforms: tuple[str, ...] | None = None
     approvers: int | dict[str, int] | None = None
     expires: str = ""
+    rule: str = ""
 
 
 class CaseFile(Strict, frozen=True):

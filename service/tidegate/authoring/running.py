@@ -268,6 +268,8 @@ def _failure(case: Case, decision: Decision) -> str:
         return f"expected {case.expect}, got {decision.verdict}"
     if case.reason and not any(case.reason in text for text in decision.denial_reasons):
         return f"no reason holds {case.reason!r}"
+    if case.rule and case.rule not in decision.rule_ids:
+        return f"expected the rule {case.rule}, got {', '.join(decision.rule_ids)}"
     if case.transforms is not None and set(case.transforms) != set(decision.transform_ids):
         return (
             f"expected the transforms {list(case.transforms)}, got {list(decision.transform_ids)}"

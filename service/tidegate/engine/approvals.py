@@ -206,12 +206,18 @@ def all_seen(reasons: tuple[Reason, ...], shown: tuple[Reason, ...]) -> bool:
 
 
 def _reason_key(reason: Reason) -> object:
-    """What makes two reasons the same. A rule that fires on a later message gives no new one."""
+    """What makes two reasons the same. A rule that fires on a later message gives no new one.
+
+    It is not the rule's id, which an author may keep for a rule that now asks something else.
+    """
     return reason.origin, reason.digest or reason.text, reason.param, reason.judgeable
 
 
 def _target_key(requester: str, check: Check, reason: Reason) -> object:
-    """What a remembered target covers. For any requester, a reviewer could clear its own calls."""
+    """What a remembered target covers. For any requester, a reviewer could clear its own calls.
+
+    Only the guard gives targets, and its `rule` is a name, never a place that could move.
+    """
     return requester, check.entity, reason.origin, reason.rule, reason.target
 
 

@@ -82,10 +82,11 @@ class Query(Struct, gc=False):
 class PolicyAnswer(Struct, frozen=True, gc=False):
     """One policy's answer. `allowed_by` is the `file:line` of a rule that authorizes the action.
 
-    Where no rule does, it is empty and `reasons` holds a block.
+    Where no rule does, it is empty and `reasons` holds a block. `ids` goes with it.
     """
 
     allowed_by: str
     reasons: tuple[Reason, ...] = ()
     transforms: tuple[str, ...] = ()
     charges: tuple[Charge, ...] = ()
+    ids: tuple[str, ...] = ()

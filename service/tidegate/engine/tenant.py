@@ -14,6 +14,7 @@ from tidegate.wire.policies import PolicySource, revision_of
 from tidegate.wire.terms import ASK_SECONDS
 
 ALWAYS_ALLOWED = (*READS, End, Settle)  # in a full session, which can still give back
+LOADING = "loading"
 
 _latest: WeakKeyDictionary[Policy, tuple[tuple[Fact, ...], str]] = WeakKeyDictionary()
 
@@ -33,6 +34,14 @@ class Revision(Struct, frozen=True):
         if known is None or known[0] != metadata:
             known = _latest[policy] = metadata, revision_of(source, metadata)
         return Revision(known[1], policy, metadata)
+
+
+class Candidate(Struct, frozen=True):
+    """A revision on trial. If the host cannot run it, or not yet, `trouble` says why."""
+
+    id: str
+    revision: Revision | None = None
+    trouble: str = LOADING
 
 
 class Limits(Struct, frozen=True, forbid_unknown_fields=True):
@@ -68,3 +77,4 @@ class Tenant(Struct):
     ask_seconds: float = ASK_SECONDS
     ledgers: Ledgers | None = field(default_factory=Ledgers)  # None where the host stores them
     data: DataSets = field(default_factory=dict)  # replaced whole, which is how sessions notice
+    candidates: dict[str | None, Candidate] = field(default_factory=dict)  # None is the floor's

@@ -3,27 +3,22 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from msgspec import Struct
 from msgspec.structs import replace
 
-from tidegate.engine.approvals import REJECTED, Approvals
-from tidegate.engine.budgets import out_of_reach, owned, owner_of
-from tidegate.engine.datasets import DataSet
-from tidegate.engine.history import Caller, History, PolicyAnswer, Query
+from tidegate.engine.approvals import Approvals
+from tidegate.engine.bindings import Bindings
+from tidegate.engine.combining import Answers
+from tidegate.engine.history import Caller, History, Query
 from tidegate.engine.origins import Lineages, Slices, tightened
-from tidegate.engine.policy import Monitor, Policy
-from tidegate.engine.policy.inheriting import OwnHistory
-from tidegate.engine.policy.monitor import Unready
-from tidegate.engine.policy.reasons import PolicyOrigin
+from tidegate.engine.policy import Policy
 from tidegate.engine.protection import Backlog, Protection
 from tidegate.engine.readable import is_unsanitized, sanitized
-from tidegate.engine.tenant import Revision, Tenant
+from tidegate.engine.shadows import Shadows
+from tidegate.engine.tenant import Tenant
 from tidegate.provenance.graph import Message
 from tidegate.provenance.lineage import Lineage
 from tidegate.text.json import parse_arguments
 from tidegate.wire.actions import SendMessage, ToolCall
-from tidegate.wire.base import Fact
-from tidegate.wire.budgets import FLOOR
 from tidegate.wire.decision import Decision, Reason
 from tidegate.wire.labels import MessageLabel
 from tidegate.wire.log import Event
@@ -39,24 +34,6 @@ if TYPE_CHECKING:
 FOLLOW_STEPS = 4  # history taken in per operation: enough to keep up, too little to stall
 CLOCK_TICK_SECONDS = 1.0  # a policy reads the time in whole seconds
 
-NO_POLICY = Reason(
-    "block",
-    "No policy is in force, so every call is denied",
-    "engine",
-    "Open the session with a policy, or ask the operator to set a floor",
-)
-
-
-class _Binding(Struct, frozen=True):
-    """A policy's revision with its state for this session. The default stands for no policy."""
-
-    revision: Revision | None = None
-    monitor: Monitor | None = None
-    id: str = ""
-    data: tuple[tuple[str, DataSet | None], ...] = ()  # each set that it reads, by name
-
-
-_UNBOUND = _Binding()
 _GUARDED = Done(guarded=True)
 
 
@@ -66,17 +43,11 @@ class Decider:
     def __init__(self, tenant: Tenant, history: History, opened: Open, owner: str) -> None:
         self._tenant = tenant
         self._history = history
-        self._opened = opened
-        self._budget_owner = owner_of(opened.policy_name, owner)
-        self._inline: Revision | None = None
-        if opened.policy is not None:
-            self._inline = Revision.of(opened.policy, opened.policy_metadata, tenant.functors)
-        self._policy = self._floor = _UNBOUND
-        self._data = tenant.data
-        self._versions: tuple[tuple[str, str], ...] = ()  # of the sets that the two policies read
+        self._bindings = Bindings(tenant, history, opened, owner)
+        self._shadows: Shadows | None = None  # while the tenant has candidates
+        self._answers: Answers | None = None  # to the check that is being decided, for those
         self._labels: LabelProtection | None = None
-        self._own: OwnHistory | None = None  # from the first record that has origins
-        self._rebound = False  # whether the policies have yet to catch up since then
+        self._rebound = False  # whether the policies have yet to catch up since it first inherited
         self._lineages: Lineages | None = None  # from the first origin that is asked for
         self._guard: GuardProtection | None = None
         self._guarded_from = 0  # the index of the first message that was recorded under the guard
@@ -88,34 +59,42 @@ class Decider:
     @property
     def policies(self) -> tuple[Policy, ...]:
         """Those that it keeps in memory."""
-        revisions = self._inline or self._policy.revision, self._floor.revision
-        return tuple(revision.policy for revision in revisions if revision is not None)
+        shadows = self._shadows
+        return self._bindings.policies + (shadows.policies if shadows else ())
 
     @property
     def held_bytes(self) -> int:
         """An estimate of the memory of its monitors and protections."""
-        monitors = filter(None, (self._policy.monitor, self._floor.monitor))
+        parts = filter(None, (self._bindings, self._shadows))
         protections = sum(each.held_bytes() for each in tuple(self.protections))
-        return protections + sum(monitor.held_bytes for monitor in monitors)
+        return protections + sum(part.held_bytes for part in parts)
+
+    def shed(self) -> None:
+        """Free the memory that no answer depends on."""
+        if shadows := self._shadows:
+            shadows.give_up()
 
     def stands(self, decided: Event, caller: Caller, now: float) -> bool:
         """Whether the caller, the policies and the time that they read are as they were then."""
         assert decided.decision is not None
-        self._rebind()
-        revisions = filter(None, (self._policy.revision, self._floor.revision))
+        bound = self._bindings
+        bound.rebind()
+        revisions = filter(None, (bound.policy.revision, bound.floor.revision))
         late = now - decided.time >= CLOCK_TICK_SECONDS
         return (
             (decided.principal, decided.roles) == (caller.principal, caller.roles)
             and (decided.decision.policy, decided.decision.floor)
-            == (self._policy.id, self._floor.id)
-            and decided.decision.data == self._versions
+            == (bound.policy.id, bound.floor.id)
+            and decided.decision.data == bound.versions
             and not (late and any(revision.policy.reads_clock for revision in revisions))
         )
 
     def advance(self, limit: int) -> bool:
         """Show the policies up to `limit` more steps of history. True once they have seen all."""
-        self._rebind()
-        return self._follow(limit)
+        if self._shadows is not None and not self._tenant.candidates:
+            self._shadows = self._answers = None
+        self._bindings.rebind()
+        return self._bindings.follow(limit)
 
     def lagging(self, coming: Operation) -> Backlog | None:
         """Work that is waiting, which `coming` might otherwise have to do."""
@@ -188,7 +167,7 @@ class Decider:
     def allowed(self, check: Check) -> None:
         for protection in self.protections:
             protection.allowed(check)
-        self._follow(FOLLOW_STEPS)
+        self._bindings.follow(FOLLOW_STEPS)
 
     def trusts(self, operation: RecordCall, query: Query) -> bool:
         """Whether there is a guard, and it would have let this call run."""
@@ -199,52 +178,37 @@ class Decider:
         """Note a call that ran without an allow."""
         if self._guard is not None:
             self._guard.ran(call, trusted)
-        self._follow(FOLLOW_STEPS)
+        self._bindings.follow(FOLLOW_STEPS)
 
     def decide(self, decision_id: str, check: Check, query: Query) -> Decision:
-        """Any block denies. Any other reason asks, unless a review has settled it."""
+        """Ask the protections, and then the policies, which can read what those found."""
         if type(check.action) is ToolCall:
             try:
                 query.arguments = parse_arguments(check.action.args)
             except ValueError as error:
                 return Decision(decision_id, "deny", (_malformed(error),))
-        self._rebind()
-        decision = self._verdict(decision_id, check, query)
-        return replace(decision, data=self._versions) if self._versions else decision
-
-    def _verdict(self, decision_id: str, check: Check, query: Query) -> Decision:
+        bound = self._bindings
+        bound.rebind()
         if check.sinks is not None and self._labels is None:
             self._add_labels()
         found = self._inspect(check, query) if self.protections else ()
-        answer = self._evaluate(query)
-        reasons = answer.reasons + found
-        policy, floor = self._policy.id, self._floor.id
-        allowed_by, transforms = answer.allowed_by, answer.transforms
-        if allowed_by and not reasons:
-            allow = Decision(decision_id, "allow", (), transforms, allowed_by, policy, floor)
-            return replace(allow, charges=answer.charges) if answer.charges else allow
-        for reason in reasons:
-            if reason.kind == "block":
-                if transforms:  # it may not go as it is, whatever else a client ignores
-                    reasons = tuple(replace(each, default_deny=False) for each in reasons)
-                return Decision(decision_id, "deny", reasons, (), "", policy, floor)
-        if not allowed_by:
-            return Decision(decision_id, "deny", (NO_POLICY, *reasons), (), "", policy, floor)
-        left, remembered = self.approvals.recall(query.caller.principal, check, reasons)
-        review = self.approvals.ruling(query.caller.principal, check, left, query.now)
-        if review is None and left:
-            if futile := out_of_reach(answer.charges):  # no approval could let it run
-                return Decision(decision_id, "deny", (*futile, *reasons), (), "", policy, floor)
-            return Decision(decision_id, "ask", left, (), "", policy, floor, "", remembered)
-        if review is None:
-            approval = remembered[0]
-        elif review.grant:
-            approval = review.id
-            remembered = tuple(other for other in remembered if other != approval)
-        else:
-            return Decision(decision_id, "deny", (REJECTED, *reasons), (), "", policy, floor)
-        allow = Decision(decision_id, "allow", (), transforms, allowed_by, policy, floor, approval)
-        return replace(allow, remembered=remembered, charges=answer.charges)
+        policy, floor, named = bound.policy, bound.floor, bound.name is not None
+        answers = Answers(check, query, found, policy.answer(query), floor.answer(query), named)
+        if self._tenant.candidates:
+            self._answers = answers
+        decision = answers.decision(decision_id, self.approvals, policy.id, floor.id)
+        return replace(decision, data=bound.versions) if bound.versions else decision
+
+    def shadowed(self, event: Event) -> Event:
+        """A new event, before it is committed, with what the tenant's candidates say of it.
+
+        A reload leaves them out, so they catch up afterwards.
+        """
+        answers, self._answers = self._answers, None
+        if answers is not None and answers.check.id != event.operation.id:
+            answers = None  # of a check that was refused after all
+        self._shadows = self._shadows or Shadows(self._tenant, self._bindings, self.approvals)
+        return self._shadows.noted(event, answers)
 
     def _inspect(self, check: Check, query: Query) -> tuple[Reason, ...]:
         """The protections' reasons. Their findings go into `query`, for policies to read."""
@@ -256,77 +220,12 @@ class Decider:
                 reasons += findings.reasons
         return reasons
 
-    def _evaluate(self, query: Query) -> PolicyAnswer:
-        """What the session's policy and the floor say together."""
-        policy, floor = self._policy.monitor, self._floor.monitor
-        if policy is None and (floor is None or self._opened.policy_name is not None):
-            return PolicyAnswer("")  # there is none, or the operator has removed the one chosen
-        own = None if policy is None else policy.evaluate(query)
-        if own is not None and own.charges:
-            own = replace(own, charges=owned(own.charges, self._budget_owner))
-        if floor is None:
-            return own  # type: ignore[return-value]
-        query.metadata = ()  # the floor reads the operator's metadata alone
-        least = floor.evaluate(query)
-        if least.charges:
-            least = replace(least, charges=owned(least.charges, FLOOR))
-        if own is None:
-            return least
-        both = least.allowed_by and own.allowed_by and f"{own.allowed_by}, {least.allowed_by}"
-        reasons = least.reasons + own.reasons
-        # A transform may hand out a credential, so only the floor can grant one. It may as well
-        # be what makes the call safe, so the call cannot go without it.
-        for name in own.transforms:
-            if name not in least.transforms:
-                return PolicyAnswer(both, (*reasons, _ungranted(name)))
-        return PolicyAnswer(both, reasons, least.transforms, least.charges + own.charges)
-
-    def _rebind(self) -> None:
-        """Follow the operator's changes to the floor, to a named policy and to data sets."""
-        if self._data is not self._tenant.data:
-            self._data = self._tenant.data
-            self._policy, self._floor = map(self._unless_stale, (self._policy, self._floor))
-            self._name_versions()
-        name, floor = self._opened.policy_name, self._tenant.floor
-        policy = self._inline if name is None else self._tenant.named.get(name)
-        if policy is not self._policy.revision:
-            # A named policy is the session's own choice, so the session may add to its metadata.
-            more = () if name is None else self._opened.policy_metadata
-            self._policy = self._bind(policy, more, "policy")
-            self._name_versions()
-        if floor is not self._floor.revision:
-            self._floor = self._bind(floor, (), "floor")
-            self._name_versions()
-
-    def _unless_stale(self, binding: _Binding) -> _Binding:
-        same = all(self._data.get(name) is held for name, held in binding.data)
-        return binding if same and type(binding.monitor) is not Unready else _UNBOUND
-
-    def _name_versions(self) -> None:
-        read = dict(self._policy.data + self._floor.data)
-        self._versions = tuple(sorted((name, held.version) for name, held in read.items() if held))
-
-    def _bind(
-        self, revision: Revision | None, more: tuple[Fact, ...], origin: PolicyOrigin
-    ) -> _Binding:
-        if revision is None:
-            return _UNBOUND
-        metadata = revision.metadata + more
-        monitor = revision.policy.bind(self._history, metadata, origin, self._data, self._own)
-        data = tuple((each.data, self._data.get(each.data)) for each in revision.policy.readings)
-        return _Binding(revision, monitor, revision.id, data)
-
-    def _follow(self, limit: int) -> bool:
-        own, floor = self._policy.monitor, self._floor.monitor
-        ready = own is None or own.advance(limit)
-        return (floor is None or floor.advance(limit)) and ready
-
     def _inherit(self, message: Message) -> None:
         while self.index is not None and len(self.index) < message.index:
             self.index.add("")
-        if self._own is None and self._history.graph.messages[message.index - 1].inherited:
-            self._own, self._rebound = OwnHistory(self._history), True
-            self._policy = self._floor = _UNBOUND
+        if self._bindings.own is None and self._history.graph.messages[message.index - 1].inherited:
+            self._bindings.inherit()
+            self._rebound = True
 
     def _catch_up(self, limit: int) -> None:
         self._rebound = not self.advance(limit)
@@ -364,9 +263,3 @@ def _searchable(message: Message, labelled: bool) -> str:
 def _malformed(error: ValueError) -> Reason:
     fix = "Make the call again with one complete JSON object as its arguments"
     return Reason("block", f"The arguments cannot be read: {error}", "arguments", fix)
-
-
-def _ungranted(transform: str) -> Reason:
-    text = f"The session's policy needs the transform `{transform}`, which the floor does not give"
-    fix = "Ask the operator to give it in the floor too, with an `ApplyTransform` rule"
-    return Reason("block", text, "floor", fix)

@@ -58,7 +58,9 @@ class Reason(Tolerant, frozen=True):
     approve for the rest of the session.
 
     An ask needs this many `approvers`, each with the `role`, within `expires_in` seconds if not 0.
-    If its `text` only says where its rule is, `digest` identifies that rule wherever it may move.
+
+    A policy's `rule` is at a `file:line`, and has a `rule_id` that stays when it moves. If an ask's
+    `text` only says where its rule is, `digest` stands for what that rule says.
     """
 
     kind: Literal["block", "ask"]
@@ -104,6 +106,7 @@ class Decision(Tolerant, frozen=True, tag_field="type", tag="decision"):
     `remembered` holds the reviews whose remembered targets lifted a reason. If those alone
     allowed the call, `approval` is the first of them. `charges` are its shared budgets. `data`
     has the name and the version of each data set that the policy or the floor reads.
+    `allowed_by_ids` has the id of each rule that `allowed_by` gives the place of.
 
     An ask waits until `expires`, in Unix seconds, and `replaces` names the check of the earlier ask
     that it ended. A call whose ask still waits is given that ask, with its `id`.
@@ -182,7 +185,7 @@ class Decision(Tolerant, frozen=True, tag_field="type", tag="decision"):
         """The rules and recorded messages behind the verdict, for people."""
         lines = [f"{self.verdict} ({self.id})"]
         if self.allowed_by:
-            lines.append(f"  allowed by {self.allowed_by}")
+            lines.append(f"  allowed by {self.allowed_by}{_bracketed(*self.allowed_by_ids)}")
         if self.grant_used:
             lines.append(f"  approved by review {self.approval}")
         lines += (f"  a target was remembered by review {review}" for review in self.remembered)
@@ -194,7 +197,8 @@ class Decision(Tolerant, frozen=True, tag_field="type", tag="decision"):
             lines.append(f"  {reason.kind}: {reason.text}")
             if reason.question:
                 lines.append(f"    decide: {reason.question}")
-            lines.append(f"    from {reason.origin} {reason.rule}".rstrip())
+            source = f"{reason.origin} {reason.rule}".rstrip()
+            lines.append(f"    from {source}{_bracketed(reason.rule_id)}")
             if reason.spans:
                 stretches = ", ".join(f"{span.start} to {span.end}" for span in reason.spans)
                 lines.append(f"    in `{reason.param}`: characters {stretches}")
@@ -208,6 +212,10 @@ class Decision(Tolerant, frozen=True, tag_field="type", tag="decision"):
             if reason.suggestion:
                 lines.append(f"    help: {reason.suggestion}")
         return "\n".join(map(printable, lines))
+
+
+def _bracketed(*ids: str) -> str:
+    return f" [{', '.join(ids)}]" if any(ids) else ""
 
 
 def split_decision_id(decision_id: str) -> tuple[str, str]:

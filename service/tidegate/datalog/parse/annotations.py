@@ -7,7 +7,7 @@ from tidegate.datalog.parse.terms import TERMS, terms_of
 from tidegate.datalog.parse.tokens import Lexeme
 from tidegate.datalog.syntax import Annotation, Annotations, SourceSpan
 
-# Each name that can be written, and the field of `Annotations` that it sets.
+# Each name that can be written, and the field of `Annotations` that it sets. The host reads `id`.
 FIELDS = {
     "deny_message": "message",
     "message": "message",
@@ -15,6 +15,7 @@ FIELDS = {
     "suggestion": "suggestion",
     "fix": "suggestion",
     "hint": "suggestion",
+    "id": "id",
     "ask": "ask",
     "broad": "broad",
     "tool_pattern": "tool_patterns",

@@ -1,6 +1,7 @@
 """From a policy's syntax tree to the functions that a monitor runs."""
 
 from collections.abc import Callable, Mapping
+from functools import cache
 from typing import Any
 
 from msgspec import Struct
@@ -22,6 +23,7 @@ from tidegate.engine.policy.data import (
     looked_up_by_pattern,
 )
 from tidegate.engine.policy.dispatch import Dispatch, Keys, ToolAnalysis, allows_messages
+from tidegate.engine.policy.ids import identify
 from tidegate.engine.policy.natives import CALLS, MESSAGES, TOOL_OF
 from tidegate.engine.policy.strict_reads.inherited import count_inherited_against
 from tidegate.engine.policy.strict_reads.limits import make_limits_strict
@@ -33,7 +35,7 @@ from tidegate.engine.policy.strict_reads.taint import make_reads_strict
 PROBE, HOLDS, ALLOW, DENY, EXPLAIN, TRANSFORM, CHARGE, BUDGET = range(8)
 
 _THIS_ACTION = Const(0)
-_OUTPUTS: dict[str, tuple[int, Pattern]] = {
+OUTPUTS: dict[str, tuple[int, Pattern]] = {
     "IsAuthorized": (ALLOW, (_THIS_ACTION,)),
     "Unauthorized": (DENY, (_THIS_ACTION,)),
     "DenialReason": (EXPLAIN, (_THIS_ACTION, Mode.OUT, Mode.OUT, Mode.OUT)),
@@ -52,6 +54,8 @@ class Root(Struct, frozen=True, eq=False):
     role: int
     rule: s.Rule
     place: str
+    id: str
+    digest: str
     procedure: Procedure
     tools: Keys
 
@@ -60,7 +64,7 @@ class Built(Struct, frozen=True):
     """A policy's code: rules to run for an action, and views to index a message or call by."""
 
     roots: list[Root]
-    plain_allows: dict[str, PolicyAnswer]  # by a rule's place, so that an allow builds nothing
+    plain_allows: dict[Root, PolicyAnswer]  # so that an allow builds nothing
     by_action: Dispatch[Root]
     budgets: list[Root]  # run only for an action that is charged
     by_message: Dispatch[View]
@@ -87,7 +91,7 @@ def build(
     An `inheriting` build is for a history with results from other sessions.
     """
     compiler = Compiler(program, prelude.host(functors))
-    builder = _Builder(compiler)
+    builder = _Builder(compiler, program)
     with compiler.diagnosing():
         _leave_out_asks(compiler.checked)
         keep_data_unscanned(compiler.checked)
@@ -106,12 +110,12 @@ def build(
                 builder.add(checked, BUDGET, (Mode.OUT, Mode.SKIP, Mode.SKIP))
             if coverage and checked.rule.body:
                 builder.add(checked, HOLDS, (Mode.SKIP,) * len(head.args))
-            elif head.relation in _OUTPUTS and not coverage:
+            elif head.relation in OUTPUTS and not coverage:
                 if checked.relation is not compiler.checked.builtin(head.relation):
                     continue  # the policy's own relation of that name
-                builder.add(checked, *_OUTPUTS[head.relation])
+                builder.add(checked, *OUTPUTS[head.relation])
                 if head.relation == "IsAuthorized" and checked.rule.annotations.ask:
-                    builder.add(checked, *_OUTPUTS["Unauthorized"])  # its author wanted approval
+                    builder.add(checked, *OUTPUTS["Unauthorized"])  # its author wanted approval
         compiler.generator.flush()
         reads = {
             root: [*argument_reads(root.procedure.relation, builder.tools, compiler.effort)]
@@ -121,7 +125,7 @@ def build(
     clauses = (clause for root in builder.roots for clause in root.procedure.relation.clauses)
     return Built(
         builder.roots,
-        {root.place: PolicyAnswer(root.place) for root in builder.roots},
+        {r: PolicyAnswer(r.place, ids=(r.id,)) for r in builder.roots if r.role == ALLOW},
         Dispatch((r.tools, r) for r in probes + builder.roots if r.role != BUDGET),
         [root for root in builder.roots if root.role == BUDGET],
         builder.views(MESSAGES),
@@ -148,13 +152,15 @@ def _leave_out_asks(checked: CheckedProgram) -> None:
 
 
 class _Builder:
-    def __init__(self, compiler: Compiler) -> None:
+    def __init__(self, compiler: Compiler, program: Program) -> None:
         self.roots: list[Root] = []
         self.probes: list[Root] = []
         self._compiler = compiler
         self.tools = ToolAnalysis()
         self._probes = Probes(compiler.effort)
         self._probed: set[Any] = set()
+        written = {rule.span: rule for rule in program.rules}  # some are rewritten before `add`
+        self._identify = cache(lambda span: identify(written[span]))
 
     def add(self, checked: CheckedRule, role: int, pattern: Pattern) -> None:
         effort = self._compiler.effort
@@ -174,7 +180,8 @@ class _Builder:
         relation = Relation(rule.head.relation, rule.span, clauses)
         procedure = self._compiler.planner.procedure(relation, pattern)
         self._compiler.generator.entry_point(procedure)
-        return Root(role, rule, rule.span.place, procedure, self.tools.of(clauses))
+        id, digest = self._identify(rule.span)
+        return Root(role, rule, rule.span.place, id, digest, procedure, self.tools.of(clauses))
 
     def views(self, log: Log) -> Dispatch[View]:
         views = [view for view in self._compiler.generator.views if view.log is log]

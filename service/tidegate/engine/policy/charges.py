@@ -23,9 +23,9 @@ class Bill:
 
     def __init__(self) -> None:
         self._rows: set[tuple[str, str, Any]] = set()
-        self._places: dict[tuple[str, str], str] = {}
+        self._rules: dict[tuple[str, str], tuple[str, str]] = {}  # the first one's place and id
 
-    def add(self, rows: Rows, place: str) -> None:
+    def add(self, rows: Rows, place: str, rule_id: str) -> None:
         for name, given, amount in rows:
             key = key_as_charged(name, given)
             if not 0 < len(name.encode()) <= MAX_KEY_BYTES:
@@ -41,19 +41,19 @@ class Bill:
                     f"the amount for the budget `{name}` is missing, negative or too large"
                 )
             self._rows.add((name, key, amount))
-            self._places.setdefault((name, key), place)
-            if len(self._places) > MAX_CHARGES:
+            self._rules.setdefault((name, key), (place, rule_id))
+            if len(self._rules) > MAX_CHARGES:
                 raise Unchargeable(f"a call can charge at most {MAX_CHARGES} budgets and keys")
 
     def charges(self, stated: Callable[[str], Iterable[Row]]) -> tuple[Charge, ...]:
         """`stated` gives a budget's limits and windows. Each applies, so more can only tighten."""
-        totals = dict.fromkeys(self._places, 0)
+        totals = dict.fromkeys(self._rules, 0)
         for name, key, amount in self._rows:
             totals[name, key] += units(repr(amount))
         found = []
-        for (name, key), place in self._places.items():
-            limits = _allowances(name, *stated(name))
-            found.append(Charge("", name, key, amount_of(totals[name, key]), limits, place))
+        for (name, key), (place, rule_id) in self._rules.items():
+            amount, limits = amount_of(totals[name, key]), _allowances(name, *stated(name))
+            found.append(Charge("", name, key, amount, limits, place, rule_id=rule_id))
         return tuple(found)
 
 

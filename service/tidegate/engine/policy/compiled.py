@@ -23,7 +23,7 @@ from tidegate.engine.policy.reasons import Hints, PolicyOrigin
 from tidegate.engine.policy.settings import misspelt_setting, setting_tests
 from tidegate.engine.policy.state import Shapes, State
 from tidegate.engine.policy.strict_reads.shapes import expected_shapes
-from tidegate.engine.policy.terms import bad_terms
+from tidegate.engine.policy.terms import bad_annotations
 from tidegate.errors import PolicyError
 from tidegate.wire.actions import SendMessage
 from tidegate.wire.base import Fact
@@ -52,7 +52,7 @@ class Policy:
         self._hints = Hints(self._built)
         self.weight = self._built.weight
         self.size = 0  # of its sources, in characters
-        self.bad_terms = bad_terms(program)
+        self.bad_annotations = bad_annotations(program)
         self.charges = bool(self._built.budgets)  # whether it has any shared budget
         self.readings = tuple(self._built.data.readings.values())  # of data sets
         self._settings: dict[tuple[Fact, ...], tuple[SessionTables, Shapes]] = {}
@@ -70,16 +70,17 @@ class Policy:
         origin: PolicyOrigin,
         data: DataSets = NO_DATA,
         own: OwnHistory | None = None,
+        ration: int = 0,
     ) -> Monitor:
         """The policy's monitor for one session. Tables that follow from `metadata` are shared.
 
-        If the history has inherited results, `own` is the rest of it.
+        If the history has inherited results, `own` is the rest of it. `ration` is a `Monitor`'s.
         """
         if own is not None:
             if isinstance(inheriting := self._inheriting, str):
                 return Misconfigured(inheriting, origin, "Have the policy made simpler")
-            without = self.bind(own.history, metadata, origin, data)
-            whole = inheriting.bind(history, metadata, origin, data)
+            without = self.bind(own.history, metadata, origin, data, None, ration)
+            whole = inheriting.bind(history, metadata, origin, data, None, ration)
             unready = (each for each in (without, whole) if type(each) is Unready)
             return next(unready, None) or TwofoldMonitor(without, whole, own, origin)
         built = self._built
@@ -102,7 +103,7 @@ class Policy:
             if (tables := built.data.tables(shared[0], data)) is None:
                 return Unready(self.readings)
             shared = tables, shared[1]
-        return Monitor(built, self._hints, State(history, metadata, *shared), origin)
+        return Monitor(built, self._hints, State(history, metadata, *shared), origin, ration)
 
     def refuse_bad_facts(self) -> None:
         """Raise if a library policy would deny every action, for a setting that it cannot use."""
@@ -214,12 +215,12 @@ def compile_policy(
 ) -> Policy:
     """Raises `PolicyError` with every independent diagnostic. Any thread may call it.
 
-    Only a `new` one is refused for bad terms of an ask. One that was stored in format 1 may have
+    Only a `new` one is refused for a bad id or term. One that was stored in format 1 may have
     comments that read as those. They had no effect then and have none now, and it must still open.
     """
     policy = _compiled(source, functors)
-    if policy.bad_terms and new:
-        raise ProgramError(policy.bad_terms, policy.program.sources)
+    if policy.bad_annotations and new:
+        raise ProgramError(policy.bad_annotations, policy.program.sources)
     return policy
 
 

@@ -85,7 +85,7 @@ class TwofoldMonitor(Monitor):
         # One transform hands out a credential and another makes a call safe: neither is stricter.
         if own.transforms != whole.transforms:
             reasons += (unclear_inheritance(self._origin),)
-        return PolicyAnswer(allowed_by, reasons, own.transforms, _dearer(own, whole))
+        return PolicyAnswer(allowed_by, reasons, own.transforms, _dearer(own, whole), own.ids)
 
 
 def _dearer(*answers: PolicyAnswer) -> tuple[Charge, ...]:

@@ -34,15 +34,25 @@ ROW_BYTES = 200
 PARSED_BYTES_PER_CHAR = 8
 
 
+class OverRation(Exception):
+    """A monitor needs more steps than its ration. It is then of no further use."""
+
+
 class Monitor:
-    """Not for several threads at once. `steps` is the work that the last check took."""
+    """Not for several threads at once. `steps` is the work that the last check took.
+
+    A `ration` takes the place of each limit on steps. Passing it raises, since it is no denial.
+    """
 
     __slots__ = (
         *("_built", "_calls", "_gone", "_hints", "_kept", "_messages", "_origin", "_run"),
-        "steps",
+        *("_ration", "steps"),
     )
 
-    def __init__(self, built: Built, hints: Hints, run: State, origin: PolicyOrigin) -> None:
+    def __init__(
+        self, built: Built, hints: Hints, run: State, origin: PolicyOrigin, ration: int = 0
+    ) -> None:
+        self._ration = ration
         self._built, self._hints, self._run, self._origin = built, hints, run, origin
         self._messages = self._calls = self._gone = self._kept = self.steps = 0
 
@@ -57,7 +67,8 @@ class Monitor:
             return True
         run, built = self._run, self._built
         messages, calls = run.messages, run.calls
-        effort = MAX_ENTRY_STEPS  # costly entries end a slice early, as the caller may be sharing
+        # Costly entries end a slice early, as the caller may be sharing.
+        effort = self._ration or MAX_ENTRY_STEPS
         while self._messages < len(messages):
             if limit <= 0 or effort <= 0:
                 return False
@@ -99,7 +110,7 @@ class Monitor:
         The same rows therefore come again, when it has to `undo` them.
         """
         run = self._run
-        run.steps = budget = MAX_ENTRY_STEPS + size
+        run.steps = budget = self._ration or MAX_ENTRY_STEPS + size
         room = allowed = MAX_KEPT_BYTES + MAX_KEPT_BYTES_PER_CHAR * size
         for view in views:
             rows: Rows = {}
@@ -128,6 +139,8 @@ class Monitor:
             change = index.remove if undo else index.add
             for row in rows:
                 change(view, row[0] if keys == 1 else row[:keys], entry, row[keys:])
+        if self._ration and run.steps < 0:
+            raise OverRation
         run.memo.clear()
         self._kept += 0 if undo else allowed - max(room, 0)
         return budget - run.steps
@@ -162,14 +175,14 @@ class Monitor:
             while not self.advance(len(run.messages) + len(run.calls)):
                 pass
         run.begin(query)
-        run.steps = self.steps = MAX_CHECK_STEPS + len(run.args or "")
+        run.steps = self.steps = self._ration or MAX_CHECK_STEPS + len(run.args or "")
         action = run.action
         return action[1] if run.args is not None else action[:1]  # type: ignore[no-any-return]
 
     def evaluate(self, query: Query) -> PolicyAnswer:
         """Every rule for the action runs, so that one which fails denies whatever the order."""
         key, run, origin = self._begin(query), self._run, self._origin
-        allowed_by = ""
+        allowed_by: Root | None = None
         found: list[Reason] = []
         transforms: tuple[str, ...] = ()
         charging: tuple[tuple[Root, Rows], ...] = ()
@@ -180,7 +193,7 @@ class Monitor:
                     continue
                 role = root.role
                 if role == ALLOW:
-                    allowed_by = allowed_by or root.place
+                    allowed_by = allowed_by or root
                 elif role == DENY:
                     cited = reasons.evidence(result, run.messages) if result else ()
                     found.append(reasons.fired(root, origin, cited))
@@ -195,6 +208,8 @@ class Monitor:
                 if run.steps < 0:
                     break
         charges = self._charges(charging, found) if charging else ()
+        if self._ration and run.steps < 0:
+            raise OverRation
         self.steps -= run.steps
         loose = LOOSE_MATCH in run.memo
         # With no allow rule for it, an action was not refused for want of a value.
@@ -206,7 +221,8 @@ class Monitor:
             if loose:
                 return self._with_exact_paths(query, found, transforms, charges)
             if found or transforms or charges:
-                return PolicyAnswer(allowed_by, tuple(found), transforms, charges)
+                ids = (allowed_by.id,)
+                return PolicyAnswer(allowed_by.place, tuple(found), transforms, charges, ids)
             return self._built.plain_allows[allowed_by]
         hints = self._hints.nearest(query.action, key, origin)
         if any(reason.kind == "block" for reason in found):
@@ -224,7 +240,7 @@ class Monitor:
         bill = Bill()
         try:
             for root, rows in charging:
-                bill.add(rows, root.place)
+                bill.add(rows, root.place, root.id)
             return bill.charges(self._budget_rows)
         except Exception as error:
             self._fail(root, error, found)

@@ -1,15 +1,12 @@
 """The reasons that a policy gives for a refusal."""
 
-import hashlib
 import re
 from fnmatch import fnmatchcase
 from typing import Literal
 
-from msgspec import Struct
-from msgspec.structs import astuple, replace
+from msgspec.structs import replace
 
 from tidegate.datalog.runtime.execution import Fault, Rows, Witness
-from tidegate.datalog.syntax import Rule, SourceSpan
 from tidegate.engine.policy.build import ALLOW, Built, Root
 from tidegate.engine.policy.charges import Unchargeable
 from tidegate.engine.policy.dispatch import Key
@@ -38,20 +35,31 @@ def evidence(witness: Witness, messages: list[Message]) -> tuple[Evidence, ...]:
     return tuple(found)
 
 
+def _of_rule(
+    root: Root,
+    kind: Literal["block", "ask"],
+    text: str,
+    origin: PolicyOrigin,
+    fix: str = "",
+    cited: tuple[Evidence, ...] = (),
+) -> Reason:
+    return Reason(kind, text, origin, fix, root.place, cited, rule_id=root.id)
+
+
 def fired(root: Root, origin: PolicyOrigin, cited: tuple[Evidence, ...]) -> Reason:
     """For an `Unauthorized` rule that holds."""
     notes = root.rule.annotations
     if notes.ask:
-        reason = Reason("ask", notes.message, origin, notes.suggestion, root.place, cited)
+        reason = _of_rule(root, "ask", notes.message, origin, notes.suggestion, cited)
         return _completed(reason, root, "asks for approval of")
     text = notes.message or f"The rule at {root.place} forbids this action"
-    return Reason("block", text, origin, notes.suggestion, root.place, cited)
+    return _of_rule(root, "block", text, origin, notes.suggestion, cited)
 
 
 def _completed(reason: Reason, root: Root, does: str) -> Reason:
     """With words, if its rule gave none, and with an ask's terms."""
     if not reason.text:
-        digest = _digest(root.rule) if reason.kind == "ask" else ""
+        digest = root.digest if reason.kind == "ask" else ""
         text = f"The rule at {root.place} {does} this action"
         reason = replace(reason, text=text, digest=digest)
     if reason.kind != "ask":
@@ -60,41 +68,25 @@ def _completed(reason: Reason, root: Root, does: str) -> Reason:
     return replace(reason, approvers=notes.approvers, role=notes.role, expires_in=notes.expires)
 
 
-def _digest(rule: Rule) -> str:
-    """The same for a rule in any file, on any line and in any layout."""
-    parts: list[object] = [rule.head, rule.body]
-    shape: list[object] = []
-    for part in parts:
-        if isinstance(part, tuple | list):
-            shape.append([len(part)])
-            parts += part
-        elif not isinstance(part, Struct):
-            shape.append(part)
-        elif not isinstance(part, SourceSpan):
-            shape.append([type(part).__name__])
-            parts += astuple(part)
-    return hashlib.sha256(ascii(shape).encode()).hexdigest()[:24]
-
-
 def explained(
     root: Root, origin: PolicyOrigin, rows: Rows, messages: list[Message]
 ) -> list[Reason]:
     """For `DenialReason` rows. An approval covers the asks shown, so too many to show block."""
     listed = sorted(rows, key=lambda row: (row[0] == "ask", row))
     found = [
-        Reason(
+        _of_rule(
+            root,
             "ask" if kind == "ask" else "block",
             text[:MAX_REASON_CHARS],
             origin,
             suggestion[:MAX_REASON_CHARS],
-            root.place,
             evidence(rows[kind, text, suggestion], messages),
         )
         for kind, text, suggestion in listed[:MAX_RULE_REASONS]
     ]
     if len(listed) > MAX_RULE_REASONS and listed[0][0] == "ask":
         text = f"There are more than {MAX_RULE_REASONS} reasons to approve at once"
-        found.insert(0, Reason("block", text, origin, "Do it in smaller parts", root.place))
+        found.insert(0, _of_rule(root, "block", text, origin, "Do it in smaller parts"))
     return [_completed(reason, root, "stops") for reason in found]
 
 
@@ -102,15 +94,15 @@ def failed(root: Root, origin: PolicyOrigin, fault: Fault) -> Reason:
     """For a rule that could not be evaluated."""
     if isinstance(fault, UnreadableCall):
         text = f"The arguments cannot be read: {fault.what}"
-        return Reason("block", text, origin, "Make the call again with that mended", root.place)
+        return _of_rule(root, "block", text, origin, "Make the call again with that mended")
     if isinstance(fault, Unchargeable):
-        return Reason("block", f"This call cannot be counted: {fault.what}", origin, "", root.place)
+        return _of_rule(root, "block", f"This call cannot be counted: {fault.what}", origin)
     if isinstance(fault, MissingFindings):
         text = f"The rule at {root.place} {fault.what}"
-        return Reason("block", text, origin, fault.fix, root.place)
+        return _of_rule(root, "block", text, origin, fault.fix)
     inside = fault.span and fault.span.place != root.place and f" (at {fault.span.place})"
     text = f"The rule at {root.place} could not be evaluated: {fault.what}{inside or ''}"
-    return Reason("block", text, origin, "", root.place)
+    return _of_rule(root, "block", text, origin)
 
 
 def unchecked_limits(
@@ -174,7 +166,7 @@ def _has_words(root: Root) -> bool:
 
 def _hint(root: Root, origin: PolicyOrigin) -> Reason:
     notes = root.rule.annotations
-    return Reason("block", notes.message or NOT_ALLOWED, origin, notes.suggestion, root.place)
+    return _of_rule(root, "block", notes.message or NOT_ALLOWED, origin, notes.suggestion)
 
 
 def _globs(patterns: tuple[str, ...]) -> list[str]:

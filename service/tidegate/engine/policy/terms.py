@@ -1,4 +1,4 @@
-"""Mistakes in the terms of an ask. Each is an error, since it could leave the ask weaker."""
+"""The mistakes in annotations that are errors: they could weaken an ask, or misname a rule."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -8,6 +8,7 @@ from tidegate.datalog.diagnostics import in_order, near_miss
 from tidegate.datalog.parse.annotations import FIELDS
 from tidegate.datalog.parse.terms import TERMS
 from tidegate.datalog.syntax import Annotation, Rule
+from tidegate.engine.policy.ids import bad_ids
 
 _OTHER_WORDS = {
     word: term
@@ -21,7 +22,7 @@ _OTHER_WORDS = {
 _inside_text = re.compile(rf"(?i)(?<!\S)@({'|'.join(TERMS)})\b").search
 
 
-def bad_terms(program: Program) -> list[Diagnostic]:
+def bad_annotations(program: Program) -> list[Diagnostic]:
     statements: dict[tuple[Annotation, ...], list[Rule]] = {}
     for rule in program.rules:
         if rule.annotations.written:
@@ -32,6 +33,7 @@ def bad_terms(program: Program) -> list[Diagnostic]:
     for written, rules in statements.items():
         items = [i for i in written if i.name not in functors or not i.text.startswith("(")]
         found += _misplaced(items) if not any(map(_can_ask, rules)) else _malformed(items)
+        found += bad_ids(items)
     return list(in_order(found))
 
 
