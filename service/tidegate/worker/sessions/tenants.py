@@ -1,6 +1,7 @@
 """What a worker holds in memory for each tenant and for each session."""
 
 import asyncio
+import contextlib
 import logging
 from collections import deque
 from time import monotonic
@@ -14,7 +15,7 @@ from tidegate.engine.history import Caller
 from tidegate.engine.policy import Functors, Policy, compile_policy
 from tidegate.engine.session import SessionState
 from tidegate.engine.tenant import Revision, Tenant
-from tidegate.errors import InvalidRequest, PolicyError, TidegateError
+from tidegate.errors import InvalidRequest, PolicyError, TidegateError, Unavailable
 from tidegate.wire import subjects
 from tidegate.wire.admin import Published
 from tidegate.wire.policies import PolicySource
@@ -113,7 +114,7 @@ class TenantState:
         # Emptied every second, so that what it lists is still in the compiler's own cache.
         self.known_policies: dict[object, PolicySource | Failure] = {}
         self.pending = self.pending_bytes = self.operations = self.counted = 0
-        self.stored_bytes = self.stored_sessions = self.replicas = 0
+        self.stored_bytes = self.stored_sessions = self.replicas = self._feed_bytes = 0
         self.measured = float("-inf")  # when the latest look at its streams began
         self.byte_limit = settings.tenant_bytes  # or less, under a limit on a stream
         self.rate = 0.0  # operations a second, smoothed, for `tidegate status`
@@ -181,10 +182,14 @@ class TenantState:
     def not_listed(self, principal: str) -> str:
         return f"the operator has not listed {principal!r} as a principal of tenant {self.name!r}"
 
-    async def measure(self, parts: list[subjects.LogPart]) -> None:
+    async def measure(self, parts: list[subjects.LogPart], *, feed: bool = True) -> None:
         """Learn what the log holds, and that its streams are still safe to use."""
         storage, replicas = self._storage, self._settings.replicas
         self.measured = monotonic()
+        if feed:
+            with contextlib.suppress(Unavailable):
+                found = await storage.describe(subjects.feed_stream(self.name))
+                self._feed_bytes = found.state.bytes if found else 0
         try:
             looks = (storage.ensure(log_settings(part), replicas, create=False) for part in parts)
             streams = await asyncio.gather(*looks)
@@ -197,6 +202,7 @@ class TenantState:
         sweeps = await asyncio.gather(*(retention.progress(storage, part) for part in parts))
         self.replicas = min(stream.replicas for stream in streams)
         self.stored_bytes = sum(stream.state.bytes for stream in (*streams, budgets) if stream)
+        self.stored_bytes += self._feed_bytes
         logs = sum(stream.state.num_subjects for stream in streams)
         self.stored_sessions = logs - sum(sweep.tombstones for sweep in sweeps)
         room = min(stream.room for stream in streams)  # one session could put it all in one
@@ -230,7 +236,7 @@ class TenantState:
         parts = subjects.parts(self.name, configuration.log_streams)
         # Later looks are in the background, so that a stream with no leader stalls only its own.
         if sequence and parts != self._safe_parts:
-            await self.measure(parts)
+            await self.measure(parts, feed=False)  # checks wait for this, and never for the feed
         if configuration == self._configuration:  # a restored server uses its sequences again
             return
         floor = await self._revision(configuration.floor) if configuration.floor else None

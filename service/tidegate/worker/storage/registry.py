@@ -27,6 +27,7 @@ from tidegate.worker.storage.jetstream import (
     Versioned,
     budgets_settings,
     decode,
+    feed_settings,
     log_settings,
     open_storage,
 )
@@ -138,6 +139,7 @@ async def prepare(
                 for part in subjects.parts(tenant, log_streams):  # the first settles any race
                     await ensure(log_settings(part), copies)
                 await ensure(budgets_settings(tenant), copies)
+                await ensure(feed_settings(tenant), copies)
             await storage.read_clock()
             return log_streams
         except StoreFull:
@@ -156,7 +158,7 @@ async def _remove_unfinished(storage: Storage, tenant: str, log_streams: int) ->
     found = await asyncio.gather(*map(storage.describe, names))
     used = any(stream and stream.state.last_seq for stream in found)
     if not used and not (await read(storage, tenant))[1]:
-        for name in reversed(names):
+        for name in (subjects.budgets_stream(tenant), *reversed(names)):
             await storage.delete(name)
 
 
