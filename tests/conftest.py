@@ -25,7 +25,8 @@ settings.load_profile("seeded")
 
 
 @pytest.fixture(autouse=True)
-def no_configured_service(monkeypatch):
+def no_configured_service(monkeypatch, tmp_path_factory):
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path_factory.getbasetemp() / "state"))
     for name in [name for name in os.environ if name.startswith("TIDEGATE_")]:
         monkeypatch.delenv(name)
 
