@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import gc
 import logging
+import secrets
 import sys
 from collections.abc import Callable
 from functools import partial
@@ -12,6 +13,7 @@ from typing import Any
 
 from faststream import FastStream
 from faststream.nats import NatsBroker, NatsMessage
+from msgspec.structs import replace
 from nats import errors as nats_errors
 from nats.aio.msg import Msg
 
@@ -30,6 +32,7 @@ from tidegate.worker.storage.jetstream import open_storage
 DRAIN_SECONDS = 8.0  # under the ten that Docker gives before it kills
 GREETING_SECONDS = 0.05  # for the other workers to answer this one's first heartbeat
 QUEUED_BYTES = 64 * 2**20  # read from the socket and not yet looked at, for each subscriber
+MIN_DIGEST_KEY_CHARS = 32  # or whoever reads the log could guess it, and then the secrets
 
 _log = logging.getLogger("tidegate.worker")
 
@@ -45,7 +48,20 @@ def run(profile: Profile, settings: WorkerSettings) -> None:
 
         loop_factory = uvloop.new_event_loop
     with asyncio.Runner(loop_factory=loop_factory) as runner:
-        runner.run(_serve(profile, settings.checked()))
+        runner.run(_serve(_keyed(profile), settings.checked()))
+
+
+def _keyed(profile: Profile) -> Profile:
+    """A profile from before `digest_key` gets one that only this process knows."""
+    if not profile.digest_key:
+        _log.warning(
+            "the profile has no digest_key, so a call with a secret must be approved again on "
+            "another worker or after a restart: run `tidegate init apply` and restart"
+        )
+        return replace(profile, digest_key=secrets.token_hex(32))
+    if len(profile.digest_key) < MIN_DIGEST_KEY_CHARS:
+        raise InvalidRequest(f"`digest_key` must be at least {MIN_DIGEST_KEY_CHARS} characters")
+    return profile
 
 
 class _Broker(NatsBroker):

@@ -63,6 +63,10 @@ class WorkerSettings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
     """The operator's functors, each as `module:attribute`: a function, which policies call by the
     attribute's name, or a mapping of names to functions."""
 
+    secrets: dict[str, tuple[str, ...]] = {}
+    """For each tool, the paths of the arguments that are stored only as digests. The name `*` is
+    every tool, and `HTTPRequest` is every request. See docs/secrets.md."""
+
     allow_unauthenticated: bool = False
     """Serve on a NATS server that asks for no credentials, where anyone can be any principal."""
 
