@@ -10,7 +10,7 @@ from msgspec import Meta, field
 
 from tidegate.wire.base import Fact, Strict, Tolerant
 from tidegate.wire.data import DataRequest
-from tidegate.wire.decision import Decision
+from tidegate.wire.decision import Decision, Span
 from tidegate.wire.operations import Check
 from tidegate.wire.policies import PolicySource
 from tidegate.wire.results import Failure
@@ -181,12 +181,16 @@ class SessionSummary(Tolerant, frozen=True):
 
 
 class Excerpt(Tolerant, frozen=True):
-    """Part of a message that a reason cites: `text` begins `start` code points into `length`."""
+    """Part of a message that a reason cites: `text` begins `start` code points into `length`.
+
+    `secrets` are the parts of `text` to mask, which were found before it was cut out.
+    """
 
     message: str
     text: str
     start: int
     length: int
+    secrets: tuple[Span, ...] = ()
 
 
 class Ask(Tolerant, frozen=True):
