@@ -25,7 +25,22 @@ services:
 
   nats:
     image: nats:2.15.1-alpine
-    command: [--config, /config/nats.conf]
+    # With another key the server would discard the store, so that is marked with its own. A store
+    # in the clear loses its indexes, and then the server encrypts all of it as it starts.
+    entrypoint:
+      - sh
+      - -ec
+      - |
+        key=$$(sha256sum < /config/encryption.conf | cut -c1-64)
+        if ! ls /data/jetstream/*/streams/*/meta.key > /dev/null 2>&1; then
+          rm -f /data/jetstream/*/streams/*/msgs/index.db
+          echo "$$key" > /data/tidegate-key.sha256
+        fi
+        if ! grep -qx "$$key" /data/tidegate-key.sha256; then
+          echo "encryption.conf holds another key than the store's: restore the config volume"
+          exit 1
+        fi
+        exec nats-server --config /config/nats.conf
     ports: ["${TIDEGATE_BIND:-127.0.0.1}:${TIDEGATE_PORT:-4222}:4222"]
     volumes: ["config:/config:ro", "data:/data"]
     security_opt: ["no-new-privileges:true"]

@@ -49,7 +49,10 @@ async def test_its_commands_make_a_working_service(cli, keep, spawn, tmp_path, m
             await cli(*service.get("entrypoint", [])[1:], *service.get("command", []), *words)
 
     await run(init)
-    server = keep(Child("nats", [find_nats_server(), *nats["command"]], "Server is ready"))
+    (tmp_path / "data").mkdir()
+    monkeypatch.setenv("PATH", f"{Path(find_nats_server()).parent}:{os.environ['PATH']}")
+    serve = [word.replace("$$", "$") for word in nats["entrypoint"]]
+    server = keep(Child("nats", serve, "Server is ready"))
     await run(roles)
     await run(init, "list")
     replica = spawn(*worker["command"], env=os.environ | worker["environment"])
@@ -61,3 +64,14 @@ async def test_its_commands_make_a_working_service(cli, keep, spawn, tmp_path, m
     server.kill()
     assert any(subprocess.run(health).returncode for _ in range(200))
     assert replica.alive
+
+    (tmp_path / "config").rename(tmp_path / "lost")
+    (tmp_path / "data").rename(tmp_path / "unmounted")  # as it is for `init`
+    await run(init)
+    (tmp_path / "unmounted").rename(tmp_path / "data")
+    refused = subprocess.run(serve, capture_output=True, text=True, timeout=60)
+    assert refused.returncode == 1 and "another key" in refused.stdout
+    shutil.rmtree(tmp_path / "config")
+    (tmp_path / "lost").rename(tmp_path / "config")
+    keep(Child("nats", serve, "Server is ready"))
+    assert await verdict(tmp_path / "config/agent.toml") == "allow"

@@ -11,7 +11,7 @@ import msgspec
 from msgspec import Struct
 
 from tidegate.bus.profile import find_profile
-from tidegate.deploy import keys, natsconf
+from tidegate.deploy import encryption, keys, natsconf
 from tidegate.deploy.files import locked, read_toml, require_unix, write_private, write_toml
 from tidegate.deploy.settings import (
     DEFAULT_TENANT,
@@ -35,7 +35,9 @@ from tidegate.worker.storage.jetstream import open_storage
 SECRETS_FILE = ".secrets.toml"
 REVOKED_FILE = ".revoked.toml"  # an id for each name's latest revocation, even one made offline
 STORAGE = f"{WORKER}+storage"  # no principal can have this name
-DIGEST_KEY = "+digest"  # in the same file, but no login's, and so never rotated or retired
+# Beside the logins, and never rotated. As a bare string, it also has 0.1.0 refuse the folder, where
+# it would start a server without the store's key.
+DIGEST_KEY = "+digest_key"
 CA_FILE = "ca.pem"
 TENANTS_AT_ONCE = 32  # so that no request to create a stream waits out its time behind the others
 
@@ -79,8 +81,9 @@ def write_files(folder: Path, settings: Deployment, rotate: Collection[str] = ()
     check_settings(settings)
     folder = folder.absolute()
     logins = dict(_logins(settings))
-    old = read_toml(folder / SECRETS_FILE, dict[str, Secret], {})
-    digest_key = old.pop(DIGEST_KEY, None) or Secret("password", secrets.token_hex(32))
+    stored = read_toml(folder / SECRETS_FILE, dict[str, Secret | str], {})
+    old = {name: secret for name, secret in stored.items() if isinstance(secret, Secret)}
+    digest_key = str(stored.get(DIGEST_KEY) or secrets.token_hex(32))
     kept = {n: s for n, s in old.items() if s.auth == settings.auth and n not in rotate}
     new = {name: _issue(folder, settings, name, logins[name], kept.get(name)) for name in logins}
     for stem in new.keys() - old.keys():
@@ -88,6 +91,8 @@ def write_files(folder: Path, settings: Deployment, rotate: Collection[str] = ()
             raise InvalidRequest(f"{path} is in the way: move it, or name another --dir")
     for needed in filter(None, (settings.tls_cert, settings.tls_key)):
         (folder / needed).stat()  # a missing file raises before anything is written
+    if settings.auth != "creds":
+        encryption.provide_key(folder, folder / settings.store)
     if settings.tls_ca:
         write_private(folder / CA_FILE, (folder / settings.tls_ca).read_text("utf-8-sig"))
 
@@ -100,7 +105,7 @@ def write_files(folder: Path, settings: Deployment, rotate: Collection[str] = ()
     for name in retired:
         for suffix in (".toml", ".nk", ".creds"):
             (folder / f"{name}{suffix}").unlink(missing_ok=True)
-    _write_profiles(folder, settings, new, digest_key.value)
+    _write_profiles(folder, settings, new, digest_key)
     if settings.auth != "creds":
         users = [(_server_fields(name, new[name]), logins[name]) for name in logins]
         write_private(folder / natsconf.USERS_FILE, natsconf.users_config(users))
@@ -133,6 +138,10 @@ async def publish_roles(folder: Path, settings: Deployment) -> list[str]:
         dropped: Tenants = {tenant: {} for tenant in await registry.tenant_names(storage)}
         if settings.sync_always and not storage.can_sync:
             notices.append(CANNOT_SYNC)
+    if settings.auth != "creds":
+        encryption.provide_key(folder, folder / settings.store)  # a new store can be marked now
+        if encryption.unencrypted(folder / settings.store):
+            notices.append(encryption.NOT_ENCRYPTED)
     revoked = read_toml(folder / REVOKED_FILE, dict[str, str], {})
     at_once = asyncio.Semaphore(TENANTS_AT_ONCE)
 

@@ -4,6 +4,7 @@ import json
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from tidegate.deploy.encryption import KEY_FILE
 from tidegate.deploy.settings import Deployment
 from tidegate.engine.tenant import Limits
 from tidegate.wire.subjects import Permissions
@@ -51,6 +52,7 @@ def server_config(folder: Path, settings: Deployment) -> str:
         "jetstream {",
         *(_SYNC_ALWAYS if settings.sync_always else []),
         f"  store_dir: {path(settings.store)}",
+        f"  include {_value(KEY_FILE)}",
         "}",
     ]
     if settings.tls_cert:
