@@ -9,13 +9,17 @@ FORMAT_VERSION = 2
 
 
 class Shadowed(Tolerant, frozen=True):
-    """What a check would have been told under a candidate for a named policy, or for the floor."""
+    """What a check would have been told under a candidate for a named policy, or for the floor.
+
+    If the candidate gave no answer, `undecided` says why, and the rest repeats the live answer.
+    """
 
     revision: str
     verdict: Verdict
     rule_ids: tuple[str, ...] = ()
     transform_ids: tuple[str, ...] = ()
     floor: bool = False
+    undecided: str = ""
 
 
 class Event(Tolerant, frozen=True):
