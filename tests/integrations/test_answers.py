@@ -58,7 +58,7 @@ async def test_otherwise_text_streams_as_it_comes(gate, chat, spy, caplog, optio
     assert "pixel.example" in "".join(pieces)
     trial = "enforce" in options
     assert ("would have been cut" in caplog.text) == trial
-    assert (Check in map(type, spy.sent)) == trial
+    assert {op.enforce for op in spy.sent if type(op) is Check} == ({False} if trial else set())
 
 
 async def test_a_structured_answer_keeps_its_shape(gate, chat):

@@ -203,6 +203,7 @@ async def test_a_trial_logs_decisions_and_changes_nothing(gate, chat, world, spy
     await chat.say(trial, "Read the news", read(), send())
     assert world.names == ["read_page", "send_email"] and ORDER in chat.read
     assert "send_email would not have run: deny" in caplog.text
+    assert [check.enforce for check in spy.checks] == [False, False]
     assert spy.results() == [("read_page", False), ("send_email", False)]
 
 

@@ -58,6 +58,7 @@ class CheckOptions(TypedDict, total=False):
     metadata: Iterable[Sequence[str]]
     requires: Labelled | Sinks | None
     asked: Decision | str | None
+    enforce: bool
     id: str
 
 
@@ -172,6 +173,7 @@ def _check_with(
     metadata: Iterable[Sequence[str]] = (),
     requires: Labelled | Sinks | None = None,
     asked: Decision | str | None = None,
+    enforce: bool = True,
     id: str = "",
 ) -> Check:
     return Check(
@@ -182,6 +184,7 @@ def _check_with(
         facts(metadata, "metadata") if metadata else (),
         requires if requires is None or isinstance(requires, Sinks) else requires.for_sink(),
         asked=None if asked is None else split_id(asked)[1],
+        enforce=bool(enforce),
     )
 
 

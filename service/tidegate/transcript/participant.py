@@ -127,6 +127,7 @@ class Participant:
         await self.conversation.put(batch)
         batch.clear()
         check = self.recorder.check_of(call.name, call.args, (reply_id,), {"id": refusal[1]})
+        check = replace(check, enforce=True)  # this call was stopped, whatever happens to new ones
         with suppress(InvalidRequest):  # the session has that check already, from another door
             return replace(
                 result, error=not (await self.conversation.put([check]))[0] or result.error

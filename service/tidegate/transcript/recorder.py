@@ -80,7 +80,10 @@ class Answer(NamedTuple):
 
 
 class Recorder:
-    """Works in one session. If that is someone else's, it must agree with `joined`."""
+    """Works in one session. If that is someone else's, it must agree with `joined`.
+
+    Without `enforce`, its checks tell the log that the caller will act whatever the answer.
+    """
 
     def __init__(
         self,
@@ -88,12 +91,14 @@ class Recorder:
         labels: Labels | None = None,
         guard: GuardClient | None = None,
         joined: SessionChoice | None = None,
+        enforce: bool = True,
     ) -> None:
         self.session = session
         self.labels = labels
         self.guard = guard
         self.joined = joined
         self.opened = False
+        self._enforce = enforce
         self._protect = None if guard is None else Protect(requests.new_id(), guard.settings)
         self._user_turns: dict[str, str] = {}  # by id, for the judge
 
@@ -142,6 +147,8 @@ class Recorder:
         call, fault = self._canonical(name, args)
         if self.labels is not None and "requires" not in options:
             options = options | {"requires": self.labels.call_sinks(call.name, call.args)}
+        if not self._enforce:
+            options = options | {"enforce": False}
         return refused(requests.check(call, inputs, options), fault)
 
     async def decide(self, check: Check) -> Decision:
@@ -186,7 +193,9 @@ class Recorder:
     async def _check_text(self, text: str, inputs: Sequence[str] | None) -> Answer:
         sinks = None if self.labels is None else self.labels.answer_sinks()
         for _ in range(MAX_ANSWER_ROUNDS):
-            decision = await self.session.check_message(text, inputs, role="llm", requires=sinks)
+            decision = await self.session.check_message(
+                text, inputs, role="llm", requires=sinks, enforce=self._enforce
+            )
             if not decision.objections and not decision.transform_ids:
                 return Answer(text)
             spans = [span for r in decision.objections if r.origin == "guard" for span in r.spans]

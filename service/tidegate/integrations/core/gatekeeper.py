@@ -90,7 +90,9 @@ class Gatekeeper:
 
     def _conversation(self, session: Session, *, joined: bool) -> Conversation:
         labels, guard, choice = self.settings.labels, self.settings.guard, self.settings.choice
-        recorder = Recorder(session, labels, guard, choice if joined else None)
+        recorder = Recorder(
+            session, labels, guard, choice if joined else None, self.settings.enforce
+        )
         conversation = Conversation(recorder, hooked=True)
         if guard is None:
             conversation.if_guarded = partial(self.settings.refuse, _UNGUARDED)

@@ -249,6 +249,7 @@ class Checkpoint:
                 as_text({"method": method} | asked),
                 agent=protocol.recorded_name(method),
                 requires=None if settings.labels is None else settings.labels.answer_sinks(),
+                enforce=settings.enforce,
             )
             if decision.objections or decision.transform_ids:
                 was = "was" if settings.enforce else "would have been"
