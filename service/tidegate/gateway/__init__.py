@@ -1,0 +1,1 @@
+"""HTTP for programs that cannot speak NATS, and the console for people."""
