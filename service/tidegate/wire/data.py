@@ -52,7 +52,7 @@ class PutData(Strict, frozen=True, tag_field="op", tag="put_data"):
 
 
 class DeleteData(Strict, frozen=True, tag_field="op", tag="delete_data"):
-    """Take a set out of force, unless the floor or a named policy reads it. Answer: `Done`."""
+    """Take a set out of force, unless a published policy or a shadow reads it. Answer: `Done`."""
 
     name: DataName
     version: Precondition = None

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import logging
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from time import monotonic
@@ -21,6 +21,7 @@ from tidegate.wire.data import DataInfo
 from tidegate.wire.log import FORMAT_VERSION
 from tidegate.wire.policies import PolicySource
 from tidegate.wire.results import DONE
+from tidegate.wire.rollouts import called
 from tidegate.worker.sessions.tenants import TenantState
 from tidegate.worker.storage import data, registry
 from tidegate.worker.storage.jetstream import Storage
@@ -71,8 +72,7 @@ class DataRequests:
 
     async def _put(self, request: wire.PutData) -> DataInfo:
         tenant, name = self.tenant, request.name
-        await tenant.confirm(monotonic())
-        readers = list(self._readers(name))
+        readers = await self._readers(name)
         self.bus.post(subjects.COMING_DATA.encode(), msgspec.json.encode((tenant.name, request)))
         readings = [reading for _, reading in readers] + tenant.data.in_use(name)
         held = await tenant.data.expect(request, readings)
@@ -103,21 +103,22 @@ class DataRequests:
         return info
 
     async def _delete(self, request: wire.DeleteData) -> object:
-        await self.tenant.confirm(monotonic())
-        if readers := dict(self._readers(request.name)):
+        if readers := dict(await self._readers(request.name)):
             raise InvalidRequest(
                 f"the data set {request.name!r} is read by {', '.join(readers)}: "
-                "first replace that with a policy that does not read it"
+                "first replace that with a policy that does not read it, or drop a shadow"
             )
         await self._change(request, lambda sets: {n: sets[n] for n in sets if n != request.name})
         return DONE
 
-    def _readers(self, name: str) -> Iterator[tuple[str, Reading]]:
+    async def _readers(self, name: str) -> list[tuple[str, Reading]]:
+        await self.tenant.confirm(monotonic())
+        await self.tenant.candidates.load(patience=None)
         engine = self.tenant.engine
-        named = ((f"the policy {key!r}", revision) for key, revision in engine.named.items())
-        for reader, revision in (("the floor", engine.floor), *named):
-            readings = revision.policy.readings if revision else ()
-            yield from ((reader, reading) for reading in readings if reading.data == name)
+        held = [(called(key), one) for key, one in ((None, engine.floor), *engine.named.items())]
+        held += ((f"the shadow of {called(k)}", c.revision) for k, c in engine.candidates.items())
+        readings = ((reader, one.policy.readings) for reader, one in held if one)
+        return [(reader, each) for reader, some in readings for each in some if each.data == name]
 
     async def _change(
         self,

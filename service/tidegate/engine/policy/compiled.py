@@ -105,6 +105,10 @@ class Policy:
             shared = tables, shared[1]
         return Monitor(built, self._hints, State(history, metadata, *shared), origin, ration)
 
+    def prepare(self, metadata: tuple[Fact, ...]) -> None:
+        """Do now the slow work that the first sessions to bind it would otherwise do."""
+        self.bind(History(), metadata, "policy", own=OwnHistory(History()))
+
     def refuse_bad_facts(self) -> None:
         """Raise if a library policy would deny every action, for a setting that it cannot use."""
         if not (spans := setting_tests(self.program)):

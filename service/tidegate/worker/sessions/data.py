@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Iterable, Mapping
+from weakref import WeakKeyDictionary
 
 from tidegate.engine.datasets import DataSet, DataSets, Reading
 from tidegate.errors import InvalidRequest
@@ -22,7 +23,9 @@ class TenantData:
         self._infos: Mapping[str, DataInfo] = {}
         self._sets: dict[str, DataSet] = {}
         self._coming: dict[str, DataSet] = {}
-        self._loading = asyncio.Lock()  # so that one tenant takes one thread
+        # A tenant takes one thread, and one more for its shadows, which no check may queue behind.
+        self._threads = {False: asyncio.Lock(), True: asyncio.Lock()}
+        self._loading: WeakKeyDictionary[DataSet, asyncio.Lock] = WeakKeyDictionary()
 
     def follow(self, infos: Mapping[str, DataInfo]) -> None:
         """Put these versions in force. Sessions compare sets by identity."""
@@ -34,11 +37,11 @@ class TenantData:
                 asyncio.get_running_loop().call_later(RELEASE_SECONDS, held.release)
         self._changed(self._sets)
 
-    async def load(self, readings: Iterable[Reading]) -> None:
+    async def load(self, readings: Iterable[Reading], *, for_shadow: bool = False) -> None:
         """Make ready the tables that these need, of the versions in force."""
         for reading in readings:
             if (held := self._sets.get(reading.data)) and held.table(reading) is None:
-                await self._prepare(held, self._infos[reading.data].chunks, [reading])
+                await self._prepare(held, self._infos[reading.data].chunks, [reading], for_shadow)
         # Even if `expect` did the work, since a session may have looked before it was done.
         self._changed(dict(self._sets))
 
@@ -69,8 +72,10 @@ class TenantData:
                 return held
         return DataSet(version, columns)
 
-    async def _prepare(self, held: DataSet, count: int, readings: Iterable[Reading]) -> None:
-        async with self._loading:
+    async def _prepare(
+        self, held: DataSet, count: int, readings: Iterable[Reading], for_shadow: bool = False
+    ) -> None:
+        async with self._threads[for_shadow], self._loading.setdefault(held, asyncio.Lock()):
             if held.chunks is None:
                 chunks, room = [], MAX_DATA_BYTES
                 for number in range(count):

@@ -17,10 +17,11 @@ from tidegate.engine.session import SessionState
 from tidegate.engine.tenant import Revision, Tenant
 from tidegate.errors import InvalidRequest, PolicyError, TidegateError, Unavailable
 from tidegate.wire import subjects
-from tidegate.wire.admin import Published
 from tidegate.wire.policies import PolicySource
 from tidegate.wire.results import Failure, Result
+from tidegate.wire.rollouts import Published
 from tidegate.worker.sessions.batches import Job
+from tidegate.worker.sessions.candidates import CandidateLoader
 from tidegate.worker.sessions.data import TenantData
 from tidegate.worker.settings import WorkerSettings
 from tidegate.worker.storage import registry, retention
@@ -76,8 +77,12 @@ class CachedSession(KnownLog, eq=False, kw_only=True):
         session = self.state
         if abs(session.size - self.weight.size) > slack and session.opened is not None:
             held = SESSION_BYTES + OPERATION_BYTES * session.operations
-            held += BYTES_PER_BYTE * session.size + session.decider.held_bytes
-            self.weight = Weight(session.size, held, session.decider.policies)
+            held += BYTES_PER_BYTE * session.size
+            monitors = session.decider.held_bytes
+            if held + monitors > self.tenant.memory_bytes:  # or a shadow could get it refused
+                session.decider.shed()
+                monitors = session.decider.held_bytes
+            self.weight = Weight(session.size, held + monitors, session.decider.policies)
         return self.weight
 
     def reset(self) -> None:
@@ -102,6 +107,8 @@ class TenantState:
         self.parts: list[subjects.LogPart] = []  # of its log, known before any caller is
         self.engine = Tenant(name, functors=functors, limits=settings.limits, ledgers=None)
         self.data = TenantData(name, storage, self._use_data)
+        self.candidates = CandidateLoader(self.engine, self.data, self._revision)
+        self.memory_bytes = settings.memory_bytes
         self.engine.ask_seconds = settings.ask_seconds
         self.callers: dict[str, Caller] = {}
         self.readmitted: dict[str, registry.Readmission] = {}
@@ -141,7 +148,8 @@ class TenantState:
 
     @property
     def _revisions(self) -> list[Revision]:
-        return [*filter(None, (self.engine.floor, *self.engine.named.values()))]
+        tried = (candidate.revision for candidate in self.engine.candidates.values())
+        return [*filter(None, (self.engine.floor, *self.engine.named.values(), *tried))]
 
     def within_rate(self, now: float) -> bool:
         """Whether the tenant has any of its rate left, after refilling it up to `now`."""
@@ -237,8 +245,13 @@ class TenantState:
         # Later looks are in the background, so that a stream with no leader stalls only its own.
         if sequence and parts != self._safe_parts:
             await self.measure(parts, feed=False)  # checks wait for this, and never for the feed
-        if configuration == self._configuration:  # a restored server uses its sequences again
-            return
+        if configuration != self._configuration:  # a restored server uses its sequences again
+            await self._follow(configuration, parts)
+        await self.candidates.load()
+
+    async def _follow(
+        self, configuration: registry.Configuration, parts: list[subjects.LogPart]
+    ) -> None:
         floor = await self._revision(configuration.floor) if configuration.floor else None
         named = {name: await self._revision(item) for name, item in configuration.named.items()}
         self.broken = ""
@@ -251,6 +264,7 @@ class TenantState:
         self.callers = {p: Caller(self.name, p, roles) for p, roles in configuration.roles.items()}
         self.readmitted = configuration.readmitted
         self.data.follow(configuration.data)
+        self.candidates.follow(configuration)
         self._configuration = configuration
 
     def _use_data(self, data: DataSets) -> None:

@@ -13,10 +13,10 @@ from msgspec.structs import replace
 from tidegate.bus.profile import Profile
 from tidegate.errors import InvalidRequest, Unavailable
 from tidegate.wire import subjects
-from tidegate.wire.admin import Published, StoredRevision
 from tidegate.wire.base import Tolerant
 from tidegate.wire.data import DataInfo
 from tidegate.wire.log import FORMAT_VERSION
+from tidegate.wire.rollouts import Published, StoredRevision
 from tidegate.wire.subjects import LogPart
 from tidegate.worker.storage import room
 from tidegate.worker.storage.jetstream import (
@@ -60,6 +60,9 @@ class Configuration(Versioned, frozen=True):
     readmitted: dict[str, Readmission] = field(default_factory=dict)
     data: dict[str, DataInfo] = field(default_factory=dict)
     log_streams: int = 1  # never changes, since it says where each session is
+    floor_shadow: Published | None = None
+    shadows: dict[str, Published] = field(default_factory=dict)
+    floor_cleared: Published | None = None  # the floor's latest change, while there is none
 
 
 class _RevisionRecord(Versioned, frozen=True):
