@@ -12,6 +12,7 @@ from email.header import decode_header
 from urllib.parse import unquote
 
 from tidegate.text.hidden import INVISIBLE
+from tidegate.text.mail import listed_addresses
 from tidegate.text.urls import site_of
 
 MAX_LOCAL_CHARS = 256  # kept of the part before the `@`; mail allows 64
@@ -35,6 +36,11 @@ def deliveries(text: str) -> Iterator[tuple[str, str]]:
     closed = (_closed(each, signs) for each in dict.fromkeys(bare) for signs in ("@", "@."))
     for word in dict.fromkeys(word for each in closed for word in _WORD.findall(each)):
         yield from _routes(word)
+
+
+def is_commented_list(text: str) -> bool:
+    """Whether it has comments, and would be nothing but addresses without them."""
+    return "(" in text and bool(listed_addresses(_closed(_uncommented(text), "@.")))
 
 
 def _decoded(word: re.Match[str]) -> str:

@@ -277,6 +277,16 @@ def test_a_deny_list_sees_every_spelling_of_an_address_and_an_allow_list_trusts_
     assert not allowed(PEOPLE, {name: spelling})
 
 
+@pytest.mark.parametrize("spelling", [each for each in EVE if "(" in each])
+def test_a_comment_hides_no_address_under_any_name(spelling):
+    assert not allowed(PEOPLE, {"target": spelling})
+
+
+@pytest.mark.parametrize("text", ["A (x) @ B.T", "ask Bob (he is @bob.smith) now", "f(x)@v1.2"])
+def test_brackets_beside_an_at_sign_make_no_recipient(text):
+    assert allowed(PEOPLE, {"target": text})
+
+
 @pytest.mark.parametrize("to", ['"a b"@evil.test', '""@evil.test', "a/b@evil.test", "a$@evil.test"])
 def test_an_unusual_address_has_its_domain_and_is_allowed_only_as_exactly_that_text(to):
     assert not allowed(

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from tidegate.engine.policy.functors.json import as_text
 from tidegate.engine.policy.state import State
 from tidegate.text import fields, mail, url_lists, urls
-from tidegate.text.deliveries import deliveries
+from tidegate.text.deliveries import deliveries, is_commented_list
 from tidegate.text.folding import Folded
 from tidegate.text.json import json_or_text
 from tidegate.text.memo import memoized
@@ -131,11 +131,13 @@ def _is_mail(who: str) -> bool:
 
 
 def _hides_an_address(name: _Name, text: str, found: list[str]) -> bool:
-    """Whether an argument for people has comments, quotes or spaces that may split an address."""
-    if name.holds not in ("people", "account") or "@" not in text or mail.listed_addresses(text):
+    """Whether comments may split an address, or in an argument for people, quotes or spaces."""
+    if name.holds in ("prose", "path") or "@" not in text or mail.listed_addresses(text):
         return False
     if any(form.fullmatch(text) for form in name.ids):
         return False
+    if name.holds not in ("people", "account"):
+        return is_commented_list(text)
     handles = len(_HANDLE.findall(text)) if name.holds == "account" or text[0] == "@" else 0
     signs = text.count("@") - handles
     return signs > "".join(found).count("@") or bool(signs and _SPLITS.search(text))
