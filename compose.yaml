@@ -21,7 +21,8 @@ services:
       TIDEGATE_INIT_WORKER_URL: nats://nats:4222
       TIDEGATE_INIT_LISTEN: 0.0.0.0:4222
       TIDEGATE_INIT_STORE: /data
-    volumes: ["config:/config"]
+      XDG_STATE_HOME: /state
+    volumes: ["config:/config", "state:/state"]
 
   nats:
     image: nats:2.15.1-alpine
@@ -58,7 +59,8 @@ services:
     command: [init, apply]
     environment:
       TIDEGATE_DIR: /config
-    volumes: ["config:/config"]
+      XDG_STATE_HOME: /state
+    volumes: ["config:/config", "state:/state"]
     depends_on:
       nats: { condition: service_healthy }
 
@@ -87,3 +89,4 @@ services:
 volumes:
   config:
   data:
+  state: # receipts of erasures: never restore an older copy of it

@@ -38,7 +38,7 @@ async def test_its_commands_make_a_working_service(cli, keep, spawn, tmp_path, m
     assert yaml.safe_load(text)["services"]["nats"]["ports"] == ["127.0.0.1:4222:4222"]
     for inside, here in zip(("4222", "9464"), free_ports(2), strict=True):
         text = text.replace(inside, str(here))
-    text = re.sub(r"/(config|data)\b", lambda found: f"{tmp_path}{found[0]}", text)
+    text = re.sub(r"/(config|data|state)\b", lambda found: f"{tmp_path}{found[0]}", text)
     text = text.replace("0.0.0.0", "127.0.0.1").replace("//nats:", "//127.0.0.1:")
     init, nats, roles, worker = yaml.safe_load(text)["services"].values()
 

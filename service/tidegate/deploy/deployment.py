@@ -10,8 +10,9 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
-from tidegate.bus.profile import find_profile
+from tidegate.bus.profile import Profile, find_profile
 from tidegate.deploy import encryption, keys, natsconf
+from tidegate.deploy.erasures import Erasures
 from tidegate.deploy.files import locked, read_toml, require_unix, write_private, write_toml
 from tidegate.deploy.settings import (
     DEFAULT_TENANT,
@@ -58,6 +59,12 @@ class Secret(Struct, frozen=True):
 
 def profile_path(folder: Path, principal: str, tenant: str = DEFAULT_TENANT) -> Path:
     return folder / f"{login_name(tenant, principal)}.toml"
+
+
+def worker_profile(folder: Path) -> Profile:
+    worker = find_profile(profile_path(folder, WORKER))
+    assert worker is not None
+    return worker
 
 
 def editing(folder: Path, *, existing: bool = False) -> AbstractContextManager[None]:
@@ -126,13 +133,12 @@ def users_digest(folder: Path) -> str:
 
 
 async def publish_roles(folder: Path, settings: Deployment) -> list[str]:
-    """Store every tenant's principals, and wait until all workers obey that.
+    """Store every tenant's principals, wait until all workers obey that, and repeat erasures.
 
     Returns what the operator should know of settings that could not be put in force.
     """
     notices = []
-    worker = find_profile(profile_path(folder, WORKER))
-    assert worker is not None
+    worker = worker_profile(folder)
     async with open_storage(worker, "tidegate init") as storage:
         await registry.prepare(storage, settings.replicas, max_bytes=settings.stream_bytes)
         dropped: Tenants = {tenant: {} for tenant in await registry.tenant_names(storage)}
@@ -157,6 +163,7 @@ async def publish_roles(folder: Path, settings: Deployment) -> list[str]:
                 max_bytes=settings.stream_bytes,
                 revocations=ids,
             )
+            notices.extend(await Erasures(folder, worker, tenant).repeat())
         if settings.log_streams not in (streams, None):
             notices.append(
                 f"The tenant {tenant!r} keeps log_streams = {streams}: the setting is for new ones."

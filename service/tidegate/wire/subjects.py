@@ -211,6 +211,10 @@ def feed_progress(tenant: str) -> str:
     return f"tidegate.state.{tenant}.feed"
 
 
+def erasures(tenant: str) -> str:
+    return f"tidegate.state.{tenant}.erasures"
+
+
 def data_part(tenant: str, version: str = "*", part: str = "*") -> str:
     """One message of a data set's version, or with parts left out, all of them."""
     return f"tidegate.state.{tenant}.data.{version}.{part}"
