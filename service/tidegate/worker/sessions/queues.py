@@ -30,6 +30,7 @@ from tidegate.worker.budgets.ordering import Budgets
 from tidegate.worker.metrics import Metrics
 from tidegate.worker.sessions import deciding
 from tidegate.worker.sessions.batches import Batch, Job, Requests
+from tidegate.worker.sessions.feeding import Feeder
 from tidegate.worker.sessions.reloading import Reloader
 from tidegate.worker.sessions.replies import Replies
 from tidegate.worker.sessions.scheduler import Scheduler
@@ -59,10 +60,12 @@ class SessionQueues:
     metrics: Metrics
     tasks: Tasks
     budgets: Budgets
+    feeder: Feeder | None = None
 
     def __post_init__(self) -> None:
         self.tenants: dict[str, TenantState] = {}
         self.appender = Appender(self.storage, self._stored, self._not_stored)
+        self._appending: dict[bytes, list[Event]] = {}  # by the log's subject
         self._stats = self.storage.bus.stats
         self._indexing = asyncio.Lock()
         self._reloader = Reloader(self.storage)
@@ -168,8 +171,9 @@ class SessionQueues:
         elif len(entry) <= self.storage.bus.max_body - ENTRY_MARGIN_BYTES:
             cached.tenant.stored_bytes += len(entry)
             if cached.asks_changed and asks.settled_by(events):
-                self._in_task(cached, self._append_settling(cached, entry))
+                self._in_task(cached, self._append_settling(cached, entry, events))
             else:
+                self._appending[cached.subject] = events
                 self.appender.append(cached, entry)
         else:  # try each request in an append of its own, and refuse one that is too large alone
             if len(cached.decided) == 1:
@@ -178,10 +182,13 @@ class SessionQueues:
                 job.weight = deciding.APPEND_BYTES + 1
             self._start_over(cached, "an append was too large")
 
-    async def _append_settling(self, cached: CachedSession, entry: bytes) -> None:
+    async def _append_settling(
+        self, cached: CachedSession, entry: bytes, events: list[Event]
+    ) -> None:
         await asks.expect_settling(self.storage, cached.state, cached.sequence)
         if cached.reconnects != self._stats["reconnects"]:
             raise Unavailable("the connection to NATS was lost")
+        self._appending[cached.subject] = events
         self.appender.append(cached, entry)
         self.appender.flush_soon()
 
@@ -191,6 +198,9 @@ class SessionQueues:
             cached.tenant.stored_sessions += 1
         previous = cached.sequence
         cached.advance(sequence, cached.appending)
+        events = self._appending.pop(cached.subject)
+        if self.feeder:
+            self.feeder.add(cached, events)
         if cached.asks_changed or cached.releases:
             self._in_task(cached, self._follow_up(cached, previous))
         else:
@@ -198,6 +208,7 @@ class SessionQueues:
 
     def _not_stored(self, cached: CachedSession, why: str) -> None:
         self.metrics.refused_appends += 1
+        del self._appending[cached.subject]
         self._start_over(cached, why)
 
     def _answer(self, cached: CachedSession) -> None:

@@ -28,8 +28,8 @@ class Stored(Struct, frozen=True, gc=False):
     subject: str
     sequence: int
     data: bytes
-    time: float = 0.0  # the server's, and only on a message that a consumer delivered
-    left: int = 0  # likewise: how many more that consumer had
+    time: float = 0.0  # the server's, but not on what `Storage.last` gives
+    left: int = 0  # how many more its consumer had, if one delivered it
 
 
 class PageReader:

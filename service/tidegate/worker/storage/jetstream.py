@@ -161,6 +161,11 @@ class Storage:
     async def delete(self, stream: str) -> None:
         await self._try(self.js.delete_stream(stream), NO_STREAM)
 
+    async def limit_age(self, info: StreamInfo, seconds: float) -> None:
+        if info.config["max_age"] != (age := round(seconds * 1e9)):
+            window = min(age, info.config["duplicate_window"])  # or the server would refuse
+            await self._change(info, {"max_age": age, "duplicate_window": window})
+
     async def _change(self, info: StreamInfo, changes: StreamSettings) -> StreamInfo:
         asking = self._api(f"STREAM.UPDATE.{info.config['name']}", **info.config | changes)
         return msgspec.convert(await self._call(asking), StreamInfo)
@@ -197,7 +202,11 @@ class Storage:
     async def first(self, stream: str, subject: str, start: int = 1) -> Stored | None:
         """A subject's first message at or after the sequence `start`, also from the leader."""
         found = await self._try(self.js.get_msg(stream, start, subject, next=True), NO_MESSAGE)
-        return Stored(found.subject or "", found.seq or 0, found.data or b"") if found else None
+        if found is None or found.time is None:
+            return None
+        return Stored(
+            found.subject or "", found.seq or 0, found.data or b"", found.time.timestamp()
+        )
 
     async def put(self, subject: str, data: bytes) -> None:
         await self._call(self.js.publish(subject, self._fitting(data)))
@@ -217,9 +226,12 @@ class Storage:
     async def remove_first(self, stream: str, subject: str) -> bool:
         """False if there is none. 2.9.10 goes on counting what is purged, but not this."""
         if found := await self.first(stream, subject):
-            asking = self._api(f"STREAM.MSG.DELETE.{stream}", seq=found.sequence, no_erase=True)
-            await self._try(asking, *_ALREADY_REMOVED)
+            await self.remove(stream, found.sequence)
         return found is not None
+
+    async def remove(self, stream: str, sequence: int) -> None:
+        asking = self._api(f"STREAM.MSG.DELETE.{stream}", seq=sequence, no_erase=True)
+        await self._try(asking, *_ALREADY_REMOVED)
 
     async def load(self, subject: str, kind: type[V]) -> tuple[V, int]:
         """A value of the state stream and its sequence, or else an empty value and 0."""

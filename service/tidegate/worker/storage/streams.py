@@ -1,6 +1,7 @@
 """Whether a stream, and the server that holds it, can be trusted with what Tidegate stores."""
 
 import re
+from datetime import datetime
 from typing import Any
 
 from tidegate.errors import InvalidRequest
@@ -18,7 +19,12 @@ StreamSettings = dict[str, Any]  # fields of nats-py's StreamConfig
 class StreamState(Tolerant, frozen=True):
     bytes: int
     last_seq: int
+    last_ts: str
     num_subjects: int = 0
+
+    @property
+    def last_time(self) -> float:
+        return datetime.fromisoformat(self.last_ts).timestamp()
 
 
 class StreamInfo(Tolerant, frozen=True):

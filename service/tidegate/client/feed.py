@@ -1,0 +1,82 @@
+"""Reading a tenant's feed: its pages with the repeats dropped, and counts of their rows."""
+
+import asyncio
+import sqlite3
+import time
+from collections import Counter
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Sequence
+from contextlib import closing
+from itertools import product
+
+from msgspec.structs import replace
+
+from tidegate.client import blocking
+from tidegate.errors import InvalidRequest, Unavailable
+from tidegate.wire.feed import FeedFilter, FeedPage, FeedRow, ReadFeed
+from tidegate.wire.log import Shadowed
+
+POLL_SECONDS = 0.5
+FOLLOWED_SECONDS = 86_400  # a follower remembers rows this far back, or its memory would only grow
+
+# A row counts once under each of its values.
+GROUPS: dict[str, Callable[[FeedRow], Iterable[str]]] = {
+    "rule": lambda row: row.rule_ids,
+    "tool": lambda row: (row.tool,),
+    "verdict": lambda row: (row.verdict,),
+    "entity": lambda row: (row.entity,),
+    "principal": lambda row: (row.principal,),
+    "session": lambda row: (row.session,),
+    "kind": lambda row: (row.kind,),
+    "policy": lambda row: (row.policy,),
+    "day": lambda row: (time.strftime("%Y-%m-%d", time.gmtime(row.time)),),
+    "hour": lambda row: (time.strftime("%Y-%m-%dT%H:00Z", time.gmtime(row.time)),),
+    "shadow": lambda row: {_outcome(row, each) for each in row.shadows},
+    "shadow-rule": lambda row: {id for each in row.differing for id in each.rule_ids},
+}
+
+
+async def read_pages(
+    read: Callable[[ReadFeed], Awaitable[FeedPage]], where: FeedFilter, follow: bool
+) -> AsyncGenerator[FeedPage, None]:
+    """With `follow` it never ends, and once it has had a page it waits out any outage."""
+    # A database with no name spills to a temporary file. In order of time, it seldom reads that.
+    with closing(sqlite3.connect("", check_same_thread=False)) as seen:
+        seen.execute("CREATE TABLE seen (time, id, PRIMARY KEY (time, id)) WITHOUT ROWID")
+        insert, adding = seen.cursor().execute, "INSERT OR IGNORE INTO seen VALUES (?, ?)"
+        page = await read(ReadFeed(where))
+        while True:
+            new = [row for row in page.rows if insert(adding, (row.time, hash(row.id))).rowcount]
+            yield replace(page, rows=new)
+            if not page.left:
+                if not follow:
+                    return
+                seen.execute("DELETE FROM seen WHERE time < ?", (time.time() - FOLLOWED_SECONDS,))
+                await blocking.on_loop(asyncio.sleep(POLL_SECONDS))
+            try:
+                page = await read(ReadFeed(where, page.cursor))
+            except Unavailable:
+                if not follow:
+                    raise
+                page = FeedPage([], page.cursor, page.left)
+
+
+class RowCounts:
+    """How many rows have each combination of values. `by` names some of `GROUPS`."""
+
+    def __init__(self, by: Sequence[str]) -> None:
+        if unknown := [name for name in by if name not in GROUPS]:
+            raise InvalidRequest(f"cannot count by {unknown[0]!r}: choose from {', '.join(GROUPS)}")
+        self.counts: Counter[tuple[str, ...]] = Counter()
+        self._groups = [GROUPS[name] for name in by]
+
+    def add(self, rows: Sequence[FeedRow]) -> None:
+        columns = [[group(row) or ("",) for row in rows] for group in self._groups]
+        self.counts.update(key for keys in map(product, *columns) for key in keys)
+
+
+def _outcome(row: FeedRow, shadow: Shadowed) -> str:
+    if shadow.undecided:
+        return f"undecided: {shadow.undecided}"
+    if shadow.verdict != row.verdict:
+        return f"{row.verdict} -> {shadow.verdict}"
+    return "other transforms" if shadow in row.differing else "same"

@@ -1,0 +1,87 @@
+"""A tenant's feed, a stream of batches of rows as JSON Lines: publishing, reading, forgetting."""
+
+import asyncio
+from collections.abc import Callable, Sequence
+from contextlib import aclosing
+from functools import partial
+from time import monotonic
+
+import msgspec
+
+from tidegate.engine.session import MAX_CLOCK_SKEW_SECONDS
+from tidegate.errors import Unavailable
+from tidegate.wire import subjects
+from tidegate.wire.feed import FeedPage, FeedRow, ReadFeed
+from tidegate.worker.storage import room
+from tidegate.worker.storage.feed_rows import selected
+from tidegate.worker.storage.jetstream import Storage, StoreFull, feed_settings
+from tidegate.worker.storage.scanning import held_at, read_all
+
+BATCH_BYTES = 128 * 1024  # a server syncs each message, and a reader decodes one without a pause
+PAGE_SECONDS = 0.25  # of looking for rows that fit, well within the time that a client waits
+# Rows are published within this time of being decided or read from the log, or else not at all.
+# So this long after a session was erased, even a paused worker has no more to say about it.
+HOLD_SECONDS = 3.0
+
+_encode = msgspec.json.Encoder().encode_lines
+_decode = msgspec.json.Decoder(FeedRow).decode_lines
+
+
+async def publish(storage: Storage, tenant: str, rows: Sequence[FeedRow], since: float) -> None:
+    """The rows have been held `since` that time. If this raises, some may yet be in the feed."""
+    data, size = _encode(rows), min(BATCH_BYTES, storage.bus.max_body)
+    while data:
+        if storage.full:
+            raise StoreFull(storage.full)
+        if storage.clock.now() - since > HOLD_SECONDS:
+            raise Unavailable("the rows were held too long")
+        end = data.rfind(b"\n", 0, size) + 1 or data.index(b"\n") + 1
+        await storage.put(subjects.feed(tenant), data[:end])
+        data = data[end:]
+
+
+async def page(storage: Storage, tenant: str, request: ReadFeed, size: int) -> FeedPage:
+    """Up to `size` bytes of rows, or one batch's. The cursor is the last sequence read."""
+    stream, subject = subjects.feed_stream(tenant), subjects.feed(tenant)
+    last = (await storage.ensure(feed_settings(tenant), 1, create=False)).state.last_seq
+    cursor = request.cursor if request.cursor <= last else 0  # the stream has gone back
+    if not cursor and request.where.since:
+        earliest = request.where.since - MAX_CLOCK_SKEW_SECONDS  # a row's time can be ahead
+        cursor = await held_at(storage, stream, earliest, last)
+    rows: list[FeedRow] = []
+    until = monotonic() + PAGE_SECONDS
+    async with aclosing(read_all(storage, stream, subject, cursor + 1, size // 2)) as runs:
+        async for run in runs:
+            found = selected(_decode(b"".join([stored.data for stored in run])), request.where)
+            size -= len(_encode(found))
+            if size >= 0 or not rows:
+                rows += found
+                cursor = run[-1].sequence
+            if size < 0 or monotonic() > until:
+                return FeedPage(rows, cursor, max(last - cursor, 1))
+    return FeedPage(rows, cursor)
+
+
+async def forget(storage: Storage, tenant: str, erased: Callable[[str, float], bool]) -> int:
+    """Blank the entity of each row for which `erased(entity, time)` holds, and count those.
+
+    First erase the sessions that the rows came from, or they could be fed again. The entity is
+    as `feed_rows.shown` gives it. If this is cut short, calling it again finishes the work.
+    """
+    stream, subject, changed = subjects.feed_stream(tenant), subjects.feed(tenant), 0
+    if await storage.describe(stream) is None:
+        return 0
+    await asyncio.sleep(HOLD_SECONDS)
+    async with aclosing(read_all(storage, stream, subject, 1)) as runs:
+        async for run in runs:
+            for stored in run:
+                named = [bool(r.entity) and erased(r.entity, r.time) for r in _decode(stored.data)]
+                if not any(named):
+                    continue
+                # As plain objects, which keep the fields that only a newer worker knows.
+                rows = zip(msgspec.json.Decoder().decode_lines(stored.data), named, strict=True)
+                data = _encode([row | {"entity": ""} if blank else row for row, blank in rows])
+                await room.with_reserve(storage, partial(storage.put, subject, data))
+                await storage.remove(stream, stored.sequence)
+                changed += sum(named)
+    return changed
