@@ -90,8 +90,9 @@ def decode(stored: Stored, kind: type[T]) -> T:
 class Storage:
     """A worker's streams, over the connection that holds the right to use JetStream."""
 
-    def __init__(self, bus: Bus, domain: str = "") -> None:
+    def __init__(self, bus: Bus, domain: str = "", digest_key: str = "") -> None:
         self.bus = bus
+        self.digest_key = digest_key  # for what is stored of secrets; it is never stored itself
         self.domain = domain
         self._prefix = subjects.jetstream_api(domain)
         self.js = bus.jetstream(prefix=self._prefix, timeout=API_SECONDS)
@@ -331,6 +332,6 @@ async def open_storage(profile: Profile, name: str) -> AsyncIterator[Storage]:
     """Connect with the storage credentials of a worker's profile."""
     bus = await open_bus(profile.for_storage(), subjects.STORAGE_INBOX, name)
     try:
-        yield Storage(bus, profile.jetstream_domain)
+        yield Storage(bus, profile.jetstream_domain, profile.digest_key)
     finally:
         await bus.shut()
