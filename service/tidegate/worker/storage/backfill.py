@@ -123,7 +123,7 @@ class Backfill:
             if len(self._entities) >= MAX_SESSIONS:
                 self._entities.clear()
             first = await self._storage.first(self._stream, stored.subject)
-            self._entities[stored.subject] = first and _entity_in(first)
+            self._entities[stored.subject] = _entity_in(first) if first else None
         if (entity := self._entities[stored.subject]) is not None:
             add_rows(rows, subjects.session_of(stored.subject), entity, entry.events)
 
