@@ -16,7 +16,10 @@ from tidegate.wire.feed import FeedFilter, FeedPage, FeedRow, ReadFeed
 from tidegate.wire.log import Shadowed
 
 POLL_SECONDS = 0.5
-FOLLOWED_SECONDS = 86_400  # a follower remembers rows this far back, or its memory would only grow
+FOLLOWED_ROWS = 5_000_000  # the latest, which a follower remembers, in about 100 MB of disk
+
+_SEE = "INSERT OR IGNORE INTO seen VALUES (?, ?)"
+_FORGET = "DELETE FROM seen WHERE (time, id) IN (SELECT time, id FROM seen ORDER BY time LIMIT ?)"
 
 # A row counts once under each of its values.
 GROUPS: dict[str, Callable[[FeedRow], Iterable[str]]] = {
@@ -42,15 +45,16 @@ async def read_pages(
     # A database with no name spills to a temporary file. In order of time, it seldom reads that.
     with closing(sqlite3.connect("", check_same_thread=False)) as seen:
         seen.execute("CREATE TABLE seen (time, id, PRIMARY KEY (time, id)) WITHOUT ROWID")
-        insert, adding = seen.cursor().execute, "INSERT OR IGNORE INTO seen VALUES (?, ?)"
-        page = await read(ReadFeed(where))
+        insert = seen.cursor().execute
+        page, held = await read(ReadFeed(where)), 0
         while True:
-            new = [row for row in page.rows if insert(adding, (row.time, hash(row.id))).rowcount]
+            new = [row for row in page.rows if insert(_SEE, (row.time, hash(row.id))).rowcount]
+            held += len(new)
             yield replace(page, rows=new)
             if not page.left:
                 if not follow:
                     return
-                seen.execute("DELETE FROM seen WHERE time < ?", (time.time() - FOLLOWED_SECONDS,))
+                held -= seen.execute(_FORGET, (max(held - FOLLOWED_ROWS, 0),)).rowcount
                 await blocking.on_loop(asyncio.sleep(POLL_SECONDS))
             try:
                 page = await read(ReadFeed(where, page.cursor))

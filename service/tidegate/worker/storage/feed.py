@@ -9,12 +9,12 @@ from time import monotonic
 import msgspec
 
 from tidegate.engine.session import MAX_CLOCK_SKEW_SECONDS
-from tidegate.errors import Unavailable
+from tidegate.errors import InvalidRequest, Unavailable
 from tidegate.wire import subjects
 from tidegate.wire.feed import FeedPage, FeedRow, ReadFeed
 from tidegate.worker.storage import room
 from tidegate.worker.storage.feed_rows import selected
-from tidegate.worker.storage.jetstream import Storage, StoreFull, feed_settings
+from tidegate.worker.storage.jetstream import Storage, StoreFull
 from tidegate.worker.storage.scanning import held_at, read_all
 
 BATCH_BYTES = 128 * 1024  # a server syncs each message, and a reader decodes one without a pause
@@ -43,7 +43,9 @@ async def publish(storage: Storage, tenant: str, rows: Sequence[FeedRow], since:
 async def page(storage: Storage, tenant: str, request: ReadFeed, size: int) -> FeedPage:
     """Up to `size` bytes of rows, or one batch's. The cursor is the last sequence read."""
     stream, subject = subjects.feed_stream(tenant), subjects.feed(tenant)
-    last = (await storage.ensure(feed_settings(tenant), 1, create=False)).state.last_seq
+    if (info := await storage.describe(stream)) is None:
+        raise InvalidRequest(f"the tenant {tenant!r} has no feed yet: run `tidegate init apply`")
+    last = info.state.last_seq
     cursor = request.cursor if request.cursor <= last else 0  # the stream has gone back
     if not cursor and request.where.since:
         earliest = request.where.since - MAX_CLOCK_SKEW_SECONDS  # a row's time can be ahead
