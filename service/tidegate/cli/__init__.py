@@ -20,6 +20,7 @@ COMMANDS = {
     "policy": ["policy", "publish"],
     "data": ["data"],
     "sessions": ["sessions"],
+    "decisions": ["decisions"],
     "explain": ["explain"],
     "replay": ["replay"],
     "approvals": ["approvals"],

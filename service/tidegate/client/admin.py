@@ -3,15 +3,16 @@
 import asyncio
 import contextlib
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterable, Sequence
 from functools import partial
-from typing import TypeVar
+from typing import TypeVar, cast
 
 import msgspec
 
 from tidegate.client import blocking, requests
 from tidegate.client.connection import Client, PolicyLike
 from tidegate.client.datarows import DataLike, load_data
+from tidegate.client.feed import read_pages
 from tidegate.client.loading import load_policy
 from tidegate.client.remote import RemoteTransport
 from tidegate.engine.datasets import DataSet
@@ -31,6 +32,7 @@ from tidegate.wire.data import (
     PutChunk,
     PutData,
 )
+from tidegate.wire.feed import FeedFilter, FeedPage, FeedRow
 from tidegate.wire.log import Event
 from tidegate.wire.results import Done
 
@@ -115,6 +117,21 @@ class Admin:
 
     async def delete_session(self, session_id: str) -> None:
         await self._read(wire.DeleteSession(scrub(session_id)), Done)
+
+    async def decisions(
+        self, where: FeedFilter | None = None, *, follow: bool = False
+    ) -> AsyncIterator[FeedRow]:
+        """The feed's rows, each once. With `follow` it waits for more, and outlasts an outage."""
+        async with contextlib.aclosing(self.decision_pages(where, follow=follow)) as pages:
+            async for page in pages:
+                for row in page.rows:
+                    yield row
+
+    def decision_pages(
+        self, where: FeedFilter | None = None, *, follow: bool = False
+    ) -> AsyncGenerator[FeedPage, None]:
+        """As `decisions`, in pages that say how much is left."""
+        return read_pages(partial(self._read, kind=FeedPage), where or FeedFilter(), follow)
 
     def budgets(
         self, *, owner: str | None = None, name: str | None = None, key: str | None = None
@@ -224,7 +241,7 @@ class Admin:
             return await bus.ask(subject, msgspec.json.encode(request), wait)
 
         body = await blocking.on_loop(ask_a_live_worker(), self._transport.loop)
-        reply = msgspec.json.decode(body, type=wire.AdminReply[object])
+        reply = msgspec.json.decode(body, type=wire.AdminReply[kind])  # type: ignore[valid-type]
         if reply.error is not None:
             raise reply.error.exception()
-        return msgspec.convert(reply.result, kind)
+        return cast(T, reply.result)

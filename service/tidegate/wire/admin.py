@@ -11,6 +11,7 @@ from msgspec import Meta, field
 from tidegate.wire.base import Fact, Strict, Tolerant
 from tidegate.wire.data import DataRequest
 from tidegate.wire.decision import Decision, Span
+from tidegate.wire.feed import ReadFeed
 from tidegate.wire.operations import Check
 from tidegate.wire.policies import PolicySource
 from tidegate.wire.results import Failure
@@ -130,6 +131,7 @@ AdminRequest = (
     | ListBudgets
     | ResetBudget
     | GetStatus
+    | ReadFeed
     | DataRequest
 )
 

@@ -15,13 +15,14 @@ from tidegate.wire import admin as wire
 from tidegate.wire import subjects
 from tidegate.wire.admin import AdminReply, Published
 from tidegate.wire.data import DataRequest
+from tidegate.wire.feed import ReadFeed
 from tidegate.wire.policies import revision_of
 from tidegate.wire.results import DONE, Failure
 from tidegate.worker.budgets.ordering import Budgets
 from tidegate.worker.data import DataRequests, refuse_unfit
 from tidegate.worker.intake.parsing import read_json
 from tidegate.worker.sessions.tenants import TenantState
-from tidegate.worker.storage import asks, browsing, ledgers, registry, retention
+from tidegate.worker.storage import asks, backfill, browsing, feed, ledgers, registry, retention
 from tidegate.worker.storage.jetstream import Storage
 from tidegate.worker.storage.registry import CONFIRM_SECONDS, Configuration
 
@@ -96,6 +97,10 @@ class AdminService:
                 await self.budgets.reset(name, ledger, request.ticket)
                 _log.info("reset a budget", extra={"tenant": name, "principal": principal})
                 return DONE
+            case ReadFeed():
+                page = await feed.page(storage, name, request, room)
+                lag = 0.0 if request.cursor else await backfill.lag(storage, name, parts)
+                return replace(page, lag=lag)
             case wire.GetStatus():
                 await tenant.measure(parts)
                 return wire.Status(

@@ -170,6 +170,7 @@ async def _application(bus: Bus, replica: Replica, http: str) -> FastStream:
                 await asyncio.gather(*(one.drain() for one in subscriptions))
                 while replica.replies.pending and bus.is_connected:
                     await asyncio.sleep(0.01)
+                await replica.feeder.flush()
                 await bus.round_trip()
         for subscriber in subscribers:
             subscriber.subscription = None

@@ -25,6 +25,8 @@ from tidegate.worker.intake.routing import Intake
 from tidegate.worker.membership import HEARTBEAT_SECONDS, SILENCE_SECONDS, Membership
 from tidegate.worker.metrics import Metrics
 from tidegate.worker.sessions.eviction import Evictor
+from tidegate.worker.sessions.feeding import Feeder
+from tidegate.worker.sessions.gapfilling import Gapfiller
 from tidegate.worker.sessions.queues import SessionQueues
 from tidegate.worker.sessions.replies import Replies
 from tidegate.worker.sessions.tenants import TenantState
@@ -60,8 +62,10 @@ class Replica:
         self._budgets = budgets = Budgets(
             bus, self.membership, courier, Keeper(storage, metrics, tasks), tasks
         )
+        self.feeder = Feeder(bus, storage, self.membership, tasks)
+        self._gapfiller = Gapfiller(bus, storage, self.membership, tasks, settings)
         self.queues = queues = SessionQueues(
-            bus, storage, settings, functors, replies, metrics, tasks, budgets
+            bus, storage, settings, functors, replies, metrics, tasks, budgets, self.feeder
         )
         self.intake = Intake(
             bus, settings, self.membership, queues, replies, metrics, tasks, courier
@@ -83,6 +87,7 @@ class Replica:
         await self.queues.appender.start()
         await self._courier.start()
         await self._budgets.start()
+        await self._gapfiller.start()
         await self._bus.listen(subjects.worker_status(self.membership.id), self._on_status)
         await self._bus.listen(subjects.ERASURES, self._on_erased)
         await self._bus.listen(subjects.COMING_DATA, self._on_coming_data)
@@ -95,6 +100,7 @@ class Replica:
         self.tasks.every(HEARTBEAT_SECONDS / 2, self._courier.expire)
         self.tasks.every(HEARTBEAT_SECONDS, self.refresh)
         self.tasks.every(1.0, self.tidy)
+        self.tasks.every(1.0, self._gapfiller.tick)
         self.tasks.every(1.0, self.probe_storage)
         self.tasks.every(1.0, self.check_room)
         self.tasks.every(1.0, self._census.take)

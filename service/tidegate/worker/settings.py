@@ -31,6 +31,9 @@ class WorkerSettings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
     retention_seconds: Seconds = 30 * 86_400.0
     """A session unused for this long is erased from the log, and its id is refused for good."""
 
+    feed_seconds: Annotated[float, Meta(ge=1, le=10**9)] = 30 * 86_400.0
+    """How long the feed of decisions keeps a row. Lowering it drops the older ones for good."""
+
     ask_seconds: ApprovalSeconds = ASK_SECONDS
     """How long an ask waits for its reviews, unless its rule has `@expires`. 30 days at most."""
 

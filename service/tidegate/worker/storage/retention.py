@@ -13,7 +13,7 @@ from tidegate.bus.connection import Bus
 from tidegate.errors import InvalidRequest
 from tidegate.wire import subjects
 from tidegate.wire.subjects import ASKS_STREAM, LogPart
-from tidegate.worker.storage import asks, log, registry, room
+from tidegate.worker.storage import asks, backfill, log, registry, room
 from tidegate.worker.storage.consumer import Stored
 from tidegate.worker.storage.jetstream import Storage, Versioned
 
@@ -82,6 +82,7 @@ async def _expire(storage: Storage, bus: Bus, tenant: str, last: Stored) -> bool
 
 async def _erase(storage: Storage, bus: Bus, tenant: str, last: Stored) -> bool:
     """Remove every copy of a session's text: its log, its asks, and what workers hold in memory."""
+    await backfill.feed_session(storage, last)
     first_time = await log.erase(storage, last)
     bus.post(subjects.ERASURES.encode(), last.subject.encode())
     await storage.purge(ASKS_STREAM, subjects.asks(tenant, subjects.session_of(last.subject)))
