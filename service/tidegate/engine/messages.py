@@ -61,6 +61,8 @@ def message_of(
         principal,
         op.metadata,
     )
+    if op.sealed:
+        message = replace(message, sealed=True)
     if after:
         message = _following(graph, message, after)
     return inherit(graph, message, read_origins(op.origins)) if op.origins else message

@@ -22,7 +22,7 @@ class Message(Struct, frozen=True, gc=False):
     `inputs` holds indexes in the order given. `tool` and `args` name the call that a result
     answers; `tool` is None for any other message, and for a `refusal`, Tidegate's own words.
     `args`, `tool_calls` and `metadata` are JSON text. `lineage` is what its origins say, and an
-    `inherited` message stands for a part of that.
+    `inherited` message stands for a part of that. If it is `sealed`, its texts may hold digests.
     """
 
     index: int
@@ -41,6 +41,7 @@ class Message(Struct, frozen=True, gc=False):
     metadata: str = ""
     lineage: Lineage | None = None
     inherited: bool = False
+    sealed: bool = False
 
     @property
     def computed(self) -> bool:

@@ -34,6 +34,10 @@ Extends = Annotated[
         "come before this one's `inputs`.",
     ),
 ]
+Digests = Annotated[
+    tuple[str, ...],
+    Meta(description="Only in the log: the digests of the secrets that were taken out of it."),
+]
 
 
 class Open(Strict, frozen=True, tag_field="op", tag="open"):
@@ -73,6 +77,7 @@ class Record(Strict, frozen=True, tag_field="op", tag="record"):
     origins: tuple[str, ...] = ()
     after: After = ()
     extends: Extends | None = None
+    sealed: Digests = ()
 
     @property
     def computed(self) -> bool:
@@ -96,6 +101,7 @@ class Check(Strict, frozen=True, tag_field="op", tag="check"):
     asked: Id | None = None
     extends: Extends | None = None
     enforce: bool = True
+    sealed: Digests = ()
 
 
 class RecordCall(Strict, frozen=True, tag_field="op", tag="record_call"):
@@ -111,6 +117,7 @@ class RecordCall(Strict, frozen=True, tag_field="op", tag="record_call"):
     metadata: tuple[Fact, ...] = ()
     check: Id | None = None
     after: After = ()
+    sealed: Digests = ()
 
 
 class Settle(Strict, frozen=True, tag_field="op", tag="settle"):

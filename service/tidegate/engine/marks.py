@@ -1,0 +1,146 @@
+"""Which values in a call or a request are marked as secret.
+
+A name is matched in any letter case, and lists add nothing to a path, so that no change of shape
+takes a value out from under its mark.
+"""
+
+import re
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple
+
+from tidegate.text.fields import words, wordset
+from tidegate.text.json import json_or_text
+from tidegate.text.paths import parse_path
+
+Names = tuple[str, ...]  # the keys that lead to a value
+
+SECRET_HEADERS = wordset(
+    "authorization proxy-authorization cookie set-cookie api-key x-api-key x-goog-api-key "
+    "x-auth-token x-access-token x-amz-security-token private-token"
+)
+_CREDENTIALS = wordset("password passphrase pin token key secret credential authorization cookie")
+_LINKS = wordset("url uri endpoint dsn")
+# An approver must see these, so a caller's word is not enough to hide one.
+_DECISIVE = _LINKS | wordset(
+    "to cc bcc recipient receiver payee beneficiary destination target email phone channel "
+    "host domain account iban amount total price quantity command cmd"
+)
+
+_is_address = re.compile(r"[^@\s]++@[\w-]++\.[\w.-]++").fullmatch
+_url_password = re.compile(r"\s*+[\w+.-]++://[^/?#\\:]*+:([^/?#\\]+)@").match
+_keys_in = re.compile(r"(?<![\w-])([\w-]++)\\?+['\"]?+\s*+[:=]").findall
+
+
+class Value(NamedTuple):
+    """A string or a number in a JSON text, or the whole of any other text.
+
+    `secret` is the part of it that is marked. The mark `hides` if it may cover more than a secret.
+    """
+
+    names: Names
+    text: str
+    secret: tuple[int, int] | None = None
+    hides: bool = False
+
+
+def names_of(paths: Iterable[str]) -> frozenset[Names]:
+    return frozenset(
+        tuple(step.lower() for step in parse_path(path) if isinstance(step, str)) for path in paths
+    )
+
+
+def is_credential(name: str) -> bool:
+    return not _CREDENTIALS.isdisjoint(words(name)[-1:])
+
+
+def may_hold_marks(text: str) -> bool:
+    """False only if the text has neither a header nor a URL's password."""
+    return (
+        "eader" in text
+        or ("E" in text and "EADER" in text)
+        or ("\\" in text and ("\\u00" in text or "\\/" in text))
+        or ("@" in text and "://" in text)
+    )
+
+
+class Marks(NamedTuple):
+    """The operator's paths, the caller's, and whether the guard gives a field the `secret` kind."""
+
+    operator: frozenset[Names] = frozenset()
+    caller: frozenset[Names] = frozenset()
+    guard: Callable[[Names], bool] | None = None
+
+    def values(self, data: Any, names: Names = (), header: bool = False) -> Iterator[Value]:
+        """Those of parsed JSON, in the order of its text. `header` says that it is a secret one."""
+        if type(data) is dict:
+            for key, item in data.items():
+                named = _in_headers(names) and (
+                    _is_header(key) or (key == "value" and _is_header(data.get("name")))
+                )
+                yield from self.values(item, (*names, key), header or named)
+        elif type(data) is list:
+            pair = len(data) == 2 and _in_headers(names) and _is_header(data[0])
+            for place, item in enumerate(data):
+                yield from self.values(item, names, header or (pair and place == 1))
+        elif data is not None and type(data) is not bool:
+            yield self._value(names, str(data), header)
+
+    def _value(self, names: Names, text: str, header: bool) -> Value:
+        whole, path = (0, len(text)), tuple(".".join(names).lower().split(".")) if names else ()
+        if not text:
+            return Value(names, text)
+        if header or _under(path, self.operator) or self._of_secret_kind(names):
+            return Value(names, text, whole)
+        if _under(path, self.caller):
+            return Value(names, text, whole, _is_decisive(names, text))
+        name, colon, rest = text.partition(":") if _in_headers(names) else ("", "", "")
+        if _is_header(name) and rest.strip() and rest.isprintable():
+            return Value(names, text, (len(text) - len(rest.lstrip()), len(text)))
+        if self._spells_a_secret(path, names, text):
+            return Value(names, text, whole, hides=True)
+        linked = "@" in text and names and not _LINKS.isdisjoint(words(names[-1]))
+        found = _url_password(text) if linked else None
+        return Value(names, text, found.span(1) if found else None)
+
+    def _of_secret_kind(self, names: Names) -> bool:
+        guard = self.guard
+        return guard is not None and any(guard(names[: end + 1]) for end in range(len(names)))
+
+    def _spells_a_secret(self, path: Names, names: Names, text: str) -> bool:
+        """Whether it is text in place of an object, such as broken JSON, with a marked key."""
+        paths = (*self.operator, *self.caller)
+        wanted = {each[-1] for each in paths if each[: len(path)] == path}
+        if not names or _in_headers(names):
+            wanted |= SECRET_HEADERS
+        return bool(wanted) and any(
+            key.lower() in wanted or (not names and self._of_secret_kind((key,)))
+            for key in _keys_in(text)
+        )
+
+
+def values_in(text: str, marks: Marks | None, names: Names) -> tuple[list[Value], bool]:
+    """The values of a text, and whether it is JSON. With no `marks`, none of them is marked."""
+    data = json_or_text(text) if text.lstrip().startswith(("{", "[")) else text
+    structured = type(data) is not str
+    if marks is None and not structured:
+        return [Value(names, text)], False
+    found = (marks or Marks()).values(data if structured else text, names)
+    return [each if marks else Value(each.names, each.text) for each in found], structured
+
+
+def _is_header(name: object) -> bool:
+    return type(name) is str and name.strip().lower().replace("_", "-") in SECRET_HEADERS
+
+
+def _in_headers(names: Names) -> bool:
+    return any("header" in words(name) for name in names)
+
+
+def _under(path: Names, marked: frozenset[Names]) -> bool:
+    return bool(marked) and any(path[:end] in marked for end in range(len(path) + 1))
+
+
+def _is_decisive(names: Names, text: str) -> bool:
+    if names and is_credential(names[-1]):
+        return False
+    return bool(_is_address(text)) or any(not _DECISIVE.isdisjoint(words(each)) for each in names)
