@@ -93,7 +93,7 @@ class Marks(NamedTuple):
             return Value(names, text, whole)
         if _under(path, self.caller):
             return Value(names, text, whole, _is_decisive(names, text))
-        name, colon, rest = text.partition(":") if _in_headers(names) else ("", "", "")
+        name, _, rest = text.partition(":") if _in_headers(names) else ("", "", "")
         if _is_header(name) and rest.strip() and rest.isprintable():
             return Value(names, text, (len(text) - len(rest.lstrip()), len(text)))
         if self._spells_a_secret(path, names, text):

@@ -36,6 +36,10 @@ class Protection(Protocol):
         """Note that a check was allowed, on a reload as well."""
         return
 
+    def is_secret(self, tool: str, names: tuple[str, ...]) -> bool:
+        """Whether it marks the argument that these keys lead to as a secret."""
+        return False
+
     def held_bytes(self) -> int:
         """An estimate of its memory. Another thread may be changing it meanwhile."""
         return 0

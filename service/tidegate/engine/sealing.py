@@ -74,9 +74,9 @@ class Sealer:
         self._known: set[str] = set()
         self._by_operation: dict[str, tuple[str, ...]] = {}
 
-    def committed(self, op: Check | Record | RecordCall) -> None:
-        self._known.update(op.sealed)
-        self._by_operation[op.id] = op.sealed
+    def committed(self, operation_id: str, digests: tuple[str, ...]) -> None:
+        self._known.update(digests)
+        self._by_operation[operation_id] = digests
 
     def seal(self, op: Sealable, repeated: bool) -> tuple[Sealable, Sealed | None]:
         """A `repeated` one loses only what it lost the first time, whatever is known by now."""
@@ -278,7 +278,8 @@ def _occurrences(text: str, part: str) -> Iterator[tuple[int, int]]:
 
 def _spliced(text: str, edits: Iterable[tuple[int, int, str]]) -> str:
     """The text with stretches replaced, in order. One that lies within another is left out."""
-    parts, done = [], 0
+    parts: list[str] = []
+    done = 0
     for start, end, new in edits:
         if end > done:
             parts += text[done:start], new

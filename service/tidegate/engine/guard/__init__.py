@@ -10,10 +10,11 @@ from functools import partial
 from msgspec.structs import replace
 from pyroaring import AbstractBitMap, BitMap
 
+from tidegate.engine.guard.arguments import field_of
 from tidegate.engine.guard.case import Knowledge
 from tidegate.engine.guard.contracts import GuardedTool, check_contract
 from tidegate.engine.guard.english.deeds import HTTP_POST
-from tidegate.engine.guard.english.lexicon import TEXT, URL, NameRoles
+from tidegate.engine.guard.english.lexicon import SECRET, TEXT, URL, NameRoles
 from tidegate.engine.guard.english.results import asks_for_a_code, secrets_in
 from tidegate.engine.guard.outside import SortedResult
 from tidegate.engine.guard.passages import Passage
@@ -22,15 +23,17 @@ from tidegate.engine.guard.records import ParsedResult
 from tidegate.engine.guard.task import Task
 from tidegate.engine.guard.verdicts import Inspection
 from tidegate.engine.history import TARGET_ORIGIN, Findings, Query
+from tidegate.engine.marks import is_credential
 from tidegate.engine.protection import Protection
 from tidegate.errors import InvalidRequest
 from tidegate.provenance.graph import Graph, Message
 from tidegate.provenance.search.index import TextIndex
 from tidegate.text.json import json_or_text, parse_arguments
+from tidegate.text.paths import leaves
 from tidegate.text.sanitizer import sanitize_value
 from tidegate.text.tokens import kind_of, normalize, token_texts
 from tidegate.text.work import OutOfWork
-from tidegate.wire.actions import HttpRequest, SendMessage, ToolCall
+from tidegate.wire.actions import SEAL, HttpRequest, SendMessage, ToolCall
 from tidegate.wire.guard import GUARD, REFUSE, Contract, GuardSettings, Observation
 from tidegate.wire.operations import Check, Record
 
@@ -84,7 +87,24 @@ class GuardProtection(Protection):
             self.ran(check.action, trusted=True)
 
     def ran(self, call: ToolCall, trusted: bool) -> None:
-        self._known.identities.ran(self._tool(call.name), call.args, trusted)
+        identities, tool = self._known.identities, self._tool(call.name)
+        if SEAL in call.args and not self._seals_only_credentials(call):
+            # Its result may only repeat what was sealed, and so may a later read.
+            trusted = False
+            identities.wrote_unknown |= not tool.reads
+        identities.ran(tool, call.args, trusted)
+
+    def is_secret(self, tool: str, names: tuple[str, ...]) -> bool:
+        declared = self._tools[tool].declared_kind(names) if tool in self._tools else None
+        return (declared or self._lexicon.target(names[-1], tool)) == SECRET
+
+    def _seals_only_credentials(self, call: ToolCall) -> bool:
+        sealed = (each.path for each in leaves(parse_arguments(call.args)) if SEAL in each.text)
+        return all(
+            is_credential(field_of(path))
+            or self.is_secret(call.name, tuple(step for step in path if isinstance(step, str)))
+            for path in sealed
+        )
 
     def answered(self, text: str) -> None:
         """Note what the user has just been shown, to which their next turn may say yes."""
@@ -157,6 +177,8 @@ class GuardProtection(Protection):
                 if kind_of(token) == "address":
                     known.identities.parties.add(normalize(token))
             return
+        if message.sealed and SEAL in message.text:
+            known.secrets.withheld.add(message.index)
         if message.tool is None:  # another agent's words
             self._take_words(message)
         else:

@@ -97,6 +97,10 @@ class GuardedTool:
         # A read may filter by anyone, but it reaches out to whatever URL it is given.
         return None if self.reads and kind not in (URL, TEXT) else kind
 
+    def declared_kind(self, names: FieldPath) -> str | None:
+        """The kind that the contract gives the argument, whatever the tool's effect."""
+        return _find(self._targets, names)
+
     def returned(
         self, names: FieldPath, typed: Collection[str], parent: FieldRole | None
     ) -> FieldRole | None:

@@ -31,6 +31,7 @@ class Identities:
     def __init__(self) -> None:
         self.read = BitMap()  # the messages that brought something in from outside
         self.parties = Parties()
+        self.wrote_unknown = False  # whether the agent has written what is known only as a digest
         self._known: dict[tuple[str, str], dict[str, BitMap]] = {}
         self._all_of: dict[str, BitMap] = defaultdict(BitMap)  # messages that are wholly a party's
         self._open_to: dict[str, BitMap] = defaultdict(BitMap)  # those with a party on every record
@@ -204,13 +205,17 @@ class Identities:
         for key in made if inherited else ():
             self._audiences.setdefault(key, set()).update(inherited)
 
+    def _may_have_written(self, key: str) -> bool:
+        new = self.wrote_unknown and ("identity", key) not in self._known
+        return new or key in self._written_by_agent
+
     def _add(self, seen: FoundIdentity, tool: GuardedTool, message: int) -> None:
         trust = seen.trust
         if not tool.reads:
             created = seen.own_id and tool.writes and seen.kind not in ("email", URL)
             if seen.depth > 2 or not (created or (trust == "identity" and not seen.guessed)):
                 return
-        if trust == "identity" and seen.key in self._written_by_agent:
+        if trust == "identity" and self._may_have_written(seen.key):
             trust = "inbound" if is_party(seen.kind) or seen.kind == URL else trust
         if trust != "undeclared":
             kinds = self._known.setdefault((trust, seen.key), {})

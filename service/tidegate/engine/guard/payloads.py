@@ -96,6 +96,9 @@ def removed_text(case: GuardCase, text: str) -> Evidence | None:
 def secrets(case: GuardCase, purpose: CallPurpose) -> Iterator[Reason]:
     """Asks for a key, token or password from a result, in any argument."""
     known, among, targets = case.known, case.among, case.parts.targets
+    if known.secrets.withheld.intersect(among) and (targets or not case.tool.reads):
+        message = known.graph.messages[(known.secrets.withheld & among).min()]
+        yield case.ask("sealed-secret", source=Evidence(message.id, message.about))
     if not known.secrets.messages.intersect(among):
         return
     kinds = () if case.tool.reads else purpose.deed.kinds

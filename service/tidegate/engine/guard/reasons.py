@@ -93,6 +93,11 @@ _WORDS = {
         _ONLY_THE_TASK,
         "Should {tool} spend money, though the user did not ask for that?",
     ),
+    "sealed-secret": (
+        "A result repeated a secret, which is not kept, so this call cannot be searched for it",
+        "Go on in a new session",
+        "Is this call to {tool} free of the secret that a result repeated?",
+    ),
     "too-large": (
         "The call is too large for the guard to check in full",
         "Make smaller calls",

@@ -20,6 +20,7 @@ _DIGIT = re.compile(rb"\d")
 class Secrets:
     def __init__(self) -> None:
         self.messages = BitMap()
+        self.withheld = BitMap()  # those with a secret of which only a digest is kept
         self._pieces: dict[bytes, dict[str, BitMap]] = defaultdict(dict)  # then by sort
         self._sizes: set[int] = set()
 

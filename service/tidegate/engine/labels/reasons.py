@@ -62,8 +62,8 @@ def shaped(place: Place, message: Message, flow: FlowDetail, named: bool) -> Rea
     )
 
 
-def untraced(place: Place) -> Reason:
-    text = f"{place.subject} is too large to trace to its sources"
+def untraced(place: Place, why: str = "is too large to trace to its sources") -> Reason:
+    text = f"{place.subject} {why}"
     question = f"Is all of {_lowered(place)} what the user wants, and fit for those who get it?"
     return Reason(
         "ask",

@@ -4,6 +4,8 @@ import re
 from collections.abc import Iterator
 from itertools import chain, islice
 
+from pyroaring import BitMap
+
 from tidegate.engine.guard.english.failures import reads_as_failure
 from tidegate.engine.history import FLOW_VIOLATION, Findings, Query
 from tidegate.engine.labels import reasons
@@ -19,7 +21,7 @@ from tidegate.provenance.search.index import TextIndex
 from tidegate.text.json import parse_arguments
 from tidegate.text.paths import Leaf, leaves
 from tidegate.text.work import OutOfWork, Work
-from tidegate.wire.actions import HttpRequest, SendMessage
+from tidegate.wire.actions import SEAL, HttpRequest, SendMessage
 from tidegate.wire.base import Fact
 from tidegate.wire.decision import Reason
 from tidegate.wire.labels import FlowDetail, MessageLabel, Sink, Sinks
@@ -44,18 +46,20 @@ class LabelProtection(Protection):
         self._index = index
         self._table = LabelTable()
         self._echoes = Echoes()
+        self._withheld = BitMap()  # the messages that have lost a secret from their text
         self._taken = 0
 
     def record(self, message: Message, operation: Record) -> None:
         self._take_unlabelled(message.index)
-        self._table.add(message, operation.label)
+        self._take(message, operation.label)
         self._taken += 1
         if message.tool is not None and operation.label is not None:
             confirms = operation.label.confirms
             # Chat transcripts cannot flag a failed call, and a failure must confirm nothing.
             if confirms and (message.failed or reads_as_failure(message.text)):
                 confirms = ()
-            self._echoes.add(message.index, _parsed(message.args), confirms)
+            known = not (message.sealed and SEAL in message.args)
+            self._echoes.add(message.index, _parsed(message.args), confirms, known)
 
     def label_of(self, index: int) -> MessageLabel | None:
         return self._table.labels.get(index)
@@ -92,6 +96,9 @@ class LabelProtection(Protection):
                 if data is not None and _trace(data, tracer, matches):
                     continue
                 complete = complete and len(matches) < MAX_MATCHES
+                if data is not None and not matches and self._withheld.intersect(fit.unfit):
+                    complete = False
+                    found.append(reasons.untraced(place, "may copy a secret that is not kept"))
             except OutOfWork:
                 complete = False
                 found += () if matches else (reasons.untraced(place),)
@@ -132,8 +139,13 @@ class LabelProtection(Protection):
     def _take_unlabelled(self, end: int) -> None:
         """Catch up on the messages that were recorded before the session had labels."""
         for message in self._graph.messages[self._taken : end]:
-            self._table.add(message, tightened(message, None))
+            self._take(message, tightened(message, None))
         self._taken = end
+
+    def _take(self, message: Message, label: MessageLabel | None) -> None:
+        self._table.add(message, label)
+        if message.sealed and SEAL in message.text and (label or message.role != "llm"):
+            self._withheld.add(message.index)
 
 
 def _trace(data: Iterator[Leaf], tracer: Tracer, matches: list[Match]) -> bool:

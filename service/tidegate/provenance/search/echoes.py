@@ -23,12 +23,17 @@ class Echoes:
         self.arguments = TextIndex()
         self._unread = BitMap()
 
-    def add(self, number: int, arguments: object, confirmed: Collection[str] = ()) -> None:
-        """Index the parsed arguments of result `number`, except the `confirmed` ones."""
+    def add(
+        self, number: int, arguments: object, confirmed: Collection[str] = (), known: bool = True
+    ) -> None:
+        """Index the parsed arguments of result `number`, except the `confirmed` ones.
+
+        Unless all of them are `known`, the result is taken to echo everything.
+        """
         while len(self.arguments) < number:
             self.arguments.add("")
         every = list(islice(leaves(arguments, keys=True), MAX_LEAVES + 1))
-        if len(every) > MAX_LEAVES:
+        if len(every) > MAX_LEAVES or not known:
             self._unread.add(self.arguments.add(""))
             return
         found = [
