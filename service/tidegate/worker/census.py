@@ -16,7 +16,7 @@ from tidegate.worker.membership import Membership
 from tidegate.worker.metrics import Metrics
 from tidegate.worker.sessions.tenants import TenantState
 from tidegate.worker.settings import WorkerSettings
-from tidegate.worker.storage import asks, registry
+from tidegate.worker.storage import asks, backfill, registry
 from tidegate.worker.storage.jetstream import Storage
 
 CENSUS_SECONDS = 15.0
@@ -30,6 +30,7 @@ _GAUGES = {
     "stored_bytes_limit": "tenant_bytes, or less under a limit on a stream",
     "stored_sessions": "Sessions in the log, ended ones included",
     "stored_sessions_limit": "tenant_sessions",
+    "feed_lag_seconds": "The age of the oldest log entry that the feed may lack",
 }
 
 _log = logging.getLogger("tidegate.worker")
@@ -84,8 +85,9 @@ class Census(Collector):
     async def _read(self, name: str) -> dict[str, float]:
         # Not the state that serves requests, which an idle tenant lacks.
         tenant = TenantState(name, self._storage, self._settings, {})
-        await tenant.measure(await registry.parts(self._storage, name))
-        pending, oldest = await self._asks(name)
+        parts = await registry.parts(self._storage, name)
+        await tenant.measure(parts)
+        pending, oldest = await waiting_asks(self._storage, name)
         return {
             "pending_asks": pending,
             "oldest_ask_seconds": oldest,
@@ -93,20 +95,22 @@ class Census(Collector):
             "stored_bytes_limit": tenant.byte_limit,
             "stored_sessions": tenant.stored_sessions,
             "stored_sessions_limit": self._settings.tenant_sessions,
+            "feed_lag_seconds": await backfill.lag(self._storage, name, parts),
         }
 
-    async def _asks(self, tenant: str) -> tuple[int, float]:
-        """How many wait, and the longest wait. Past `ASK_PAGES`, unused grants count too."""
-        times: list[float] = []
-        cursor = 0
-        for _ in range(ASK_PAGES):
-            page = await asks.page(self._storage, tenant, cursor, ASK_PAGE_BYTES)
-            times += (ask.time for ask in page.items)
-            if not (cursor := page.next):
-                count = len(times)
-                break
-        else:
-            listed, _ = await self._storage.listing(subjects.ASKS_STREAM, subjects.asks(tenant))
-            count = len(listed)
-        now = self._storage.clock.now()
-        return count, now - min(times, default=now)
+
+async def waiting_asks(storage: Storage, tenant: str) -> tuple[int, float]:
+    """How many wait, and the longest wait. Past `ASK_PAGES`, unused grants count too."""
+    times: list[float] = []
+    cursor = 0
+    for _ in range(ASK_PAGES):
+        page = await asks.page(storage, tenant, cursor, ASK_PAGE_BYTES)
+        times += (ask.time for ask in page.items)
+        if not (cursor := page.next):
+            count = len(times)
+            break
+    else:
+        listed, _ = await storage.listing(subjects.ASKS_STREAM, subjects.asks(tenant))
+        count = len(listed)
+    now = storage.clock.now()
+    return count, now - min(times, default=now)

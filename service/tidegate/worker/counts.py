@@ -42,4 +42,5 @@ class DecisionCounts:
                 rules[key] = rules.get(key, 0) + 1
         for shadow in event.shadows:
             policy = FLOOR if shadow.floor else opened.policy_name or ""
-            self.shadow_decisions[policy, verdict, shadow.verdict] += 1
+            told = "undecided" if shadow.undecided else shadow.verdict
+            self.shadow_decisions[policy, verdict, told] += 1
