@@ -1,16 +1,19 @@
 """Write the JSON Schema and AsyncAPI files from the wire types: `python -m schemas.generate`."""
 
 import json
+import re
+import sys
 from importlib.metadata import version
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, get_args
 
 import msgspec
 
-from tidegate.wire import admin, data, subjects
+from tidegate.wire import admin, subjects
 from tidegate.wire.envelope import MAX_REQUESTS, Reply, Request
-from tidegate.wire.log import Entry, Event
-from tidegate.wire.results import Done, Failure
+from tidegate.wire.feed import FeedRow
+from tidegate.wire.log import Entry
+from tidegate.wire.results import Failure
 
 FOLDER = Path(__file__).parent
 DIALECT = "https://json-schema.org/draft/2020-12/schema"
@@ -22,21 +25,10 @@ MESSAGES = {
     "reply": Replies,
     "adminRequest": admin.AdminRequest,
     "askNotice": admin.AskNotice,
+    "feedRow": FeedRow,
 }
-ADMIN_RESULTS = (
-    Done,
-    admin.Published,
-    admin.Policies,
-    admin.StoredRevision,
-    admin.Status,
-    admin.Ask,
-    admin.Page[admin.Ask],
-    admin.Page[admin.SessionSummary],
-    admin.Page[Event],
-    data.DataInfo,
-    data.DataListing,
-    data.DataChunk,
-)
+# Code generators name types by their titles, and these would hide JavaScript's own.
+TITLES = {"Record": "RecordMessage", "Request": "SessionRequest", "Event": "LogEvent"}
 PARAMETERS = {
     "tenant": "The profile's `tenant`.",
     "principal": "The profile's `principal`.",
@@ -44,12 +36,29 @@ PARAMETERS = {
 }
 
 
+def _result_of(request: Any) -> Any:
+    """The type that an admin request's docstring names as its answer."""
+    said = re.search(r"(?:Answer:|Otherwise as)[^`]*`(\w+)`(?: of[^`]*`(\w+)`)?", request.__doc__)
+    assert said, f"the docstring of {request.__name__} should say: Answer: `SomeType`"
+    wire = [module for name, module in sys.modules.items() if name.startswith("tidegate.wire.")]
+    wire.append(sys.modules[request.__module__])  # its own names come first
+    types = {name: kind for module in wire for name, kind in vars(module).items()}
+    if (named := types[said[1]]) in get_args(admin.AdminRequest):
+        return _result_of(named)
+    return named[types[said[2]]] if named is admin.Page else named
+
+
+ADMIN_RESULTS = {request: _result_of(request) for request in get_args(admin.AdminRequest)}
+
+
 def documents() -> dict[str, str]:
     """The text of each file, by its name."""
     built = {
-        "request.schema.json": _json_schema("A request, or an array of them", Requests),
-        "reply.schema.json": _json_schema("A reply, or an array of them", Replies),
-        "log-entry.schema.json": _json_schema("One entry of a session's log", Entry),
+        "request.schema.json": _json_schema("Requests", Requests),
+        "reply.schema.json": _json_schema("Replies", Replies),
+        "log-entry.schema.json": _json_schema("LogEntry", Entry),
+        "admin.schema.json": _admin_schema(),
+        "feed-row.schema.json": _json_schema("FeedRow", FeedRow),
         "asyncapi.json": _asyncapi(),
     }
     return {name: json.dumps(document, indent=2) + "\n" for name, document in built.items()}
@@ -59,8 +68,26 @@ def _json_schema(title: str, kind: Any) -> dict[str, Any]:
     return {"$schema": DIALECT, "title": title, **_tidied(msgspec.json.schema(kind), False)}
 
 
+def _admin_schema() -> dict[str, Any]:
+    """A reply does not say its type, so this pairs it with its request, under their `op`."""
+    kinds = [Failure, *ADMIN_RESULTS, *ADMIN_RESULTS.values()]
+    (failure, *roots), definitions = msgspec.json.schema_components(kinds)
+    pairs = {}
+    for kind, request, result in zip(
+        ADMIN_RESULTS, roots, roots[len(ADMIN_RESULTS) :], strict=False
+    ):
+        reply = {"type": "object", "properties": {"result": result, "error": failure}}
+        pairs[kind.__struct_config__.tag] = _object({"request": request, "reply": reply})
+    schema = _tidied({**_object(pairs), "$defs": definitions}, False)
+    return {"$schema": DIALECT, "title": "AdminOperations", **schema}
+
+
+def _object(properties: dict[str, Any]) -> dict[str, Any]:
+    return {"type": "object", "properties": properties, "required": list(properties)}
+
+
 def _asyncapi() -> dict[str, Any]:
-    kinds = [*MESSAGES.values(), Failure, *ADMIN_RESULTS]
+    kinds = [*MESSAGES.values(), Failure, *dict.fromkeys(ADMIN_RESULTS.values())]
     template = "#/components/schemas/{name}"
     roots, components = msgspec.json.schema_components(kinds, ref_template=template)
     payloads = dict(zip(MESSAGES, roots, strict=False))
@@ -81,6 +108,7 @@ def _asyncapi() -> dict[str, Any]:
         ),
         "admin": _channel(subjects.admin(*who), "adminRequest", "For operators and approvers."),
         "approvals": _channel(subjects.approvals(who[0]), "askNotice", "For approvers."),
+        "feed": _channel(subjects.feed(who[0]), "feedRow", "Each message is JSON Lines of these."),
         "inbox": _channel(None, "reply", inbox),
         "adminInbox": _channel(None, "adminReply", inbox),
     }
@@ -98,6 +126,7 @@ def _asyncapi() -> dict[str, Any]:
             "requestDirectly": _request("homeWorker", "inbox"),
             "administer": _request("admin", "adminInbox"),
             "hearOfAsks": {"action": "receive", "channel": {"$ref": "#/channels/approvals"}},
+            "readFeed": {"action": "receive", "channel": {"$ref": "#/channels/feed"}},
         },
         "components": {
             "messages": {name: {"payload": _tidied(p, True)} for name, p in payloads.items()},
@@ -136,6 +165,11 @@ def _tidied(node: Any, draft_7: bool) -> Any:
         node["description"] = " ".join(node["description"].split())
     if isinstance(node.get("pattern"), str):
         node["pattern"] = node["pattern"].replace(r"\Z", "$")  # as JavaScript spells it
+    if isinstance(node.get("title"), str):
+        node["title"] = TITLES.get(node["title"], node["title"])
+    # Many generators overlook `prefixItems`, and then read `"items": false` as "always empty".
+    if (items := node.get("prefixItems")) and all(item == items[0] for item in items):
+        node["items"] = node.pop("prefixItems")[0]
     if draft_7 and "prefixItems" in node:
         node["additionalItems"] = node.pop("items")
         node["items"] = node.pop("prefixItems")
