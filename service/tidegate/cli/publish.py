@@ -12,8 +12,8 @@ from tidegate.cli.options import JsonOption, ProfileOption
 from tidegate.cli.output import print_result, table
 from tidegate.client.admin import Admin
 from tidegate.errors import InvalidRequest
-from tidegate.wire.admin import Published
 from tidegate.wire.base import Fact
+from tidegate.wire.rollouts import Published
 
 app = typer.Typer()
 

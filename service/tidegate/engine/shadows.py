@@ -57,6 +57,8 @@ class Shadow:
                 binding = bindings.bind(self.candidate.revision, self._origin, data, RATION_STEPS)
                 self.binding, self._inherits = binding, inherits
             assert binding.monitor is not None
+            if any(held is None for _, held in binding.data):
+                return "data set missing"
             if not binding.monitor.advance(CATCH_UP_ENTRIES):
                 return "catching up"
             return (answers and binding.answer(answers.query)) or ""

@@ -148,7 +148,7 @@ async def refuse_unfit(tenant: TenantState, source: PolicySource) -> None:
     policy = await asyncio.to_thread(compile_policy, source, tenant.engine.functors, new=True)
     if policy.readings:
         await tenant.confirm(monotonic())
-        await tenant.data.load(policy.readings)
+        await tenant.data.load(policy.readings, background=True)
         if mistake := misfit(policy.readings, tenant.engine.data):
             raise InvalidRequest(f"{mistake}. See `tidegate data put`")
 

@@ -70,7 +70,7 @@ class CandidateLoader:
         await asyncio.to_thread(revision.policy.prepare, revision.metadata)
         self._use(name, Candidate(revision.id, revision))
         if revision.policy.readings:
-            await self._data.load(revision.policy.readings, for_shadow=True)
+            await self._data.load(revision.policy.readings, background=True)
 
     def _use(self, name: str | None, new: Candidate) -> None:
         # Sessions compare candidates by identity, and another may have been pushed meanwhile.

@@ -23,7 +23,7 @@ class TenantData:
         self._infos: Mapping[str, DataInfo] = {}
         self._sets: dict[str, DataSet] = {}
         self._coming: dict[str, DataSet] = {}
-        # A tenant takes one thread, and one more for its shadows, which no check may queue behind.
+        # A tenant takes one thread, and one more for loads that no check is to queue behind.
         self._threads = {False: asyncio.Lock(), True: asyncio.Lock()}
         self._loading: WeakKeyDictionary[DataSet, asyncio.Lock] = WeakKeyDictionary()
 
@@ -37,11 +37,11 @@ class TenantData:
                 asyncio.get_running_loop().call_later(RELEASE_SECONDS, held.release)
         self._changed(self._sets)
 
-    async def load(self, readings: Iterable[Reading], *, for_shadow: bool = False) -> None:
+    async def load(self, readings: Iterable[Reading], *, background: bool = False) -> None:
         """Make ready the tables that these need, of the versions in force."""
         for reading in readings:
             if (held := self._sets.get(reading.data)) and held.table(reading) is None:
-                await self._prepare(held, self._infos[reading.data].chunks, [reading], for_shadow)
+                await self._prepare(held, self._infos[reading.data].chunks, [reading], background)
         # Even if `expect` did the work, since a session may have looked before it was done.
         self._changed(dict(self._sets))
 
@@ -73,9 +73,9 @@ class TenantData:
         return DataSet(version, columns)
 
     async def _prepare(
-        self, held: DataSet, count: int, readings: Iterable[Reading], for_shadow: bool = False
+        self, held: DataSet, count: int, readings: Iterable[Reading], background: bool = False
     ) -> None:
-        async with self._threads[for_shadow], self._loading.setdefault(held, asyncio.Lock()):
+        async with self._threads[background], self._loading.setdefault(held, asyncio.Lock()):
             if held.chunks is None:
                 chunks, room = [], MAX_DATA_BYTES
                 for number in range(count):
