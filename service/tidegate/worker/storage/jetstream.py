@@ -1,7 +1,7 @@
 """The JetStream calls that Tidegate makes. nats-py's errors become Tidegate's here."""
 
 import secrets
-from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Collection
 from contextlib import asynccontextmanager
 from datetime import datetime
 from time import monotonic
@@ -166,6 +166,15 @@ class Storage:
         if info.config["max_age"] != (age := round(seconds * 1e9)):
             window = min(age, info.config["duplicate_window"])  # or the server would refuse
             await self._change(info, {"max_age": age, "duplicate_window": window})
+
+    async def keep_consumers(self, stream: str, prefix: str, names: Collection[str]) -> None:
+        """Have these durable pull consumers, and no others whose names start with `prefix`."""
+        listed = (await self._call(self._api(f"CONSUMER.NAMES.{stream}")))["consumers"] or ()
+        found = {name for name in listed if name.startswith(prefix)}
+        for name in found.difference(names):
+            await self._call(self.js.delete_consumer(stream, name))
+        for name in set(names) - found:
+            await self._call(self.js.add_consumer(stream, durable_name=name))
 
     async def _change(self, info: StreamInfo, changes: StreamSettings) -> StreamInfo:
         asking = self._api(f"STREAM.UPDATE.{info.config['name']}", **info.config | changes)
