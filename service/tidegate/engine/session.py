@@ -124,6 +124,8 @@ class SessionState:
             event = self._with_outcome(Event(op, caller.principal, caller.roles, now), caller)
             return self._commit(event, fingerprint, len(packed)), event
         event = Event(op, caller.principal, caller.roles, now, decision)
+        if self.tenant.candidates and self.opened is not None:
+            event = self.decider.shadowed(event)
         done = self._commit(event, fingerprint, len(packed))
         return done if decision is None else decision, event
 
@@ -245,7 +247,7 @@ class SessionState:
         decision = self.decider.decide(f"{self.id}/{op.id}", op, query)
         if op.asked is not None and self.ask_of(op.asked).used:
             nothing = {"transform_ids": (), "allowed_by": "", "approval": "", "charges": ()}
-            return replace(decision, verdict="deny", reasons=(SPENT,), **nothing)
+            return replace(decision, verdict="deny", reasons=(SPENT,), allowed_by_ids=(), **nothing)
         return self._ask(op, decision, caller, now) if decision.verdict == "ask" else decision
 
     def _ask(self, op: Check, decision: Decision, caller: Caller, now: float) -> Decision:
@@ -270,6 +272,8 @@ class SessionState:
 
         def finish(answers: Charges) -> tuple[Decision, Event]:
             event = replace(allowed, decision=(decision := charged(allow, answers)))
+            if self.tenant.candidates:
+                event = self.decider.shadowed(event)
             self._commit(event, fingerprint, size)
             return decision, event
 
