@@ -65,7 +65,10 @@ def documents() -> dict[str, str]:
 
 
 def _json_schema(title: str, kind: Any) -> dict[str, Any]:
-    return {"$schema": DIALECT, "title": title, **_tidied(msgspec.json.schema(kind), False)}
+    schema = _tidied(msgspec.json.schema(kind))
+    if "$ref" in schema:  # at the root, it stops some generators
+        schema = schema["$defs"].pop(schema.pop("$ref").rpartition("/")[2]) | schema
+    return {"$schema": DIALECT, **schema, "title": title}
 
 
 def _admin_schema() -> dict[str, Any]:
@@ -78,7 +81,7 @@ def _admin_schema() -> dict[str, Any]:
     ):
         reply = {"type": "object", "properties": {"result": result, "error": failure}}
         pairs[kind.__struct_config__.tag] = _object({"request": request, "reply": reply})
-    schema = _tidied({**_object(pairs), "$defs": definitions}, False)
+    schema = _tidied({**_object(pairs), "$defs": definitions})
     return {"$schema": DIALECT, "title": "AdminOperations", **schema}
 
 
@@ -129,8 +132,8 @@ def _asyncapi() -> dict[str, Any]:
             "readFeed": {"action": "receive", "channel": {"$ref": "#/channels/feed"}},
         },
         "components": {
-            "messages": {name: {"payload": _tidied(p, True)} for name, p in payloads.items()},
-            "schemas": _tidied(components, True),
+            "messages": {name: {"payload": _tidied(p)} for name, p in payloads.items()},
+            "schemas": _tidied(components),
         },
     }
 
@@ -153,13 +156,13 @@ def _request(channel: str, reply: str) -> dict[str, Any]:
     }
 
 
-def _tidied(node: Any, draft_7: bool) -> Any:
-    """With the same text on every Python, and for AsyncAPI in the older dialect that it speaks."""
+def _tidied(node: Any) -> Any:
+    """With the same text on every Python, in words that AsyncAPI's older dialect shares."""
     if isinstance(node, list | tuple):
-        return [_tidied(item, draft_7) for item in node]
+        return [_tidied(item) for item in node]
     if not isinstance(node, dict):
         return msgspec.to_builtins(node)
-    node = {key: _tidied(value, draft_7) for key, value in node.items()}
+    node = {key: _tidied(value) for key, value in node.items()}
     node.pop("discriminator", None)  # OpenAPI's word, which strict validators refuse
     if isinstance(node.get("description"), str):
         node["description"] = " ".join(node["description"].split())
@@ -170,9 +173,6 @@ def _tidied(node: Any, draft_7: bool) -> Any:
     # Many generators overlook `prefixItems`, and then read `"items": false` as "always empty".
     if (items := node.get("prefixItems")) and all(item == items[0] for item in items):
         node["items"] = node.pop("prefixItems")[0]
-    if draft_7 and "prefixItems" in node:
-        node["additionalItems"] = node.pop("items")
-        node["items"] = node.pop("prefixItems")
     return node
 
 

@@ -1,6 +1,6 @@
 """Whether this process makes spans.
 
-An operation tests only `spans`, since even OpenTelemetry's no-op span would cost a tenth of it.
+An operation tests only `spans`, which costs far less than a no-op span and its context would.
 """
 
 import sys
