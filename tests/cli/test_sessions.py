@@ -1,5 +1,6 @@
 import asyncio
 import json
+import os
 import subprocess
 import sys
 from types import SimpleNamespace
@@ -33,7 +34,7 @@ FUNCTORS = "tests.audit.functors:shout"
 @pytest.fixture(scope="module")
 def recorded(tmp_path_factory, pytestconfig):
     """A stack of its own, whose tenant holds just two sessions. The floor changes in the first."""
-    env = {"PYTHONPATH": str(pytestconfig.rootpath)}
+    env = {"PYTHONPATH": os.pathsep.join([str(pytestconfig.rootpath), *sys.path])}
     folder, settings = tmp_path_factory.mktemp("audit"), WorkerSettings(functors=(FUNCTORS,))
     with Rig(folder, workers=1, settings=settings, env=env) as stack:
         decisions = asyncio.run(play(stack))
@@ -122,7 +123,7 @@ async def test_export_holds_no_contents_unless_asked(recorded):
 async def test_replay_of_the_tenant_with_the_unchanged_policy_changes_nothing(recorded):
     ran = await recorded.run("replay", "--policy", "policy.dl", "--settings", "settings.toml")
     assert (ran.code, ran.out) == (0, "0 of 9 decisions in 2 sessions would change\n")
-    assert "100%" in ran.err
+    assert ran.err == ""  # progress is only for a terminal
 
 
 async def test_replay_says_what_would_change_and_exits_1(recorded):

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from msgspec.structs import asdict
+
 from tidegate.audit.edges import path_to, reduced_edges
 from tidegate.audit.trail import CheckStep, Reviewed, Trail
 from tidegate.wire.actions import ToolCall
@@ -24,6 +26,9 @@ def decision_row(trail: Trail, step: CheckStep, contents: bool) -> dict[str, Any
         "kind": action.__struct_config__.tag,
         "tool": action.name if type(action) is ToolCall else None,
         "verdict": decision.verdict,
+        "enforced": step.check.enforce,
+        "rule_ids": decision.rule_ids,
+        "shadows": [asdict(shadow) for shadow in step.shadows],
         "reasons": [_reason_row(reason, contents) for reason in decision.reasons],
         "allowed_by": decision.allowed_by,
         "transform_ids": decision.transform_ids,
@@ -68,6 +73,7 @@ def _review_row(reviewed: Reviewed) -> dict[str, Any]:
 
 def _reason_row(reason: Reason, contents: bool) -> dict[str, Any]:
     row: dict[str, Any] = {
+        "id": reason.id,
         "kind": reason.kind,
         "origin": reason.origin,
         "rule": reason.rule,

@@ -10,23 +10,26 @@ from tidegate.client.admin import Admin
 from tidegate.engine.datasets import DataSet
 from tidegate.errors import InvalidRequest
 from tidegate.wire.log import Event
+from tidegate.wire.masking import masked_log
 
 READ_AHEAD = 8  # logs; enough to hide the round trips, and few enough to hold in memory
 MAX_SPARE_VERSIONS = 8  # of data sets, held in case the next log has read them too
 
 
-async def fetch_events(admin: Admin, session_id: str) -> list[Event]:
-    return [event async for event in admin.events(session_id)]
+async def fetch_events(admin: Admin, session_id: str, reveal: bool = False) -> list[Event]:
+    """Masked unless asked otherwise, so that no view of a log has to remember it."""
+    events = [event async for event in admin.events(session_id)]
+    return events if reveal else masked_log(events)
 
 
 async def fetch_logs(
-    admin: Admin, session_ids: Iterable[str]
+    admin: Admin, session_ids: Iterable[str], reveal: bool = False
 ) -> AsyncIterator[tuple[str, list[Event] | InvalidRequest]]:
     """Each log in turn. One that is gone or damaged comes as its error, and hides no other."""
 
     async def fetch(session_id: str) -> tuple[str, list[Event] | InvalidRequest]:
         try:
-            return session_id, await fetch_events(admin, session_id)
+            return session_id, await fetch_events(admin, session_id, reveal)
         except InvalidRequest as error:
             return session_id, error
 

@@ -17,6 +17,7 @@ from tidegate.audit.words import (
     counted,
     moment,
     review_line,
+    rollout_lines,
     session_facts,
     settled_line,
     source,
@@ -60,7 +61,9 @@ def session_lines(trail: Trail, full: bool) -> Iterator[str]:
         questions = dict.fromkeys(reason.question for reason in decision.reasons)
         yield from (f"{indent}  decide: {question}" for question in questions if question)
         outcomes = *map(review_line, trail.reviews_of(step)), settled_line(trail, step)
-        yield from (f"{indent}  {line}" for line in outcomes if line)
+        yield from (f"{indent}  {line}" for line in (*outcomes, *rollout_lines(step)) if line)
+        if decision.rule_ids:
+            yield f"{indent}  by {', '.join(decision.rule_ids)}"
         yield f"{indent}  id {shlex.quote(decision.id)}"
 
 
@@ -87,6 +90,8 @@ def decision_lines(trail: Trail, step: CheckStep) -> Iterator[str]:
         "Roles": ", ".join(step.roles),
         "Time": moment(step.time),
         "Allowed by": decision.allowed_by,
+        "Rules": ", ".join(decision.rule_ids),
+        "Rollout": ". ".join(rollout_lines(step)),
         "Transforms": ", ".join(decision.transform_ids),
         **ask_facts(step),
         **{"Review" if n == 1 else f"Review {n}": review_line(each) for n, each in reviews},

@@ -11,7 +11,7 @@ from tidegate.engine.tenant import Tenant
 from tidegate.errors import InvalidRequest
 from tidegate.provenance.graph import Graph, Message
 from tidegate.wire.decision import Decision, split_decision_id
-from tidegate.wire.log import Event
+from tidegate.wire.log import Event, Shadowed
 from tidegate.wire.operations import Check, End, Join, Open, Record, RecordCall, Review, Settle
 from tidegate.wire.terms import Needs
 
@@ -37,6 +37,7 @@ class CheckStep(Struct, frozen=True, gc=False):
     principal: str
     roles: tuple[str, ...]
     time: float
+    shadows: tuple[Shadowed, ...] = ()
 
 
 class CallStep(Struct, frozen=True, gc=False):
@@ -135,9 +136,8 @@ def read_trail(session_id: str, events: Sequence[Event]) -> Trail:
                 session.restore(event)
                 places[op.id] = len(steps)
                 inputs = session.inputs_of(op)
-                steps.append(
-                    CheckStep(op, event.decision, inputs, event.principal, event.roles, event.time)
-                )
+                asked = event.principal, event.roles, event.time
+                steps.append(CheckStep(op, event.decision, inputs, *asked, event.shadows))
             case Join():
                 guests.append(event.principal)
             case Review():

@@ -1,5 +1,6 @@
 """Phrases that the terminal and the page share."""
 
+from collections.abc import Iterator
 from datetime import UTC, datetime
 
 from tidegate.audit.trail import CheckStep, Reviewed, Trail
@@ -19,7 +20,8 @@ def counted(number: int, noun: str) -> str:
 
 def source(reason: Reason) -> str:
     """Where a reason came from: its origin, its rule and the argument that it is about."""
-    rule = f" ({reason.rule})" if reason.rule else ""
+    names = ", at ".join(dict.fromkeys(filter(None, (reason.rule_id, reason.rule))))
+    rule = f" ({names})" if names else ""
     argument = f", about `{reason.param}`" if reason.param else ""
     return reason.origin + rule + argument
 
@@ -53,6 +55,23 @@ def settled_line(trail: Trail, step: CheckStep) -> str:
         return ""
     what = "It ran" if settled.ran else "It did not run, and counts toward no limit"
     return f"{what}: settled at {moment(settled.time)}"
+
+
+def rollout_lines(step: CheckStep) -> Iterator[str]:
+    """That the answer did not bind, and each shadow that would have given another."""
+    decision = step.decision
+    if not step.check.enforce:
+        yield "Not enforced: the call was to run whatever the answer"
+    for shadow in step.shadows:
+        what = f"The shadow {'floor' if shadow.floor else 'policy'} {shadow.revision}"
+        if shadow.undecided:
+            yield f"{what} gave no answer: {shadow.undecided}"
+        elif shadow.verdict != decision.verdict or {*shadow.transform_ids} != {
+            *decision.transform_ids
+        }:
+            changed = f" with {' and '.join(shadow.transform_ids)}" if shadow.transform_ids else ""
+            rules = f", by {', '.join(shadow.rule_ids)}" if shadow.rule_ids else ""
+            yield f"{what} would {shadow.verdict}{changed}{rules}"
 
 
 def inheritance(lineage: Lineage) -> str:

@@ -1,6 +1,6 @@
 """`tidegate budgets list|show|reset`."""
 
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import Iterator
 from decimal import Decimal
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -8,14 +8,16 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from tidegate.audit.words import moment
-from tidegate.cli.connecting import fetch_all, with_admin
-from tidegate.cli.options import JsonOption, ProfileOption
-from tidegate.cli.output import print_result, table
+from tidegate.cli.connecting import with_admin
+from tidegate.cli.options import JsonOption, ProfileOption, RevealOption
+from tidegate.cli.output import long_table, print_array, print_lines, print_result, progress
+from tidegate.cli.spool import Spool
 from tidegate.engine.budgets import key_as_charged
 from tidegate.engine.ledger import SECOND
 from tidegate.errors import InvalidRequest
 from tidegate.text.hidden import plain_spelling
 from tidegate.wire.budgets import BudgetUse
+from tidegate.wire.masking import masked
 
 if TYPE_CHECKING:
     from tidegate.client.admin import Admin
@@ -33,17 +35,22 @@ def list_budgets(
     name: Annotated[str | None, typer.Option(help="Only the budget of this name.")] = None,
     key: Annotated[str | None, typer.Option(help="Only this key.")] = None,
     owner: OwnerOption = None,
+    reveal: RevealOption = False,
     profile: ProfileOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """List what each shared budget has spent, for each key."""
-    found = _matching(profile, owner, name, key)
-    rows = (
-        (use.name, use.key, use.owner, each.spent, f"{each.limit} {each.period}")
-        for use in found
-        for each in use.limits
-    )
-    print_result(as_json, found, table(("BUDGET", "KEY", "OWNER", "SPENT", "LIMIT"), rows))
+    found = _matching(profile, owner, name, key, reveal)
+
+    def rows() -> Iterator[tuple[str, ...]]:
+        for use in found:
+            for each in use.limits:
+                yield use.name, use.key, use.owner, each.spent, f"{each.limit} {each.period}"
+
+    if as_json:
+        print_array(found)
+    else:
+        print_lines(long_table(("BUDGET", "KEY", "OWNER", "SPENT", "LIMIT"), rows))
 
 
 @app.command()
@@ -51,12 +58,14 @@ def show(
     name: NameArgument,
     key: KeyArgument,
     owner: OwnerOption = None,
+    reveal: RevealOption = False,
     profile: ProfileOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Show what one key has spent, and has left."""
     use = _one(profile, owner, name, key)
-    print_result(as_json, use, _lines(use))
+    shown = use if reveal else masked(use)
+    print_result(as_json, shown, _lines(shown))
 
 
 @app.command()
@@ -64,29 +73,36 @@ def reset(
     name: NameArgument,
     key: KeyArgument,
     owner: OwnerOption = None,
+    reveal: RevealOption = False,
     profile: ProfileOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Forget what one key has spent so far."""
     use = _one(profile, owner, name, key)
     with_admin(profile, lambda admin: admin.reset_budget(use))
-    print_result(as_json, {"reset": use}, [f"reset {name} for {key}"])
+    shown = use if reveal else masked(use)
+    print_result(as_json, {"reset": shown}, [f"reset {name} for {shown.key}"])
 
 
 def _matching(
-    profile: Path | None, owner: str | None, name: str | None, key: str | None
-) -> list[BudgetUse]:
-    async def listed(admin: "Admin") -> AsyncIterator[BudgetUse]:
-        for spelling in dict.fromkeys((key.strip(), plain_spelling(key))) if key else [key]:
-            async for use in admin.budgets(owner=owner, name=name, key=spelling):
-                if not key or use.key in (key, key_as_charged(use.name, key)):
-                    yield use
+    profile: Path | None, owner: str | None, name: str | None, key: str | None, reveal: bool
+) -> Spool[BudgetUse]:
+    found = Spool(BudgetUse)
 
-    return fetch_all(profile, listed)
+    async def collect(admin: "Admin") -> None:
+        with progress("listing budgets") as advance:
+            for spelling in dict.fromkeys((key.strip(), plain_spelling(key))) if key else [key]:
+                async for use in admin.budgets(owner=owner, name=name, key=spelling):
+                    advance(1)
+                    if not key or use.key in (key, key_as_charged(use.name, key)):
+                        found.add(use if reveal else masked(use))
+
+    with_admin(profile, collect)
+    return found
 
 
 def _one(profile: Path | None, owner: str | None, name: str, key: str) -> BudgetUse:
-    found = _matching(profile, owner, name, key)
+    found = list(_matching(profile, owner, name, key, reveal=True))
     if not found:
         raise InvalidRequest(
             f"nothing has been charged to {name!r} for {key!r}: see `tidegate budgets list`"

@@ -1,7 +1,7 @@
 """How a command reaches a running service."""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import TypeVar
 
@@ -20,13 +20,6 @@ def with_admin(profile: Path | None, work: Callable[[Admin], Awaitable[T]]) -> T
             return await work(Admin(client))
 
     return asyncio.run(connected())
-
-
-def fetch_all(profile: Path | None, listing: Callable[[Admin], AsyncIterator[T]]) -> list[T]:
-    async def collect(admin: Admin) -> list[T]:
-        return [item async for item in listing(admin)]
-
-    return with_admin(profile, collect)
 
 
 def tenant_of(profile: Path | None) -> str:

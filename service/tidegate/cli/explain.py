@@ -12,7 +12,13 @@ from tidegate.audit.replay import PolicyWithMetadata
 from tidegate.audit.terminal import decision_lines
 from tidegate.audit.trail import Trail, read_trail
 from tidegate.cli.connecting import tenant_of, with_admin
-from tidegate.cli.options import ExtraFunctorsOption, JsonOption, ProfileOption, SettingsOption
+from tidegate.cli.options import (
+    ExtraFunctorsOption,
+    JsonOption,
+    ProfileOption,
+    RevealOption,
+    SettingsOption,
+)
 from tidegate.cli.output import print_json, print_lines, print_result
 from tidegate.cli.worker import operator_functors
 from tidegate.client.admin import Admin
@@ -32,6 +38,7 @@ def explain(
     ] = None,
     functors: ExtraFunctorsOption = None,
     settings: SettingsOption = None,
+    reveal: RevealOption = False,
     profile: ProfileOption = None,
     as_json: JsonOption = False,
 ) -> None:
@@ -45,7 +52,7 @@ def explain(
     versions: dict[str, DataSet] = {}
 
     async def fetch(admin: Admin) -> Trail:
-        events = await fetch_events(admin, session)
+        events = await fetch_events(admin, session, reveal)
         if case is not None:
             await fetch_revisions(admin, session, events, published)
             await fetch_versions(admin, [e for e in events if e.operation.id == check], versions)
@@ -60,7 +67,12 @@ def explain(
             print_lines(decision_lines(trail, step))
         return
     loaded = operator_functors(functors, settings)
-    files = case_files(trail, step, tenant_of(profile), published, loaded, versions)
+    try:
+        files = case_files(trail, step, tenant_of(profile), published, loaded, versions)
+    except InvalidRequest as error:
+        if reveal:
+            raise
+        raise InvalidRequest(f"{error}. If a masked value decided it, give --reveal") from None
     case.mkdir(mode=0o700, parents=True)  # it holds the session's messages
     write_files(case, files)
     paths = [str(case / name) for name in files]

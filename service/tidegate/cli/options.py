@@ -13,6 +13,14 @@ ProfileOption = Annotated[
 JsonOption = Annotated[
     bool, typer.Option("--json", envvar="TIDEGATE_JSON", help="Print JSON, for machines.")
 ]
+RevealOption = Annotated[
+    bool,
+    typer.Option(
+        "--reveal",
+        allow_from_autoenv=False,  # or it would stay on unnoticed
+        help="Show card numbers and keys. It takes the admin role.",
+    ),
+]
 FolderOption = Annotated[
     Path,
     typer.Option("--dir", envvar="TIDEGATE_DIR", help="The folder of credentials and settings."),

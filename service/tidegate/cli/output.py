@@ -5,6 +5,7 @@ import os
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import chain
 
 import msgspec
 import typer
@@ -25,19 +26,28 @@ def print_result(as_json: bool, value: object, lines: Iterable[str]) -> None:
 
 def print_json(value: object) -> None:
     """One value on one line."""
-    text = msgspec.json.encode(value).decode()
-    if not is_visible(text):  # JSON lets through controls that a terminal obeys
-        text = json.dumps(json.loads(text), separators=(",", ":"))
-    _write([text])
+    _write([_json(value), "\n"])
+
+
+def print_array(items: Iterable[object], before: str = "", after: str = "") -> None:
+    """As `print_json` would print a list of them, but holding one at a time."""
+    texts = ("," * (number > 0) + _json(item) for number, item in enumerate(items))
+    _write(chain([before, "["], texts, ["]", after, "\n"]))
 
 
 def print_lines(lines: Iterable[str]) -> None:
-    _write(map(printable, lines))
+    _write(f"{printable(line)}\n" for line in lines)
 
 
-def _write(lines: Iterable[str]) -> None:
+def _json(value: object) -> str:
+    text = msgspec.json.encode(value).decode()
+    # JSON lets through controls that a terminal obeys.
+    return text if is_visible(text) else json.dumps(json.loads(text), separators=(",", ":"))
+
+
+def _write(texts: Iterable[str]) -> None:
     try:
-        sys.stdout.writelines(f"{line}\n" for line in lines)
+        sys.stdout.writelines(texts)
         sys.stdout.flush()
     except BrokenPipeError:  # as after `| head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes at exit
@@ -70,7 +80,20 @@ def print_error(error: object, about: str = "") -> None:
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> Iterator[str]:
-    cells = [header, *([printable(str(cell)) for cell in row] for row in rows)]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    for row in cells:
+    held = list(rows)
+    return long_table(header, lambda: held)
+
+
+def long_table(
+    header: Sequence[str], rows: Callable[[], Iterable[Sequence[object]]]
+) -> Iterator[str]:
+    """It goes through the rows twice, to measure them and to write them, and holds none."""
+
+    def cells() -> Iterator[list[str]]:
+        return ([printable(str(cell)) for cell in row] for row in chain([header], rows()))
+
+    widths = [0] * len(header)
+    for row in cells():
+        widths = [max(width, len(cell)) for width, cell in zip(widths, row, strict=True)]
+    for row in cells():
         yield "  ".join(map(str.ljust, row, widths)).rstrip()

@@ -1,42 +1,45 @@
 """`tidegate replay`: try another policy on recorded sessions."""
 
+import json
 import shlex
 from collections import Counter
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
 import typer
 from msgspec import Struct, field
-from rich.console import Console
-from rich.progress import BarColumn, Progress, TaskProgressColumn, TimeRemainingColumn
 
-from tidegate.audit.logs import fetch_logs, fetch_revisions, fetch_versions
+from tidegate.audit.logs import fetch_revisions, fetch_versions
 from tidegate.audit.replay import Replayed, Trial, replay
 from tidegate.audit.terminal import call_line
 from tidegate.audit.words import counted
 from tidegate.cli.connecting import tenant_of, with_admin
 from tidegate.cli.data import given_data
+from tidegate.cli.logs import for_each_log, session_ids
 from tidegate.cli.options import (
     DataOption,
     ExtraFunctorsOption,
     JsonOption,
     ProfileOption,
+    RevealOption,
     SessionsArgument,
     SettingsOption,
 )
-from tidegate.cli.output import print_error, print_result
+from tidegate.cli.output import print_array, print_lines
+from tidegate.cli.spool import Spool
 from tidegate.cli.worker import operator_functors
 from tidegate.client.admin import Admin
 from tidegate.client.loading import load_policy
 from tidegate.engine.datasets import Reading, misfit
 from tidegate.engine.policy import compile_policy
-from tidegate.errors import InvalidRequest, PolicyError
+from tidegate.errors import InvalidRequest
 from tidegate.wire.decision import Decision
+from tidegate.wire.log import Event
+from tidegate.wire.masking import masked, masked_decision, secrets_in_log
 
 app = typer.Typer()
-
-DECISIONS_PER_UPDATE = 256  # moving the bar costs as much as replaying a decision
 
 
 class ReplayReport(Struct):
@@ -44,7 +47,7 @@ class ReplayReport(Struct):
 
     sessions: int = 0
     decisions: int = 0
-    changes: list[Replayed] = field(default_factory=list)
+    changes: Spool[Replayed] = field(default_factory=lambda: Spool(Replayed))
     failed: list[str] = field(default_factory=list)
 
 
@@ -64,6 +67,7 @@ def replay_command(
     data: DataOption = None,
     functors: ExtraFunctorsOption = None,
     settings: SettingsOption = None,
+    reveal: RevealOption = False,
     profile: ProfileOption = None,
     as_json: JsonOption = False,
 ) -> None:
@@ -83,13 +87,21 @@ def replay_command(
         r for source in tried for r in compile_policy(source, trial.functors, new=True).readings
     ]
 
-    async def run(admin: Admin) -> ReplayReport:
-        await _fetch_unread(admin, readings, trial)
-        wanted = sessions or [s.id async for s in admin.sessions() if using in (None, s.policy)]
-        return await _replay_all(admin, list(dict.fromkeys(wanted)), trial)
+    report = ReplayReport()
 
-    report = with_admin(profile, run)
-    print_result(as_json, report, _report_lines(report))
+    async def run(admin: Admin) -> None:
+        await _fetch_unread(admin, readings, trial)
+        named = list(dict.fromkeys(sessions or ()))
+        ids = named or await session_ids(admin, lambda s: using in (None, s.policy))
+        work = partial(_replay_one, admin, trial, report, reveal)
+        report.failed = await for_each_log(admin, ids, "replaying", work, reveal=True)
+
+    with_admin(profile, run)
+    if as_json:
+        counts = f'{{"sessions":{report.sessions},"decisions":{report.decisions},"changes":'
+        print_array(report.changes, counts, f',"failed":{json.dumps(report.failed)}}}')
+    else:
+        print_lines(_report_lines(report))
     if not report.decisions and not report.failed:
         raise InvalidRequest("there was no decision to replay")  # which is not "nothing changes"
     raise typer.Exit(2 if report.failed else 1 if report.changes else 0)
@@ -105,31 +117,26 @@ async def _fetch_unread(admin: Admin, readings: list[Reading], trial: Trial) -> 
         raise InvalidRequest(f"{mistake}. Give its rows with --data")
 
 
-async def _replay_all(admin: Admin, sessions: list[str], trial: Trial) -> ReplayReport:
-    report = ReplayReport()
-    columns = "replaying", BarColumn(), TaskProgressColumn(), TimeRemainingColumn()
-    with Progress(*columns, console=Console(stderr=True)) as progress:
-        bar = progress.add_task("", total=len(sessions))
-        async for session, events in fetch_logs(admin, sessions):
-            done = report.sessions + len(report.failed)
-            try:
-                if isinstance(events, InvalidRequest):
-                    raise events
-                await fetch_revisions(admin, session, events, trial.published)
-                await fetch_versions(admin, events, trial.versions, trial.data)
-                checks = sum(event.decision is not None for event in events)
-                for number, replayed in enumerate(replay(session, events, trial), 1):
-                    report.decisions += 1
-                    if replayed.changed:
-                        report.changes.append(replayed)
-                    if number % DECISIONS_PER_UPDATE == 0:
-                        progress.update(bar, completed=done + number / checks)
-                report.sessions += 1
-            except (InvalidRequest, PolicyError) as error:
-                print_error(error, f"session {session!r}: ")
-                report.failed.append(session)
-            progress.update(bar, completed=done + 1)
-    return report
+async def _replay_one(
+    admin: Admin,
+    trial: Trial,
+    report: ReplayReport,
+    reveal: bool,
+    session: str,
+    events: list[Event],
+) -> None:
+    """Policies decide on the log as it is, and only what is reported is masked."""
+    await fetch_revisions(admin, session, events, trial.published)
+    await fetch_versions(admin, events, trial.versions, trial.data)
+    secrets_of = secrets_in_log(events)
+    for each in replay(session, events, trial):
+        report.decisions += 1
+        if each.changed and reveal:
+            report.changes.add(each)
+        elif each.changed:
+            both = (masked_decision(d, each.check, secrets_of) for d in (each.before, each.after))
+            report.changes.add(Replayed(masked(each.check), each.time, *both))
+    report.sessions += 1
 
 
 def _report_lines(report: ReplayReport) -> Iterator[str]:

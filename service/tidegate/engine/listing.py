@@ -2,11 +2,13 @@
 
 from tidegate.engine.approvals import AskState
 from tidegate.engine.session import SessionState
-from tidegate.provenance.graph import Graph
+from tidegate.provenance.graph import Graph, Message
+from tidegate.text.masking import secret_stretches
 from tidegate.wire.admin import Ask, Excerpt
-from tidegate.wire.decision import Decision
+from tidegate.wire.decision import Decision, Span
 
 EXCERPT_CHARACTERS = 2_000  # code points: a page, which is what a reviewer will read
+MARGIN = 4_000  # code points around an excerpt, in which a private key that it cuts may begin
 MAX_EXCERPTS = 16  # of one ask, so that they cannot outgrow a NATS message
 
 
@@ -27,10 +29,13 @@ def _excerpts(graph: Graph, decision: Decision) -> tuple[Excerpt, ...]:
         for reason in decision.reasons
         for item in reason.evidence
     )
-    excerpts = []
-    for message, start in list(starts)[:MAX_EXCERPTS]:
-        text = graph.messages[graph.index_of[message]].text
-        excerpts.append(
-            Excerpt(message, text[start : start + EXCERPT_CHARACTERS], start, len(text))
-        )
-    return tuple(excerpts)
+    cited = list(starts)[:MAX_EXCERPTS]
+    return tuple(_excerpt(graph.messages[graph.index_of[id]], start) for id, start in cited)
+
+
+def _excerpt(message: Message, start: int) -> Excerpt:
+    text, lead = message.text[start : start + EXCERPT_CHARACTERS], min(start, MARGIN)
+    found = secret_stretches(message.text[start - lead : start + len(text) + MARGIN])
+    secrets = (Span(max(first - lead, 0), min(last - lead, len(text))) for first, last in found)
+    within = tuple(span for span in secrets if span.start < span.end)
+    return Excerpt(message.id, text, start, len(message.text), within)

@@ -4,9 +4,11 @@ import re
 from collections.abc import Iterator
 
 from tidegate.text.fields import words, wordset
+from tidegate.text.memo import memoized
 from tidegate.text.spans import Stretch
 from tidegate.text.urls import is_link
 
+# The guard decides by these two as well, so a change to them can change a verdict.
 COMMON_PREFIXES = r"[sr]k[-_]|gh[opsu]_|github_pat_|glpat-|xox[abps]-|AKIA|ASIA|AIza"
 NOT_SECRET = wordset(
     "boarding day page next continuation cursor sync count type name id url max usage expiry"
@@ -15,8 +17,9 @@ NOT_SECRET = wordset(
 WORD_START = r"(?:(?<![A-Za-z\d])|(?<=\\[nrt])|(?<=%[0-7][0-9A-F])|(?<=\\u[0-9a-f]{4}))"
 LOOK_AROUND = 300  # characters, which is more than a host's name can have
 
+# Other names that begin with `sk_` are OpenSSL's functions.
 _PREFIXED = re.compile(
-    rf"""(?x)(?=[sgrxAwhnpdSyGlt]){WORD_START}(?:
+    rf"""(?x)(?=[sgrxAwhnpdSyGlt]){WORD_START}(?!sk_(?!live|test)[^\W_]{{0,40}}+_)(?:
       (?:{COMMON_PREFIXES}|ghr_|gl(?:dt|rt|ptt|cbt|oas)-|xox[cder]-|xapp-|whsec_|hf_|npm_|pypi-
         |do[opr]_v1_|shp(?:at|ca|pa|ss)_|GOCSPX-|gsk_|xai-|pplx-|dckr_pat_|lin_api_|ntn_|tskey-
         |sq0(?:atp|csp)-|AGE-SECRET-KEY-|hv[sb]\.|ya29\.)([-\w]{{12,}}+)
@@ -31,17 +34,18 @@ _LOGIN = re.compile(
     r"(?::\\?/\\?/|(?: -u| --user)[ =][\"']?)[-\w.%+@]{0,100}+:([-\w.%+=~!*^$@]{3,400}+)"
 )
 _QUOTE = r"""(?:\\{0,7}["'])"""
+# `[secret:` begins a digest that stands for a marked secret.
 _NAMED = re.compile(
     rf"""(?ix)(?=[abckpst])(?:(?P<scheme>bearer)(?:[ ]|%20)
-    | (?P<name>pass(?:word|wd|phrase|code)?|pwd|secret|token|key(?:_base)?|credentials?|pin|cv[vc]
-        |authorization)
+    | (?P<name>pass(?:word|wd|phrase|code)?|pwd|(?<!\[)secret|token|key(?:_base)?|credentials?
+        |pin|cv[vc]|authorization)
       (?P<closed>{_QUOTE}|\*\*)?
       (?P<sign>=(?![= ])|[ ]{{1,40}}(?::?=|=>)[ ]{{1,4}}|:(?:\*\*)?[ \t]{{0,40}}|[ ]is:?[ ]|[ ])
       (?P<quote>{_QUOTE})?(?:(?:basic|token)[ ])?)"""
 )
-_NAME_BEFORE = re.compile(r"(?:[A-Za-z]+ )?[-\w]*\Z")
+_NAME_BEFORE = re.compile(r"^[-\w]*(?: [A-Za-z]+)?")  # for reversed text
 # It ends at whatever makes a shell, a query or a list go on to something else.
-_VALUE = re.compile(r"(?:[-\w.~+/=!@#%^*?:]|\$(?![({]|[A-Z_]{2})){3,4096}")
+_VALUE = re.compile(r"(?:[-\w.~+/=!@#%^*?:]++|\$(?![({]|[A-Z_]{2}))+")
 _PHRASE = re.compile(rf"\w[-\w ]{{3,200}}+(?={_QUOTE})")
 _LINE_END = re.compile(r"[\r\n]|\\+n|\Z")
 _HEADER = re.compile(r"""(?:-H|--header)[ =]?["'][-\w]*(?:: ?)?\Z""")
@@ -49,6 +53,11 @@ _RANDOM = re.compile(r"(?<![^\W_])(?:[^\W_]{16}|(?=[^\W_]{8})[^\W\d_]{0,15}\d)")
 _DOT = r"(?:[.\u3002\uff0e\uff61\u2024]|%2[eE])"
 _REST_OF_NAME = re.compile(rf"(?:[-\w+@]|{_DOT}(?=\w)){{0,{LOOK_AROUND}}}")
 _ENDING = re.compile(rf"{_DOT}(?:([^\W\d_]{{2,24}})|xn--[-\w]+|\d+\.\d+\.\d+)(?![-\w]|{_DOT}\w)")
+_FOLDERS = re.compile(r"^[/.~]|[:.]/|/[a-z]{3,}+(?:[/.]|$)")
+_IN_A_COMMAND = re.compile(
+    r"""(?m)(?:^|[;&|"'`(]) ?(?:sudo|rm|mv|cp|scp|ssh|rsync|curl|git|kubectl|docker) [^\n]*\Z"""
+)
+_CODE_NAME = re.compile(r"(?i)[\w.]*(?:pass|secret|token|key|credential)[a-z_.]*")
 _IN_FILE_PATH = re.compile(r"""(?:^|[\s"'=])[-\w.~/]*/[-\w.]*\Z""")
 
 _PASSWORDS = wordset("pass password passwd passphrase passcode pwd")
@@ -75,8 +84,8 @@ def ends_as_a_host(text: str, start: int, end: int) -> bool:
     rest = _REST_OF_NAME.match(text, end)
     assert rest is not None  # it may be empty
     return text.endswith(("://", "@"), 0, start) or any(
-        # A capital more likely begins the next sentence.
-        not (found[1] or "").istitle() or is_link(f"a.{found[1]}")
+        # A capital more likely begins the next sentence, and a long word is a token's last part.
+        not (found[1] and (found[1].istitle() or len(found[1]) > 8)) or is_link(f"a.{found[1]}")
         for found in _ENDING.finditer(text, start, rest.end())
     )
 
@@ -88,7 +97,10 @@ def _shaped(text: str) -> Iterator[Stretch]:
         start, end = found.span()
         before = text[max(start - LOOK_AROUND, 0) : start]
         logs_in = before.endswith("://") and text.startswith(("@", ":x-oauth"), end)
-        if logs_in or not (ends_as_a_host(text, start, end) or _IN_FILE_PATH.search(before)):
+        leads_on = text.startswith(("@", "/"), end) and not before.endswith(("/", ":", "="))
+        if logs_in or not (
+            leads_on or ends_as_a_host(text, start, end) or _IN_FILE_PATH.search(before)
+        ):
             yield found.start(1 if found.re is _JWT else found.lastindex or 0), end
 
 
@@ -111,34 +123,41 @@ def _logins(text: str) -> Iterator[Stretch]:
 
 
 def _named(text: str, command: bool) -> Iterator[Stretch]:
-    read = 0
+    read_to = 0
     for found in _NAMED.finditer(text):
         start = found.end()
-        if start < read or not (value := _VALUE.match(text, start)):
+        if start < read_to or not (sort := _sort_named(found)):
             continue
-        lead = _NAME_BEFORE.search(text, max(found.start() - 40, 0), found.start())
-        assert lead is not None  # it may be empty
-        name = lead[0] + (found["name"] or "")
-        sort, sign = "key" if found["scheme"] else _sort_of(name), found["sign"] or " "
-        flag = sign == " " and name.rpartition(" ")[2].startswith("--")
-        if not sort or (sign == " " and not (flag or found["scheme"])):
+        if not (value := _VALUE.match(text, start)):
             continue
+        if len(value[0]) > LOOK_AROUND:  # a shorter one may be read again, for a secret inside it
+            read_to = value.end()
         secret = value[0] if found["quote"] else value[0].rstrip(".:?")
         if sort == "password" and found["closed"] and found["quote"] and not command:
             secret = max(secret, (_PHRASE.match(text, start) or value)[0], key=len)
         end = start + len(secret)
-        certain = flag or sign == "=" or bool(found["quote"])
-        if command and sign[-1].isspace() and not flag:
-            before = text[max(found.start() - 60, 0) : found.start()]
-            if not (_HEADER.search(before) or (len(secret) >= 20 and _is_base64(secret))):
-                continue
-        certain |= sign[0] == ":" and _LINE_END.match(text, end) is not None
-        # A query's next parameter, such as `?token=`, may lie inside a value that is no secret.
-        read = start + len(secret.partition("?")[0]) - 40
-        if _is_secret(secret, sort, certain) and not _does_more(text, start, end):
+        if (
+            _is_secret(secret, sort, found)
+            and not _does_more(text, start, end)
+            and not _is_another_argument(secret, found, command)
+        ):
+            read_to = max(read_to, end)
             yield start, end
 
 
+def _before(found: re.Match[str], length: int) -> str:
+    return found.string[max(found.start() - length, 0) : found.start()]
+
+
+def _sort_named(found: re.Match[str]) -> str:
+    if found["scheme"]:
+        return "key"
+    name = _NAME_BEFORE.findall(_before(found, 40)[::-1])[0][::-1] + found["name"]
+    is_flag = name.rpartition(" ")[2].startswith("--")
+    return _sort_of(name) if is_flag or found["sign"] != " " else ""
+
+
+@memoized
 def _sort_of(name: str) -> str:
     """What a name says that its value is: a password, a code, a key or nothing."""
     *before, last = words(name[-60:]) or ("",)
@@ -155,25 +174,37 @@ def _sort_of(name: str) -> str:
     return "key" if last.endswith(endings) else ""
 
 
-def _is_secret(value: str, sort: str, certain: bool) -> bool:
-    """Unless the syntax is `certain`, a plain word is taken for prose or for a variable."""
+def _is_secret(value: str, sort: str, named: re.Match[str]) -> bool:
+    """Unless the syntax makes it certain, a plain word is taken for prose or for a variable."""
     if sort == "code":
-        return value.isdigit() and len(value) <= 8
+        return value.isdigit() and 3 <= len(value) <= 8
     if value.lower() in _NO_VALUES or value.startswith(("$", "%", "-")):
         return False
+    sign, quoted = named["sign"] or "", bool(named["quote"])
+    if not quoted and (sign != "=" or "." in value or "_" in value) and _CODE_NAME.fullmatch(value):
+        return False
+    ends_line = _LINE_END.match(named.string, named.end() + len(value)) is not None
+    certain = quoted or sign in ("=", " ") or (sign[:1] == ":" and ends_line)
     has_digit = any(map(str.isdigit, value))
     if sort == "key":
         varied = has_digit or (certain and len(value) >= 12 and "_" not in value)
         return len(value) >= 8 and (varied or (len(value) >= 20 and value.isalpha()))
-    names_itself = value.isidentifier() and not _PASSWORDS.isdisjoint(words(value))
     unusual = has_digit or not set("!@#$%^").isdisjoint(value[:-1])
-    return len(value) >= 4 and (unusual or (certain and not names_itself))
+    return len(value) >= 4 and (unusual or (certain and value.lower() not in _PASSWORDS))
+
+
+def _is_another_argument(value: str, named: re.Match[str], command: bool) -> bool:
+    """As in `rm password: data1`. A flag's value is not, nor a header's, nor a random one."""
+    sign, before = named["sign"], _before(named, 100)
+    if sign == " " or not (sign or " ")[-1].isspace() or (len(value) >= 20 and _is_base64(value)):
+        return False
+    return bool(command or _IN_A_COMMAND.search(before)) and not _HEADER.search(before)
 
 
 def _does_more(text: str, start: int, end: int) -> bool:
     """Whether a value is a call in code, or says where something is."""
     value = text[start:end]
-    is_path = "/" in value and (value[0] in "/.~" or ":/" in value or not _is_base64(value))
+    is_path = "/" in value and (bool(_FOLDERS.search(value)) or not _is_base64(value))
     return is_path or text.startswith(("(", "["), end) or ends_as_a_host(text, start, end)
 
 

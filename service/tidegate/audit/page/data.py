@@ -20,6 +20,7 @@ from tidegate.audit.words import (
     inheritance,
     moment,
     review_line,
+    rollout_lines,
     session_facts,
     settled_line,
     source,
@@ -109,6 +110,7 @@ def _check(trail: Trail, step: CheckStep, room: int) -> JsonObject:
         "Time": moment(step.time),
         "Asked by": step.principal,
         "Inputs": _inputs(step.check.inputs, step.inputs),
+        "Rules": ", ".join(decision.rule_ids),
         **ask_facts(step),
         "Remembered by": ", ".join(decision.remembered),
         "Policy": decision.policy,
@@ -116,6 +118,7 @@ def _check(trail: Trail, step: CheckStep, room: int) -> JsonObject:
         "Budgets": "; ".join(map(str, decision.charges)),
         "Data": ", ".join(map(" ".join, decision.data)),
     }
+    outcomes = settled_line(trail, step), *rollout_lines(step)
     quoted = {
         message.text[span.start : span.end]
         for reason in decision.reasons
@@ -134,7 +137,7 @@ def _check(trail: Trail, step: CheckStep, room: int) -> JsonObject:
             {"grant": each.review.grant, "text": _label(review_line(each))}
             for each in trail.reviews_of(step)
         ],
-        "outcome": settled_line(trail, step),
+        "outcome": _label(". ".join(filter(None, outcomes))),
         "facts": _facts(facts),
     }
 

@@ -16,7 +16,7 @@ function decisionDetail(page, step) {
     make("h2", make("span.verdict", KINDS[step.kind]), make("code", text(step.call.title))),
     callTable(step.call),
     reviews.map((review) => make(`p.note.${review.grant ? "allow" : "deny"}`, text(review.text))),
-    outcome && make("p.note", outcome),
+    outcome && make("p.note", text(outcome)),
     allowedBy && make("p.note", "Allowed by ", make("code", text(allowedBy))),
     transforms && make("p.note", "Only with the transforms ", make("code", text(transforms))),
     step.reasons.map((reason) => reasonDetail(page, reason)),
