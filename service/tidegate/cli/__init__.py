@@ -21,6 +21,7 @@ COMMANDS = {
     "data": ["data"],
     "sessions": ["sessions"],
     "decisions": ["decisions"],
+    "erase": ["erase"],
     "explain": ["explain"],
     "replay": ["replay"],
     "approvals": ["approvals"],

@@ -22,11 +22,11 @@ from tidegate.bus.profile import Profile
 from tidegate.deploy.files import read_toml, write_toml
 from tidegate.errors import InvalidRequest
 from tidegate.text.hidden import plain_spelling
-from tidegate.text.masking import mask
 from tidegate.wire import subjects
 from tidegate.wire.log import FORMAT_VERSION
-from tidegate.worker.storage import erasing, registry, room
+from tidegate.worker.storage import erasing, feed, registry, room
 from tidegate.worker.storage.erasing import Named
+from tidegate.worker.storage.feed_rows import shown
 from tidegate.worker.storage.jetstream import Storage, Versioned, open_storage
 
 RECEIPTS_FOLDER = "erased"
@@ -75,7 +75,7 @@ class Erasures:
     async def erase(self, entity: str, tick: Callable[[], None], *, dry_run: bool) -> Named:
         if not (entity := entity.strip()):
             raise InvalidRequest("the entity is empty")
-        forms = {"entity": entity, "spelled": plain_spelling(entity), "masked": mask(entity)}
+        forms = {"entity": entity, "spelled": plain_spelling(entity), "shown": shown(entity)}
         digests = tuple(self._digest(*each) for each in forms.items())
         async with open_storage(self._worker, "tidegate erase") as storage:
             await storage.read_clock()
@@ -101,6 +101,7 @@ class Erasures:
             now = await self._state(storage)
             if seen.receipts == now.receipts and all(map(le, seen.sequences, now.sequences)):
                 return []
+            await storage.read_clock()
             found = await erasing.find(storage, self._tenant, self, lambda: None)
             await self._carry_out(storage, found)
         return [
@@ -111,6 +112,9 @@ class Erasures:
 
     async def _carry_out(self, storage: Storage, found: Named) -> None:
         await erasing.erase(storage, self._worker, self._tenant, found)
+        found.rows = await feed.forget(
+            storage, self._tenant, lambda name, time: self._covers("shown", name.strip(), time)
+        )
         state, mark = await self._state(storage), subjects.erasures(self._tenant)
         await room.with_reserve(
             storage, lambda: storage.update(mark, _CarriedOut, lambda *_: state)

@@ -1,7 +1,7 @@
 """Finds and erases what a tenant has stored under an entity: sessions, their asks, and ledgers."""
 
-from collections.abc import AsyncIterator, Callable, Iterable
-from contextlib import aclosing, suppress
+from collections.abc import AsyncIterator, Callable
+from contextlib import aclosing
 from typing import Protocol
 
 from msgspec import Struct, field
@@ -13,11 +13,12 @@ from tidegate.engine.ledger import SECOND
 from tidegate.errors import InvalidRequest, Unavailable
 from tidegate.wire import subjects
 from tidegate.wire.base import Tolerant
-from tidegate.worker.storage import ledgers, log, registry, retention
+from tidegate.worker.storage import ledgers, registry, retention
 from tidegate.worker.storage.consumer import Stored
 from tidegate.worker.storage.jetstream import Storage, Versioned, decode
+from tidegate.worker.storage.scanning import read_all
 
-ERASE_TRIES = 50  # at a session or a ledger that is being appended to meanwhile
+ERASE_TRIES = 50  # at a ledger that is being charged meanwhile
 
 
 class Targets(Protocol):
@@ -35,6 +36,7 @@ class Named(Struct):
     asks: int = 0
     budgets: list[tuple[str, str, str]] = field(default_factory=list)
     damaged: list[str] = field(default_factory=list)  # sessions of which nobody can tell
+    rows: int = 0  # of the feed, once they have lost the entity
 
 
 class _WithEntity(Tolerant, frozen=True):
@@ -55,7 +57,7 @@ async def find(storage: Storage, tenant: str, targets: Targets, tick: Callable[[
     sessions: dict[str, None] = {}
     damaged: set[str] = set()
     for part in await registry.parts(storage, tenant):
-        async for stored in _every(storage, subjects.log_stream(part), subjects.logs(part)):
+        async for stored in _entries(storage, part):
             tick()
             session = subjects.session_of(stored.subject)
             try:
@@ -74,18 +76,17 @@ async def erase(storage: Storage, worker: Profile, tenant: str, found: Named) ->
     bus = await open_bus(worker, subjects.WORKER_INBOX, "tidegate erase")  # to tell the workers
     try:
         for session in found.sessions:
-            for _ in _tries(f"the session {session!r}"):
-                with suppress(log.InUse):
-                    await retention.delete(storage, bus, tenant, session)
-                    break
+            await retention.delete(storage, bus, tenant, session)
         await bus.round_trip()
     finally:
         await bus.shut()
     for ledger in found.budgets:
-        for _ in _tries(f"the budget {ledger[1]!r}"):
+        for _ in range(ERASE_TRIES):
             newest = await ledgers.last(storage, subjects.ledger(tenant, *ledger))
             if newest is None or await ledgers.erase(storage, newest):
                 break
+        else:
+            raise Unavailable(f"the budget {ledger[1]!r} is in constant use: erase again")
 
 
 def _is_target(stored: Stored, session: str, targets: Targets) -> bool:
@@ -114,24 +115,13 @@ async def _keys(
                     yield ledger
 
 
-async def _every(storage: Storage, stream: str, match: str) -> AsyncIterator[Stored]:
-    """At least each message that the stream has now. The leader says whether a reader lagged."""
-    if (info := await storage.describe(stream)) is None:
+async def _entries(storage: Storage, part: subjects.LogPart) -> AsyncIterator[Stored]:
+    """At least those that the part has now. A busy log has no end to wait for."""
+    if (info := await storage.describe(stream := subjects.log_stream(part))) is None:
         raise Unavailable(f"the stream {stream} is missing: run `tidegate init apply`")
-    start = 1
-    while start <= info.state.last_seq:
-        # A reader for each page: on 2.9, a purge moves every reader that its subject matches.
-        async with aclosing(storage.read(stream, match, start)) as pages:
-            page: list[Stored] = await anext(pages, [])
-        if not page:
-            if (following := await storage.first(stream, match, start)) is None:
+    async with aclosing(read_all(storage, stream, subjects.logs(part), 1)) as runs:
+        async for run in runs:
+            for stored in run:
+                yield stored
+            if run[-1].sequence >= info.state.last_seq:
                 return
-            page = [following]
-        for stored in page:
-            yield stored
-        start = page[-1].sequence + 1
-
-
-def _tries(what: str) -> Iterable[int]:
-    yield from range(ERASE_TRIES)
-    raise Unavailable(f"{what} is in constant use: stop its agent, and erase again")

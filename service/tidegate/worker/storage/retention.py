@@ -7,11 +7,13 @@ import contextlib
 from contextlib import aclosing
 from itertools import takewhile
 
+import msgspec
 from msgspec.structs import replace
 
 from tidegate.bus.connection import Bus
 from tidegate.errors import InvalidRequest
 from tidegate.wire import subjects
+from tidegate.wire.log import FORMAT_VERSION, Entry
 from tidegate.wire.subjects import ASKS_STREAM, LogPart
 from tidegate.worker.storage import asks, backfill, log, registry, room
 from tidegate.worker.storage.consumer import Stored
@@ -31,9 +33,16 @@ async def progress(storage: Storage, part: LogPart) -> SweepProgress:
 
 async def delete(storage: Storage, bus: Bus, tenant: str, session: str) -> None:
     subject = await registry.log_subject(storage, tenant, session)
-    if (last := await storage.last(subjects.stream_of(subject), subject)) is None:
+    if (last := await storage.last(stream := subjects.stream_of(subject), subject)) is None:
         raise InvalidRequest(f"there is no session {session!r}")
-    await _advance(storage, subjects.part_of(subject), 0, await _erase(storage, bus, tenant, last))
+    try:
+        erased = await _erase(storage, bus, tenant, last)
+    except log.InUse:  # a busy session could win every race, so this tombstone has no fence
+        tombstone = msgspec.json.encode(Entry(FORMAT_VERSION, 0, tombstone=True))
+        await room.with_reserve(storage, lambda: storage.put(subject, tombstone))
+        await _erase(storage, bus, tenant, await storage.last(stream, subject) or last)
+        erased = True
+    await _advance(storage, subjects.part_of(subject), 0, erased)
 
 
 async def sweep(storage: Storage, bus: Bus, tenant: str, retention_seconds: float) -> None:
