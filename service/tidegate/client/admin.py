@@ -19,8 +19,8 @@ from tidegate.engine.datasets import DataSet
 from tidegate.errors import InvalidRequest, Unavailable
 from tidegate.text.json import scrub
 from tidegate.wire import admin as wire
-from tidegate.wire import subjects
-from tidegate.wire.admin import Ask, Policies, Published, SessionSummary, Status, StoredRevision
+from tidegate.wire import rollouts, subjects
+from tidegate.wire.admin import Ask, SessionSummary, Status
 from tidegate.wire.budgets import BudgetUse
 from tidegate.wire.data import (
     DataChunk,
@@ -35,6 +35,7 @@ from tidegate.wire.data import (
 from tidegate.wire.feed import FeedFilter, FeedPage, FeedRow
 from tidegate.wire.log import Event
 from tidegate.wire.results import Done
+from tidegate.wire.rollouts import Policies, PolicyHistory, Published, StoredRevision
 
 T = TypeVar("T")
 
@@ -55,28 +56,68 @@ class Admin:
         self._transport = client.transport
 
     async def push(
-        self, name: str, policy: PolicyLike, metadata: Iterable[Sequence[str]] = ()
+        self,
+        name: str,
+        policy: PolicyLike,
+        metadata: Iterable[Sequence[str]] = (),
+        *,
+        shadow: bool = False,
     ) -> Published:
-        """Publish a policy that sessions choose by `policy_name`. Live ones follow it."""
+        """Publish a policy that sessions choose by `policy_name`. Live ones follow it.
+
+        A `shadow` only decides beside the policy of that name, until it is promoted.
+        """
         source, facts = load_policy(policy), requests.facts(metadata, "metadata")
-        return await self._change(partial(wire.PushPolicy, scrub(name), source, facts), Published)
+        push = partial(rollouts.PushPolicy, scrub(name), source, facts, shadow=shadow)
+        return await self._change(push, Published)
 
     async def set_floor(
-        self, policy: PolicyLike, metadata: Iterable[Sequence[str]] = ()
+        self, policy: PolicyLike, metadata: Iterable[Sequence[str]] = (), *, shadow: bool = False
     ) -> Published:
         """Returns once the floor binds every worker. A bad policy leaves the old one in force."""
         source, facts = load_policy(policy), requests.facts(metadata, "metadata")
-        return await self._change(partial(wire.SetFloor, source, facts), Published)
+        push = partial(rollouts.SetFloor, source, facts, shadow=shadow)
+        return await self._change(push, Published)
 
     async def clear_floor(self) -> None:
-        await self._change(wire.ClearFloor, Done)
+        await self._change(rollouts.ClearFloor, Done)
+
+    async def promote(self, name: str | None) -> Published:
+        """Put a policy's shadow in force. Here and below, None names the floor."""
+        name = name and scrub(name)
+        revision = (await self.shadow(name)).revision
+        return await self._change(partial(rollouts.Promote, name, revision), Published)
+
+    async def drop_shadow(self, name: str | None) -> None:
+        await self.shadow(name := name and scrub(name))
+        await self._change(partial(rollouts.DropShadow, name), Done)
+
+    async def shadow(self, name: str | None) -> Published:
+        if (found := (await self.policies()).shadow(name)) is None:
+            raise InvalidRequest(f"{rollouts.called(name)} has no shadow")
+        return found
+
+    async def history(self, name: str | None) -> PolicyHistory:
+        return await self._read(rollouts.GetHistory(name and scrub(name)), PolicyHistory)
+
+    async def roll_back(self, name: str | None, to: str | None = None) -> Published:
+        """Go to the history's `previous` revision, or `to` another in it."""
+        past = await self.history(name := name and scrub(name))
+        if to is None and not past.previous:
+            raise InvalidRequest(f"{rollouts.called(name)} had no revision just before this")
+        # The request names both revisions, so that sending it again cannot go back twice.
+        in_force = past.changes[-1].revision if past.changes else ""
+        back = partial(
+            rollouts.RollBack, name, past.previous if to is None else scrub(to), in_force
+        )
+        return await self._change(back, Published)
 
     async def policies(self) -> Policies:
-        return await self._read(wire.ListPolicies(), Policies)
+        return await self._read(rollouts.ListPolicies(), Policies)
 
     async def revision(self, revision_id: str) -> StoredRevision:
         """Any revision ever pushed or set as the floor. A session's own is in its `Open`."""
-        return await self._read(wire.GetRevision(scrub(revision_id)), StoredRevision)
+        return await self._read(rollouts.GetRevision(scrub(revision_id)), StoredRevision)
 
     async def put_data(self, name: str, data: DataLike) -> DataInfo:
         """Replace a data set with these rows, or a file's. Returns once that binds every worker.

@@ -8,60 +8,19 @@ from typing import Annotated, Generic, TypeVar
 
 from msgspec import Meta, field
 
-from tidegate.wire.base import Fact, Strict, Tolerant
+from tidegate.wire.base import Strict, Tolerant
 from tidegate.wire.data import DataRequest
 from tidegate.wire.decision import Decision, Span
 from tidegate.wire.feed import ReadFeed
 from tidegate.wire.operations import Check
-from tidegate.wire.policies import PolicySource
 from tidegate.wire.results import Failure
+from tidegate.wire.rollouts import PolicyRequest
 from tidegate.wire.terms import Needs
 
 T = TypeVar("T")
 
 Unsigned = Annotated[int, Meta(ge=0, lt=2**53)]  # and exact in JavaScript
 LedgerPart = Annotated[str, Meta(min_length=1, max_length=256)]
-PolicyName = Annotated[str, Meta(min_length=1, max_length=128)]
-
-
-class PushPolicy(Strict, frozen=True, tag_field="op", tag="push_policy"):
-    """Publish a policy under a name. Answer: `Published`, once it binds every worker.
-
-    With `version`, from `Policies`, it applies only if nothing has changed since, so that a
-    delayed copy of this request cannot undo a later one.
-    """
-
-    name: PolicyName
-    source: PolicySource
-    metadata: tuple[Fact, ...] = ()
-    version: Unsigned | None = None
-
-
-class SetFloor(Strict, frozen=True, tag_field="op", tag="set_floor"):
-    """Set the tenant's floor. Otherwise as `PushPolicy`."""
-
-    source: PolicySource
-    metadata: tuple[Fact, ...] = ()
-    version: Unsigned | None = None
-
-
-class ClearFloor(Strict, frozen=True, tag_field="op", tag="clear_floor"):
-    """Remove the floor. Answer: `Done`."""
-
-    version: Unsigned | None = None
-
-
-class ListPolicies(Strict, frozen=True, tag_field="op", tag="list_policies"):
-    """Answer: `Policies`."""
-
-
-class GetRevision(Strict, frozen=True, tag_field="op", tag="get_revision"):
-    """Any revision ever pushed or set as the floor. Answer: `StoredRevision`.
-
-    A policy that a session brought with it is in that session's `open` event instead.
-    """
-
-    id: Annotated[str, Meta(max_length=64)]
 
 
 class ListSessions(Strict, frozen=True, tag_field="op", tag="list_sessions"):
@@ -118,11 +77,7 @@ class GetStatus(Strict, frozen=True, tag_field="op", tag="status"):
 
 
 AdminRequest = (
-    PushPolicy
-    | SetFloor
-    | ClearFloor
-    | ListPolicies
-    | GetRevision
+    PolicyRequest
     | ListSessions
     | ReadLog
     | DeleteSession
@@ -144,28 +99,6 @@ class AdminReply(Tolerant, Generic[T], frozen=True):
 class Page(Tolerant, Generic[T], frozen=True):
     items: list[T]
     next: int = 0
-
-
-class Published(Tolerant, frozen=True):
-    """A revision in force, and who put it there. A floor's `name` is its file's."""
-
-    name: str
-    revision: str
-    by: str
-    time: float
-    metadata: tuple[Fact, ...] = ()
-
-
-class Policies(Tolerant, frozen=True):
-    floor: Published | None = None
-    named: dict[str, Published] = field(default_factory=dict)
-    version: int = 0
-
-
-class StoredRevision(Tolerant, frozen=True):
-    id: str
-    source: PolicySource
-    metadata: tuple[Fact, ...] = ()
 
 
 class SessionSummary(Tolerant, frozen=True):

@@ -1,6 +1,5 @@
 """Answers operators and approvers. Any worker can: it all comes from storage, not from memory."""
 
-import asyncio
 import logging
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
@@ -10,27 +9,25 @@ from msgspec.structs import replace
 
 from tidegate.bus.connection import Bus
 from tidegate.engine.session import MAX_SESSION_ID_BYTES
-from tidegate.errors import InvalidRequest, TidegateError, Unavailable
+from tidegate.errors import InvalidRequest, TidegateError
 from tidegate.wire import admin as wire
 from tidegate.wire import subjects
-from tidegate.wire.admin import AdminReply, Published
+from tidegate.wire.admin import AdminReply
 from tidegate.wire.data import DataRequest
 from tidegate.wire.feed import ReadFeed
-from tidegate.wire.policies import revision_of
 from tidegate.wire.results import DONE, Failure
+from tidegate.wire.rollouts import PolicyRequest
 from tidegate.worker.budgets.ordering import Budgets
-from tidegate.worker.data import DataRequests, refuse_unfit
+from tidegate.worker.data import DataRequests
 from tidegate.worker.intake.parsing import read_json
+from tidegate.worker.policies import PolicyRequests
 from tidegate.worker.sessions.tenants import TenantState
 from tidegate.worker.storage import asks, backfill, browsing, feed, ledgers, registry, retention
 from tidegate.worker.storage.jetstream import Storage
-from tidegate.worker.storage.registry import CONFIRM_SECONDS, Configuration
+from tidegate.worker.storage.registry import Configuration
 
 PAGE_BYTES = 512 * 1024  # a page is built on the loop that also decides checks
 MAX_UNPRIVILEGED_BYTES = 4_096  # of a request that any principal may make
-MAX_NAMED_POLICIES = 256  # every worker keeps them all compiled
-
-_PolicyChange = wire.PushPolicy | wire.SetFloor | wire.ClearFloor
 
 _log = logging.getLogger("tidegate.worker")
 
@@ -60,22 +57,18 @@ class AdminService:
     async def _handle(self, tenant: TenantState, principal: str, body: bytes) -> object:
         storage, name = self.storage, tenant.name
         # Straight from storage, so that an operator can replace a floor that no worker can load.
-        configuration, version = await registry.read(storage, name)
+        configuration, _ = await registry.read(storage, name)
         if principal not in configuration.roles:
             raise InvalidRequest(tenant.not_listed(principal))
         request = _authorized(body, principal, configuration.roles[principal])
         parts = subjects.parts(name, configuration.log_streams)
         requester = _requester(configuration, parts, principal)
         room = min(PAGE_BYTES, self.bus.max_body // 2)
+        if isinstance(request, PolicyRequest):
+            return await PolicyRequests(storage, tenant, principal).answer(request)
         if isinstance(request, DataRequest):
             return await DataRequests(self.bus, storage, tenant, principal).answer(request)
         match request:
-            case wire.PushPolicy() | wire.SetFloor() | wire.ClearFloor():
-                return await self._publish(tenant, principal, request)
-            case wire.ListPolicies():
-                return wire.Policies(configuration.floor, configuration.named, version)
-            case wire.GetRevision():
-                return await registry.read_revision(storage, name, request.id)
             case wire.ListSessions():
                 return await browsing.sessions(storage, parts, request.cursor, room)
             case wire.ReadLog(session, cursor):
@@ -112,36 +105,6 @@ class AdminService:
                     tuple(await self.workers(name)),
                     len(parts),
                 )
-
-    async def _publish(self, tenant: TenantState, principal: str, request: _PolicyChange) -> object:
-        published = None
-        if not isinstance(request, wire.ClearFloor):
-            source = await tenant.compiled(request.source)
-            await refuse_unfit(tenant, source)
-            stored = wire.StoredRevision(
-                revision_of(source, request.metadata), source, request.metadata
-            )
-            await registry.write_revision(self.storage, tenant.name, stored)
-            name = request.name if isinstance(request, wire.PushPolicy) else source.name
-            now = self.storage.clock.now()
-            published = Published(name, stored.id, principal, now, request.metadata)
-
-        def change(old: Configuration, version: int) -> Configuration:
-            if request.version not in (None, version):
-                raise Unavailable("the tenant's policies changed meanwhile")
-            if not isinstance(request, wire.PushPolicy):
-                return replace(old, floor=published)
-            assert published is not None
-            if request.name not in old.named and len(old.named) >= MAX_NAMED_POLICIES:
-                raise InvalidRequest(f"a tenant has at most {MAX_NAMED_POLICIES} named policies")
-            return replace(old, named=old.named | {request.name: published})
-
-        await self.storage.update(subjects.configuration(tenant.name), Configuration, change)
-        details = {"tenant": tenant.name, "principal": principal}
-        what = type(request).__struct_config__.tag
-        _log.info("%s", what, extra=details | {"revision": published and published.revision})
-        await asyncio.sleep(CONFIRM_SECONDS)
-        return published or DONE
 
 
 def _authorized(body: bytes, principal: str, roles: tuple[str, ...]) -> wire.AdminRequest:
