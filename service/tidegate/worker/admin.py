@@ -1,5 +1,6 @@
 """Answers operators and approvers. Any worker can: it all comes from storage, not from memory."""
 
+import asyncio
 import logging
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
@@ -15,6 +16,7 @@ from tidegate.wire import subjects
 from tidegate.wire.admin import AdminReply
 from tidegate.wire.data import DataRequest
 from tidegate.wire.feed import ReadFeed
+from tidegate.wire.masking import masked_ask
 from tidegate.wire.results import DONE, Failure
 from tidegate.wire.rollouts import PolicyRequest
 from tidegate.worker.budgets.ordering import Budgets
@@ -80,9 +82,11 @@ class AdminService:
                 _log.info("deleted a session", extra=who | {"session": request.session})
                 return DONE
             case wire.ListAsks():
-                return await asks.page(storage, name, request.cursor, room, requester)
+                waiting = await asks.page(storage, name, request.cursor, room, requester)
+                return replace(waiting, items=await _shown(waiting.items, principal, configuration))
             case wire.GetAsk():
-                return await asks.find(storage, name, request.decision, requester)
+                ask = await asks.find(storage, name, request.decision, requester)
+                return ask and (await _shown([ask], principal, configuration))[0]
             case wire.ListBudgets():
                 return await ledgers.page(storage, name, request)
             case wire.ResetBudget():
@@ -127,6 +131,14 @@ def _requester(
     if not {"admin", "approver"}.isdisjoint(configuration.roles[principal]):
         return None
     return asks.Requester(principal, parts, configuration.readmitted.get(principal))
+
+
+async def _shown(found: list[wire.Ask], reader: str, config: Configuration) -> list[wire.Ask]:
+    """Only an admin, and whoever made the call, may see an ask's card numbers and keys."""
+    if "admin" in config.roles[reader]:
+        return found
+    shown = (ask if ask.requester == reader else masked_ask(ask) for ask in found)
+    return await asyncio.to_thread(list, shown)
 
 
 def _checked_id(session: str) -> str:
