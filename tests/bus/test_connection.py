@@ -2,6 +2,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tidegate.bus.connection import Bus
+from tidegate.bus.profile import Profile
 from tidegate.client import blocking
 from tidegate.wire import subjects
 
@@ -16,7 +17,7 @@ def test_messages_are_read_whole_however_the_stream_is_cut(sent, size):
         sizes = [len(header), len(header + body)] if header else [len(body)]
         words = [b"HMSG" if header else b"MSG", b"s", b"1", reply, *(b"%d" % n for n in sizes)]
         stream += b" ".join(filter(None, words)) + b"\r\n" + header + body + b"\r\n+OK\r\n"
-    bus, received = Bus(), []
+    bus, received = Bus(Profile("")), []
     bus.listeners[b"1"] = lambda _, *message: received.append(message)
     for at in range(0, len(stream), size):
         blocking.run(bus._ps.parse(stream[at : at + size]))

@@ -173,6 +173,7 @@ async def test_creds_files_work_on_a_server_in_operator_mode(init, keep, address
     await init("apply")
     keep(start_worker(tmp_path / "d/worker.toml"))
 
+    assert "account of its own" in (await init("add", "s", "--role", "feed-reader", code=2)).err
     agent = tmp_path / "d/agent.toml"
     assert not await may_publish(agent, "$JS.API.STREAM.LIST")
     async with tidegate.connect(agent) as client:
@@ -234,6 +235,8 @@ async def test_a_change_that_cannot_reach_the_service_says_that_it_is_not_in_for
         (["add", "mine"], "in the way"),
         (["add", "x", "--role", "admin,approver"], "no comma"),
         (["roles", "agent"], "--none"),
+        (["roles", "agent", "admin", "feed-reader"], "no other role"),
+        (["--no-default-tenant"], "already has the default tenant"),
         (["revoke", "agnet"], "no principal 'agnet'"),
         (["--auth", "creds"], "signing key"),
         (["--url", "nats://me:secret@host"], "login"),

@@ -13,8 +13,10 @@ import pytest
 import typer
 
 import tidegate
+from tests.deploy.own_server import printed
 from tests.deploy.plain import ALLOW, NO_SENDING, verdict
 from tests.stacks import free_ports
+from tidegate.bus.connection import AMPLE_PAYLOAD_BYTES
 from tidegate.cli import COMMANDS, _build
 from tidegate.client.admin import Admin
 from tidegate.deploy.natsconf import MAX_PAYLOAD_BYTES, MAX_PENDING_BYTES
@@ -117,7 +119,9 @@ def test_the_manual_shows_every_setting_with_its_default():
     page = (Path(__file__).parents[2] / "docs/operations.md").read_text()
     shown = tomllib.loads(re.search(r"```toml\n(memory_bytes.*?)```", page, re.DOTALL)[1])
     assert shown == json.loads(msgspec.json.encode(WorkerSettings()))
-    assert f"max_payload: {MAX_PAYLOAD_BYTES}\nmax_pending: {MAX_PENDING_BYTES}\n" in page
+    limits = f"max_payload: {MAX_PAYLOAD_BYTES}\nmax_pending: {MAX_PENDING_BYTES}\n"
+    assert limits in printed("server.conf")
+    assert AMPLE_PAYLOAD_BYTES == MAX_PAYLOAD_BYTES
 
 
 def test_the_manual_lists_every_command():

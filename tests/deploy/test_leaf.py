@@ -5,6 +5,8 @@ import json
 import pytest
 
 import tidegate
+from tests.deploy.own_server import printed
+from tests.deploy.test_readers import assert_reads
 from tests.stacks import free_ports
 from tests.worker.support import ASK, TAINT, secret, verdict
 from tidegate.client.admin import Admin
@@ -27,7 +29,9 @@ async def test_a_leaf_node_keeps_the_log_in_its_hub(cli, keep, tmp_path, own_jet
     """)
     own = f"jetstream {{ domain: edge, store_dir: {json.dumps(str(tmp_path / 'edge'))} }}"
 
-    enabled = "jetstream: enabled," * own_jetstream
+    accounts = "".join(printed("server.conf").partition("accounts {")[1:])
+    accounts = accounts.replace("$JS.API", "$JS.hub.API")
+    accounts = accounts if own_jetstream else accounts.replace("jetstream: enabled", "")
 
     def start_leaf():
         (folder / "leaf.conf").write_text(f"""
@@ -35,14 +39,16 @@ async def test_a_leaf_node_keeps_the_log_in_its_hub(cli, keep, tmp_path, own_jet
             server_name: edge
             {own * own_jetstream}
             leafnodes {{ remotes: [{{url: "nats://leaf:p@127.0.0.1:{link}", account: TIDEGATE}}] }}
-            accounts {{ TIDEGATE {{ {enabled} include "users.conf" }} }}
+            {accounts}
         """)
         return keep(start_server(folder / "leaf.conf"))
 
     hub = keep(start_server(folder / "hub.conf"))
     await cli("init", "--dir", folder, "--jetstream-domain", "hub")
+    await cli("init", "add", "siem", "--role", "feed-reader", "--offline", "--dir", folder)
     start_leaf()
     await cli("init", "apply", "--dir", folder)
+    await assert_reads(folder)
     worker = keep(start_worker(folder / "worker.toml"))
     async with (
         tidegate.connect(folder / "agent.toml", timeout=30) as client,

@@ -4,17 +4,15 @@ import json
 import re
 import secrets
 import urllib.request
-from pathlib import Path
 
 import pytest
 
 import tidegate
+from tests.deploy.own_server import printed
 from tests.stacks import free_ports, nats_server_version
 from tests.worker.support import storage_of
 from tidegate.deploy.processes import start_server
 from tidegate.worker.storage.jetstream import log_settings
-
-DOCS = Path(__file__).parents[2] / "docs/operations.md"
 
 
 def syncs(keep, config):
@@ -54,7 +52,8 @@ async def test_an_older_folder_moves_to_syncing_and_asks_for_a_restart(cli, keep
 def test_the_cluster_snippet_syncs(keep, tmp_path):
     if nats_server_version() < (2, 10):
         pytest.skip("the nats-server on PATH is too old for a cluster")
-    snippet = re.search(r"```text\n(max_payload.*?)```", DOCS.read_text(), re.DOTALL)[1]
+    snippet = "JETSTREAM_KEY: k1\n" + printed("server.conf")
+    (tmp_path / "readers.conf").touch()
     (tmp_path / "users.conf").write_text("users: [{user: a, password: b}]")
     own = f"listen: 127.0.0.1:{free_ports(1)[0]}\nstore_dir: {json.dumps(str(tmp_path))}\n"
     (tmp_path / "node.conf").write_text(own + snippet)

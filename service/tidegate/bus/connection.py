@@ -9,6 +9,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, final
 
+from msgspec.structs import replace
 from nats import errors
 from nats.aio.client import Client, RawCredentials
 from nats.aio.subscription import Subscription
@@ -17,7 +18,7 @@ from nats.js.errors import APIError, NoStreamResponseError
 
 from tidegate.bus.parser import Listener, MessageParser
 from tidegate.bus.profile import Profile
-from tidegate.errors import InvalidRequest, Unavailable
+from tidegate.errors import InvalidRequest, TidegateError, Unavailable
 
 RECONNECT_SECONDS = 0.2  # between tries at one server; a restart should go almost unnoticed
 PING_SECONDS = 0.5
@@ -26,6 +27,8 @@ LONGEST_SILENCE_SECONDS = 6.0  # for an only server, and however much it has bee
 SLOWEST_BYTES_PER_SECOND = 2 * 2**20  # a ping waits behind what was sent before it
 CLOSE_SECONDS = 2.0
 LOGIN_TRIES = 20  # at a server that keeps hanging up; each takes one round trip
+LIMIT_SECONDS = 3.0  # between looks at max_payload, each of which is a login
+AMPLE_PAYLOAD_BYTES = 25 * 2**20  # holds any message that the default limits allow
 HEADER_ROOM = 256  # bytes: the server counts headers toward max_payload, and nats-py does not
 
 _log = logging.getLogger("tidegate.bus")
@@ -35,8 +38,10 @@ _log = logging.getLogger("tidegate.bus")
 class Bus(Client):
     """nats-py's client, with a faster way to send and receive, and Tidegate's errors."""
 
-    def __init__(self) -> None:
+    def __init__(self, profile: Profile) -> None:
         super().__init__()
+        self._profile = profile
+        self._outgrown = False  # something has been refused for its size
         self.listeners: dict[bytes, Listener] = {}
         self._ps: MessageParser = MessageParser(self, self.listeners)
         self._unconfirmed = 0  # bytes sent since the server last answered every ping
@@ -83,6 +88,7 @@ class Bus(Client):
         return self.send(b"PUB %b %b %d\r\n%b\r\n" % (subject, reply, len(body), body))
 
     def too_large(self, size: int) -> InvalidRequest:
+        self._outgrown = True
         return InvalidRequest(
             f"{size:,} bytes will not fit in the NATS server's max_payload of {self.max_payload:,}"
         )
@@ -122,6 +128,30 @@ class Bus(Client):
         await super()._read_loop()
 
     async def _ping_interval(self) -> None:
+        """nats-py runs this for as long as each connection lasts."""
+        following = asyncio.create_task(self._follow_max_payload())
+        try:
+            await self._watch_for_silence()
+        finally:
+            following.cancel()
+
+    async def _follow_max_payload(self) -> None:
+        """A server that reloads its limit tells only new connections, so make one.
+
+        A worker does not wait for a refusal, since a newer client would be the one to suffer it.
+        """
+        worker = not self._profile.principal
+        while True:
+            await asyncio.sleep(LIMIT_SECONDS)
+            tight = self._outgrown or (worker and self._max_payload < AMPLE_PAYLOAD_BYTES)
+            if tight and (url := self.connected_url):
+                with contextlib.suppress(TidegateError):
+                    here = replace(self._profile, url=url.geturl())
+                    fresh = await open_bus(here, "_INBOX", "tidegate max_payload")
+                    self._max_payload, self._outgrown = fresh.max_payload, False
+                    await fresh.shut()
+
+    async def _watch_for_silence(self) -> None:
         """Leave a server that has gone silent. A paused one keeps its sockets open."""
         silence = 0.0  # counted in pings, so that this process's own stall is not taken for it
         while True:
@@ -165,7 +195,7 @@ class Bus(Client):
 
 async def open_bus(profile: Profile, inbox_prefix: str, name: str) -> Bus:
     """Connect, trying each server once. After that, it reconnects for as long as it takes."""
-    bus = Bus()
+    bus = Bus(profile)
     failures: list[Exception] = []
 
     async def on_error(error: Exception) -> None:

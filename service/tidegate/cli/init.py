@@ -12,9 +12,10 @@ from msgspec.structs import replace
 from tidegate.cli.options import DEFAULT_FOLDER, FolderOption, JsonOption
 from tidegate.cli.output import print_result, table
 from tidegate.deploy import deployment, local
-from tidegate.deploy.natsconf import SERVER_FILE, USERS_FILE
+from tidegate.deploy.natsconf import READERS_FILE, SERVER_FILE, USERS_FILE
 from tidegate.deploy.settings import (
     DEFAULT_TENANT,
+    FEED_READER,
     MAX_LOG_STREAMS,
     WORKER,
     Auth,
@@ -69,6 +70,7 @@ def init(
     tls_ca: Annotated[Path | None, _option("tls-ca", "The authority that clients trust.")] = None,
     tls_cert: Annotated[Path | None, _option("tls-cert", "The server's certificate.")] = None,
     tls_key: Annotated[Path | None, _option("tls-key", "The server's private key.")] = None,
+    empty: Annotated[bool, _option("no-default-tenant", "Start with no principals.")] = False,
 ) -> None:
     """Write credentials and NATS files, and manage principals.
 
@@ -87,7 +89,13 @@ def init(
     given |= {"auth": auth, "replicas": replicas, "log_streams": log_streams}
     given |= {"stream_bytes": stream_bytes, "jetstream_domain": domain}
     with deployment.editing(folder):
-        old = read_settings(folder, _first_settings(url, listen, bool(tls_cert)))
+        first = _first_settings(url, listen, bool(tls_cert))
+        old = read_settings(folder, replace(first, tenants={}) if empty else first)
+        if empty and DEFAULT_TENANT in old.tenants:
+            raise InvalidRequest(
+                f"{folder} already has the default tenant: take it out of deployment.toml, and "
+                "run `tidegate init apply`"
+            )
         settings = replace(old, **{k: v for k, v in given.items() if v is not None})
         _write_files(folder, settings)
     print(f"Wrote the profiles to {folder}. Next:")
@@ -101,13 +109,16 @@ def init(
 def add(
     name: PrincipalArgument,
     role: Annotated[list[str] | None, _option("role", "A role to hold. Repeatable.")] = None,
-    tenant: TenantOption = DEFAULT_TENANT,
+    tenant: Annotated[str | None, _option("tenant", "By default `default`, if it exists.")] = None,
     folder: FolderOption = DEFAULT_FOLDER,
     offline: Offline = False,
 ) -> None:
     """Add a principal, and its tenant if that is new. Prints the path of its profile."""
     with deployment.editing(folder, existing=True):
         settings = read_settings(folder)
+        if tenant is None and DEFAULT_TENANT not in settings.tenants:
+            raise InvalidRequest("this deployment has no default tenant: name one with --tenant")
+        tenant = DEFAULT_TENANT if tenant is None else tenant
         if name in settings.tenants.get(tenant, {}):
             raise InvalidRequest(f"{name!r} already exists: see `tidegate init roles` or `rotate`")
         _apply(folder, settings.with_roles(tenant, name, role or []), offline)
@@ -208,7 +219,13 @@ def _apply(
     before = deployment.users_digest(folder)
     _write_files(folder, settings, rotate)
     if deployment.users_digest(folder) != before and not local.wait_for_reload(folder):
-        print(f"{USERS_FILE} changed: send nats-server SIGHUP to load it", file=sys.stderr)
+        notice = f"{USERS_FILE} changed: send nats-server SIGHUP to load it"
+        if any(map(settings.readers, settings.tenants)):
+            notice = (
+                f"{USERS_FILE} or {READERS_FILE} changed: send nats-server SIGHUP, and once it has "
+                f"reloaded send another, without which a new {FEED_READER} cannot read"
+            )
+        print(notice, file=sys.stderr)
     if not offline:
         try:
             for notice in asyncio.run(deployment.publish_roles(folder, settings)):

@@ -48,7 +48,8 @@ def up(
             signal.signal(number, signal.default_int_handler)
         for notice in stack.notices:
             _report(notice)
-        print(f"export TIDEGATE_PROFILE={shlex.quote(str(stack.agent))}")
+        if stack.agent.exists():
+            print(f"export TIDEGATE_PROFILE={shlex.quote(str(stack.agent))}")
         print(f"ready on {stack.url} with {workers} worker{'s' * (workers != 1)}", flush=True)
         _watch(stack)
 

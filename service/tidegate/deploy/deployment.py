@@ -16,6 +16,7 @@ from tidegate.deploy.erasures import Erasures
 from tidegate.deploy.files import locked, read_toml, require_unix, write_private, write_toml
 from tidegate.deploy.settings import (
     DEFAULT_TENANT,
+    FEED_READER,
     LOG_STREAMS,
     WORKER,
     Auth,
@@ -114,9 +115,8 @@ def write_files(folder: Path, settings: Deployment, rotate: Collection[str] = ()
             (folder / f"{name}{suffix}").unlink(missing_ok=True)
     _write_profiles(folder, settings, new, digest_key)
     if settings.auth != "creds":
-        users = [(_server_fields(name, new[name]), logins[name]) for name in logins]
-        write_private(folder / natsconf.USERS_FILE, natsconf.users_config(users))
-        write_private(folder / natsconf.SERVER_FILE, natsconf.server_config(folder, settings))
+        users = {name: (_server_fields(name, new[name]), logins[name]) for name in logins}
+        _write_server_files(folder, settings, users)
     return [keys.public_key(s.value) for s in retired.values() if s.auth == "creds"]
 
 
@@ -128,8 +128,8 @@ def server_text(folder: Path) -> str:
 
 def users_digest(folder: Path) -> str:
     """A hash of the server's list of users, to tell whether it has loaded the latest."""
-    path = folder / natsconf.USERS_FILE
-    return sha256(path.read_bytes()).hexdigest() if path.exists() else ""
+    paths = filter(Path.exists, (folder / name for name in natsconf.LOGIN_FILES))
+    return sha256(b"".join(map(Path.read_bytes, paths))).hexdigest()
 
 
 async def publish_roles(folder: Path, settings: Deployment) -> list[str]:
@@ -152,6 +152,8 @@ async def publish_roles(folder: Path, settings: Deployment) -> list[str]:
     at_once = asyncio.Semaphore(TENANTS_AT_ONCE)
 
     async def publish(tenant: str, roles: dict[str, list[str]]) -> None:
+        readers = settings.readers(tenant)
+        roles = {name: held for name, held in roles.items() if name not in readers}
         ids = {name: id for name in roles if (id := revoked.get(login_name(tenant, name)))}
         async with at_once:
             streams = await registry.write_roles(
@@ -164,6 +166,10 @@ async def publish_roles(folder: Path, settings: Deployment) -> list[str]:
                 revocations=ids,
             )
             notices.extend(await Erasures(folder, worker, tenant).repeat())
+            async with open_storage(worker, "tidegate init") as storage:
+                consumers = list(map(subjects.reader_consumer, readers))
+                feed = subjects.feed_stream(tenant)
+                await storage.keep_consumers(feed, subjects.READER_PREFIX, consumers)
         if settings.log_streams not in (streams, None):
             notices.append(
                 f"The tenant {tenant!r} keeps log_streams = {streams}: the setting is for new ones."
@@ -178,8 +184,11 @@ def _logins(settings: Deployment) -> Iterator[tuple[str, Permissions]]:
     yield STORAGE, subjects.storage_permissions(settings.jetstream_domain)
     for tenant, principals in settings.tenants.items():
         for principal, roles in principals.items():
-            approver = "approver" in roles
-            permit = subjects.approver_permissions if approver else subjects.agent_permissions
+            permit = subjects.agent_permissions
+            if FEED_READER in roles:
+                permit = subjects.reader_permissions
+            elif "approver" in roles:
+                permit = subjects.approver_permissions
             yield login_name(tenant, principal), permit(tenant, principal)
 
 
@@ -206,6 +215,22 @@ def _issue(
     return Secret(
         "creds", seed, keys.sign_token(issuer, keys.public_key(seed), name, claims), signed
     )
+
+
+def _write_server_files(
+    folder: Path, settings: Deployment, users: dict[str, natsconf.User]
+) -> None:
+    readers = {
+        (tenant, name): users.pop(login_name(tenant, name))
+        for tenant in settings.tenants
+        for name in settings.readers(tenant)
+    }
+    for name, text in (
+        (natsconf.READERS_FILE, natsconf.readers_config(readers, settings.jetstream_domain)),
+        (natsconf.USERS_FILE, natsconf.users_config(list(users.values()))),
+        (natsconf.SERVER_FILE, natsconf.server_config(folder, settings)),
+    ):
+        write_private(folder / name, text)
 
 
 def _write_profiles(

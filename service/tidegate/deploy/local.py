@@ -109,11 +109,12 @@ class Stack:
     def reload(self) -> None:
         """Have the server read its users again. Raises if it cannot."""
         digest = users_digest(self.folder)
-        self.server.forget_output()
-        self.server.send(signal.SIGHUP)
-        said = self.server.wait_for("(Reloaded|Failed to reload) server configuration")
-        if "Failed" in said:
-            raise InvalidRequest(said)
+        for _ in range(2):  # the reload that adds an account leaves its imports dead
+            self.server.forget_output()
+            self.server.send(signal.SIGHUP)
+            said = self.server.wait_for("(Reloaded|Failed to reload) server configuration")
+            if "Failed" in said:
+                raise InvalidRequest(said)
         (self.folder / RUN_LOCK).write_text(digest)
 
     def _configure(self) -> Deployment:

@@ -3,14 +3,21 @@
 import json
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from textwrap import indent
 
 from tidegate.deploy.encryption import KEY_FILE
 from tidegate.deploy.settings import Deployment
 from tidegate.engine.tenant import Limits
+from tidegate.wire import subjects
 from tidegate.wire.subjects import Permissions
 
 SERVER_FILE = "nats.conf"
 USERS_FILE = "users.conf"
+READERS_FILE = "readers.conf"
+LOGIN_FILES = (USERS_FILE, READERS_FILE)  # what a server loads again on SIGHUP
+ACCOUNT = "TIDEGATE"
+
+User = tuple[Mapping[str, str], Permissions]  # its login fields, and what it may do
 
 # JSON writes a control character as six bytes. The rest is room for the envelope.
 MAX_PAYLOAD_BYTES = 6 * Limits().message_bytes + 2**20
@@ -27,8 +34,26 @@ _SYNC_ALWAYS = [
 ]
 
 
-def users_config(users: Sequence[tuple[Mapping[str, str], Permissions]]) -> str:
-    """An account's users, each given as its login fields and its permissions."""
+def users_config(users: Sequence[User]) -> str:
+    return _HEADER + _users(users)
+
+
+def readers_config(readers: Mapping[tuple[str, str], User], domain: str) -> str:
+    """An account for each tenant and name that reads a feed. It imports only its own consumer."""
+    text = _HEADER
+    for (tenant, name), user in readers.items():
+        theirs = subjects.reader_subjects(tenant, name, subjects.jetstream_api(domain))
+        imports = "".join(
+            f"  {{ service: {{ account: {ACCOUNT}, subject: {_value(subject)} }}"
+            + (f", to: {_value(own)} }}\n" if own != subject else " }\n")
+            for subject, own in zip(theirs, subjects.reader_subjects(tenant, name), strict=True)
+        )
+        body = indent(f"{_users([user])}imports: [\n{imports}]\n", "  ")
+        text += f"{_value(f'{ACCOUNT}_FEED~{tenant}~{name}')} {{\n{body}}}\n"
+    return text
+
+
+def _users(users: Sequence[User]) -> str:
     entries = "".join(
         "  {\n"
         + "".join(f"    {key}: {_value(value)}\n" for key, value in login.items())
@@ -38,7 +63,7 @@ def users_config(users: Sequence[tuple[Mapping[str, str], Permissions]]) -> str:
         + "    }\n  }\n"
         for login, permissions in users
     )
-    return f"{_HEADER}users: [\n{entries}]\n"
+    return f"users: [\n{entries}]\n"
 
 
 def server_config(folder: Path, settings: Deployment) -> str:
@@ -62,8 +87,21 @@ def server_config(folder: Path, settings: Deployment) -> str:
             f"  key_file: {path(settings.tls_key)}",
             "}",
         ]
-    lines += ["accounts {", "  TIDEGATE {", "    jetstream: enabled"]
-    lines += [f"    include {_value(USERS_FILE)}", "  }", "}"]
+    api = subjects.jetstream_api(settings.jetstream_domain)
+    lines += [
+        "accounts {",
+        f"  {ACCOUNT} {{",
+        "    jetstream: enabled",
+        f"    include {_value(USERS_FILE)}",
+        "    exports: [",
+        f'      {{ service: "{api}.CONSUMER.MSG.NEXT.*.*", response_type: stream }}',
+        f'      {{ service: "{api}.CONSUMER.INFO.*.*" }}',
+        '      { service: "$JS.ACK.>" }',
+        "    ]",
+        "  }",
+        f"  include {_value(READERS_FILE)}",
+        "}",
+    ]
     return _HEADER + "\n".join(lines) + "\n"
 
 

@@ -16,6 +16,7 @@ FILE_NAME = "deployment.toml"
 DEFAULT_TENANT = "default"
 DEFAULT_PORT = 4222
 WORKER = "worker"
+FEED_READER = "feed-reader"  # the role of a login that reads the feed, and is unknown to workers
 LOG_STREAMS = 8  # for a new tenant, unless `log_streams` is set
 MAX_LOG_STREAMS = 64  # each costs the server open files, and each worker a look every few seconds
 MIN_STREAM_BYTES = 2**20
@@ -50,6 +51,9 @@ class Deployment(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=
     tls_cert: str = ""
     tls_key: str = ""
     tenants: Tenants = field(default_factory=dict)
+
+    def readers(self, tenant: str) -> list[str]:
+        return [name for name, held in self.tenants.get(tenant, {}).items() if FEED_READER in held]
 
     def with_roles(self, tenant: str, principal: str, roles: list[str] | None) -> "Deployment":
         """With a principal added or changed, or for `None` removed. Its tenant stays."""
@@ -102,9 +106,21 @@ def check_settings(settings: Deployment) -> None:
         for principal, roles in principals.items():
             name = login_name(tenant, checked_name(principal, "principal"))
             _claim(taken, name, f"the principal {principal!r}")
+            if FEED_READER in roles:
+                _check_reader(settings, principal, roles)
             for role in roles:
                 if not re.fullmatch(r"[^\s,]{1,128}", role):
                     raise InvalidRequest(f"a role is one word with no comma, not {role[:80]!r}")
+
+
+def _check_reader(settings: Deployment, principal: str, roles: list[str]) -> None:
+    if set(roles) != {FEED_READER}:
+        raise InvalidRequest(f"{principal!r} is a {FEED_READER}, and so can hold no other role")
+    if settings.auth == "creds":
+        raise InvalidRequest(
+            f"a {FEED_READER} needs a NATS account of its own, which with `creds` only NATS's "
+            "operator can sign. Pipe `tidegate decisions --follow --json` to the SIEM instead"
+        )
 
 
 def _claim(taken: dict[str, str], name: str, claimant: str) -> None:

@@ -186,6 +186,14 @@ def feed(tenant: str) -> str:
     return f"tidegate.feed.{tenant}"
 
 
+READER_PREFIX = "reader-"  # of the durable consumer that each of a feed's readers is given
+READER_API = "FEED"  # what a reader's account has in place of `$JS.API`
+
+
+def reader_consumer(principal: str) -> str:
+    return READER_PREFIX + principal
+
+
 STATE_STREAM = "TIDEGATE_STATE"
 ALL_STATE = "tidegate.state.>"
 
@@ -271,6 +279,20 @@ def worker_permissions() -> Permissions:
 
 def jetstream_api(domain: str = "") -> str:
     return f"$JS.{domain}.API" if domain else "$JS.API"
+
+
+def reader_subjects(tenant: str, principal: str, api: str = READER_API) -> tuple[str, ...]:
+    """To pull from a reader's consumer, to describe it, and to acknowledge in either format."""
+    own = f"{feed_stream(tenant)}.{reader_consumer(principal)}"
+    calls = (f"{api}.CONSUMER.{call}.{own}" for call in ("MSG.NEXT", "INFO"))
+    return (*calls, f"$JS.ACK.{own}.*.*.*.*.*", f"$JS.ACK.*.*.{own}.*.*.*.*.>")
+
+
+def reader_permissions(tenant: str, principal: str) -> Permissions:
+    """Only for a login that is alone in an account. JetStream answers on any subject that a
+    request names, so in Tidegate's account these would let it write to a log or purge one.
+    """
+    return Permissions(reader_subjects(tenant, principal), ("_INBOX.>",))
 
 
 def storage_permissions(domain: str = "") -> Permissions:
