@@ -41,7 +41,6 @@ def _result_of(request: Any) -> Any:
     said = re.search(r"(?:Answer:|Otherwise as)[^`]*`(\w+)`(?: of[^`]*`(\w+)`)?", request.__doc__)
     assert said, f"the docstring of {request.__name__} should say: Answer: `SomeType`"
     wire = [module for name, module in sys.modules.items() if name.startswith("tidegate.wire.")]
-    wire.append(sys.modules[request.__module__])  # its own names come first
     types = {name: kind for module in wire for name, kind in vars(module).items()}
     if (named := types[said[1]]) in get_args(admin.AdminRequest):
         return _result_of(named)
