@@ -5,6 +5,7 @@ import json
 import tracemalloc
 import weakref
 from time import monotonic
+from types import SimpleNamespace
 
 import pytest
 
@@ -47,7 +48,7 @@ def policy_of(name, facts=300):
 
 
 def tenant_named(name, idle=0):
-    tenant = TenantState(name, None, WorkerSettings(), {})
+    tenant = TenantState(name, SimpleNamespace(digest_key="key"), WorkerSettings(), {})
     tenant.callers, tenant.active = {"agent": AGENT}, monotonic() - idle
     return tenant
 

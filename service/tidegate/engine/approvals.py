@@ -231,7 +231,8 @@ def _request(requester: str, check: Check) -> object:
             object_pairs_hook=lambda pairs: tuple(sorted(pairs)),
         )
         action = action.name, repr(args)
-    return requester, action, check.entity, check.metadata
+    # With `sealed`, a digest that a caller wrote does not pass for the secret.
+    return requester, action, check.entity, check.metadata, check.sealed
 
 
 def _number(text: str) -> object:

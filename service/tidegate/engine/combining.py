@@ -5,6 +5,7 @@ from msgspec.structs import replace
 
 from tidegate.engine.approvals import REJECTED, Approvals
 from tidegate.engine.budgets import out_of_reach
+from tidegate.engine.concealing import concealed
 from tidegate.engine.history import PolicyAnswer, Query
 from tidegate.wire.decision import Decision, Reason
 from tidegate.wire.operations import Check
@@ -37,6 +38,8 @@ class Answers(Struct, gc=False):
         """
         answer = self._together()
         reasons = answer.reasons + self.found
+        if self.query.sealed is not None:
+            reasons = concealed(self.query.sealed, reasons, answer.charges)
         by, transforms = answer.allowed_by, answer.transforms
         if by and not reasons:
             allow = Decision(

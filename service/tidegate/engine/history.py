@@ -8,6 +8,7 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 from pyroaring import AbstractBitMap
 
+from tidegate.engine.sealing import Sealed
 from tidegate.provenance.graph import Graph
 from tidegate.wire.actions import Action
 from tidegate.wire.base import Fact
@@ -32,6 +33,7 @@ class PriorCall(Struct, frozen=True, gc=False):
     args: str
     time: float
     counts: bool = True
+    sealed: bool = False
 
 
 class History(Struct, frozen=True):
@@ -77,6 +79,7 @@ class Query(Struct, gc=False):
     metadata: tuple[Fact, ...] = ()
     findings: Mapping[str, Findings] = MappingProxyType({})
     exact_paths: bool = False  # see policy/lookups.py
+    sealed: Sealed | None = None  # the secrets in `action`, which its decision must not repeat
 
 
 class PolicyAnswer(Struct, frozen=True, gc=False):

@@ -7,6 +7,7 @@ from msgspec import Struct, field
 from tidegate.engine.budgets import Ledgers
 from tidegate.engine.datasets import DataSets
 from tidegate.engine.policy import Functors, Policy, compile_policy
+from tidegate.engine.sealing import Secrecy
 from tidegate.errors import InvalidRequest
 from tidegate.wire.base import Fact
 from tidegate.wire.operations import READS, End, Operation, Record, Settle
@@ -74,6 +75,7 @@ class Tenant(Struct):
     named: dict[str, Revision] = field(default_factory=dict)
     functors: Functors = field(default_factory=dict)
     limits: Limits = Limits()
+    secrecy: Secrecy = field(default_factory=Secrecy)
     ask_seconds: float = ASK_SECONDS
     ledgers: Ledgers | None = field(default_factory=Ledgers)  # None where the host stores them
     data: DataSets = field(default_factory=dict)  # replaced whole, which is how sessions notice

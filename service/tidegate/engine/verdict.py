@@ -181,10 +181,13 @@ class Decider:
         self._bindings.follow(FOLLOW_STEPS)
 
     def decide(self, decision_id: str, check: Check, query: Query) -> Decision:
-        """Ask the protections, and then the policies, which can read what those found."""
-        if type(check.action) is ToolCall:
+        """Ask the protections, and then the policies, which can read what those found.
+
+        `query` has the action as it came, and `check` as it is stored, with its secrets sealed.
+        """
+        if type(query.action) is ToolCall:
             try:
-                query.arguments = parse_arguments(check.action.args)
+                query.arguments = parse_arguments(query.action.args)
             except ValueError as error:
                 return Decision(decision_id, "deny", (_malformed(error),))
         bound = self._bindings

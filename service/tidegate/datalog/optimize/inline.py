@@ -239,6 +239,8 @@ def _merge(
 ) -> Clause:
     """One clause that finds the entry, and calls a new relation made of the `members`."""
     span, width = members[0][0].span, len(members[0][0].head)
+    first, *others = (_texts_given(clause, entry) for clause, entry in members)
+    columns = columns | dict(first.intersection(*others))
     rest = [column for column in range(width) if column not in columns]
     inner = Relation(relation.name, relation.span, inputs=1)
     for clause, entry in members:
@@ -255,6 +257,16 @@ def _merge(
     goals += (Goal(ir.APPLY, f, (anchor, c), span) for c, f in columns.items() if f is not log)
     goals.append(Goal(ir.CALL, inner, (anchor, *rest), span))
     return renumber([anchor if columns.get(c) is log else c for c in range(width)], goals, span)
+
+
+def _texts_given(clause: Clause, entry: Goal) -> set[tuple[int, Function]]:
+    """The columns that hold one of the entry's texts as it is.
+
+    Read outside the merged rules, such a text is in no row, which a withheld one cannot be.
+    """
+    reads = (g for g in clause.goals if g.kind is ir.APPLY and g.args[:-1] == entry.args)
+    texts = {g.args[-1]: g.op for g in reads if g.op.log is entry.op and not g.op.few}
+    return {(column, texts[term]) for column, term in enumerate(clause.head) if term in texts}
 
 
 def _at_most_one_row(clauses: list[Clause]) -> bool:

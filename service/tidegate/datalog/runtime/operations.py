@@ -242,6 +242,7 @@ def registered_function(name: str, call: Callable[..., Any] | None, result: str)
 
     def checked(run: Run, *args: Any) -> Any:
         run.spend(FUNCTOR_STEPS)
+        hash(args)  # a text that the host withholds fails here, where the function cannot catch it
         try:
             value = call(*args)  # type: ignore[misc]
         except Exception as error:

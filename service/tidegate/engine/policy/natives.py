@@ -29,8 +29,10 @@ from tidegate.datalog.runtime.searches import position_of
 from tidegate.engine.history import FLOW_VIOLATION, TARGET_ORIGIN
 from tidegate.engine.policy.functors.json import as_text, has_spare_escapes, unescaped
 from tidegate.engine.policy.state import INPUTS_PER_STEP, ROLES, State
+from tidegate.engine.withheld import Withheld, withheld
 from tidegate.provenance.inputs import as_bitmap, ascends
 from tidegate.text.paths import scalars, without_indexes
+from tidegate.wire.actions import SEAL
 from tidegate.wire.base import Fact
 
 MESSAGES = Log("run.messages", cited=True)
@@ -140,9 +142,11 @@ def _destinations(kind: str, *options: bool) -> Source:
     return Source(rows, QUESTION)
 
 
-def _recorded_json(run: State, text: str) -> str:
+def _recorded_json(run: State, text: str, sealed: bool) -> str | Withheld:
     """Recorded JSON, escaped as the checked call's is, so that the two compare equal."""
     run.steps -= len(text) // CHARS_COMPARED_PER_STEP
+    if sealed and SEAL in text:
+        return Withheld(text)
     if not has_spare_escapes(text):
         return text
     if (unescaped, text) not in run.memo:
@@ -222,19 +226,19 @@ FUNCTIONS = {
         _of_check("claimed", "run.query.entity"),
         _of_check("now", "int(run.query.now)", "number"),
         _of(MESSAGES, "id", "it.id", inverse="run.graph.index_of.get({0}, -1)"),
-        _of(MESSAGES, "text", "it.text"),
-        _of(MESSAGES, "calls", "{f}(run, it.tool_calls)", call=_recorded_json),
+        _of(MESSAGES, "text", "({f}(it.text) if it.sealed else it.text)", call=withheld),
+        _of(MESSAGES, "calls", "{f}(run, it.tool_calls, it.sealed)", call=_recorded_json),
         _of(MESSAGES, "agent", "it.agent", few=True),
         _of(MESSAGES, "role", "{f}[it.role]", "AgentRole", call=ROLES, few=True),
         _of(MESSAGES, "entity", "it.entity", few=True),
         _of(MESSAGES, "principal", "it.principal", few=True),
         _of(MESSAGES, "metadata", "it.metadata"),
         _of(MESSAGES, "tool", "it.tool or ''", few=True),
-        _of(MESSAGES, "args", "{f}(run, it.args)", call=_recorded_json),
+        _of(MESSAGES, "args", "{f}(run, it.args, it.sealed)", call=_recorded_json),
         _of(MESSAGES, "outcome", "'' if it.tool is None else 'error' if it.failed else 'result'"),
         _of(MESSAGES, "inherited", "int(it.inherited)", "number", few=True),
         _of(CALLS, "call_name", "it.name", few=True),
-        _of(CALLS, "call_args", "{f}(run, it.args)", call=_recorded_json),
+        _of(CALLS, "call_args", "{f}(run, it.args, it.sealed)", call=_recorded_json),
         _of(CALLS, "call_time", "int(it.time)", "number"),
         _on_edge("positions", _positions, 2, listing=_listed),
         _on_edge("proximal", _is_last, 3, special=_straight_to_last),

@@ -13,6 +13,7 @@ from tidegate.engine.budgets import Releases
 from tidegate.engine.datasets import DataSets
 from tidegate.engine.history import Caller
 from tidegate.engine.policy import Functors, Policy, compile_policy
+from tidegate.engine.sealing import Secrecy
 from tidegate.engine.session import SessionState
 from tidegate.engine.tenant import Revision, Tenant
 from tidegate.errors import InvalidRequest, PolicyError, TidegateError, Unavailable
@@ -110,6 +111,7 @@ class TenantState:
         self.candidates = CandidateLoader(self.engine, self.data, self._revision)
         self.memory_bytes = settings.memory_bytes
         self.engine.ask_seconds = settings.ask_seconds
+        self.engine.secrecy = Secrecy.of(storage.digest_key, name, settings.secrets)
         self.callers: dict[str, Caller] = {}
         self.readmitted: dict[str, registry.Readmission] = {}
         self.policy_epoch = 1  # changes with the floor, the named policies and the data sets

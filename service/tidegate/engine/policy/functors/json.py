@@ -17,6 +17,7 @@ from typing import Any, Final
 
 import msgspec
 
+from tidegate.engine.withheld import Withheld
 from tidegate.text.json import parse_json, scrub
 from tidegate.text.paths import EACH
 
@@ -98,7 +99,7 @@ def get_str(value: Any, key: str) -> str:
 def get_cmd(value: Any, key: str) -> str:
     """A command line, or a list of words as the line that runs them."""
     found = find(value, (key,), "")
-    if type(found) is list and all(type(word) is str for word in found):
+    if type(found) is list and all(type(word) in (str, Withheld) for word in found):
         return shlex.join(found)
     return _text_at(value, (key,))
 
@@ -232,6 +233,8 @@ def _container_at(value: Any, steps: Steps, kind: type[list[Any] | dict[str, Any
 
 
 def _unreadable(found: Any, steps: Steps, wanted: str, miss: str | int) -> Unreadable:
+    if type(found) is Withheld:  # it is no miss: the value may have been anything
+        found.fail()
     if found is NOT_JSON:
         return Unreadable("the text is not valid JSON", miss)
     what = f"{path_name(steps)} is not {wanted}"

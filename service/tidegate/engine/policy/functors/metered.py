@@ -15,6 +15,7 @@ from tidegate.datalog.runtime.operations import CHARS_READ_PER_STEP
 from tidegate.engine.policy.functors.builtins import BUILTINS, read_line
 from tidegate.engine.policy.functors.json import BY_KEY, NOT_JSON, Unreadable, read_json
 from tidegate.engine.policy.state import State
+from tidegate.engine.withheld import Withheld, withheld
 
 STRICT: Final = 16  # joins the flags in `reads`, for whatever may raise `UnreadableCall`
 
@@ -48,8 +49,13 @@ class Functor(Function, frozen=True, eq=False):
     plain: "Functor | None" = None
 
 
-def parsed(run: State, text: str) -> Any:
+def parsed(run: State, text: str | Withheld) -> Any:
     """The text as JSON. It is charged alike whether or not it was cached, so a replay agrees."""
+    if isinstance(text, Withheld):
+        document = parsed(run, text.text)
+        if (withheld, text.text) not in run.memo:
+            run.memo[withheld, text.text] = withheld(document)
+        return run.memo[withheld, text.text]
     run.steps -= len(text) // CHARS_COMPARED_PER_STEP
     if text not in run.memo:
         run.spend(4 + len(text) // CHARS_EXAMINED_PER_STEP)
