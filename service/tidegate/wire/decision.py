@@ -3,6 +3,7 @@
 from typing import Literal
 
 from tidegate.errors import Denied
+from tidegate.text.masking import mask
 from tidegate.text.terminal import printable
 from tidegate.wire.base import Tolerant
 from tidegate.wire.budgets import Charge
@@ -182,21 +183,21 @@ class Decision(Tolerant, frozen=True, tag_field="type", tag="decision"):
             raise Denied(f"{self.verdict}: {'; '.join(why)}")
 
     def explain(self) -> str:
-        """The rules and recorded messages behind the verdict, for people."""
+        """The rules and recorded messages behind the verdict, for people, so masked."""
         lines = [f"{self.verdict} ({self.id})"]
         if self.allowed_by:
             lines.append(f"  allowed by {self.allowed_by}{_bracketed(*self.allowed_by_ids)}")
         if self.grant_used:
             lines.append(f"  approved by review {self.approval}")
         lines += (f"  a target was remembered by review {review}" for review in self.remembered)
-        lines += (f"  budget {charge}" for charge in self.charges)
+        lines += (f"  budget {mask(str(charge))}" for charge in self.charges)
         lines += (f"  with the data set {name}, version {version}" for name, version in self.data)
         if self.transform_ids:
             lines.append(f"  only with the transforms {', '.join(self.transform_ids)}")
         for reason in self.reasons:
-            lines.append(f"  {reason.kind}: {reason.text}")
+            lines.append(f"  {reason.kind}: {mask(reason.text)}")
             if reason.question:
-                lines.append(f"    decide: {reason.question}")
+                lines.append(f"    decide: {mask(reason.question)}")
             source = f"{reason.origin} {reason.rule}".rstrip()
             lines.append(f"    from {source}{_bracketed(reason.rule_id)}")
             if reason.spans:
@@ -205,12 +206,12 @@ class Decision(Tolerant, frozen=True, tag_field="type", tag="decision"):
             if reason.terms:
                 lines.append(f"    needs {reason.terms}")
             if reason.target:
-                lines.append(f"    target: {reason.target}")
+                lines.append(f"    target: {mask(reason.target)}")
             for item in reason.evidence:
-                quote = f": {item.quote}" if item.quote else ""
+                quote = f": {mask(item.quote)}" if item.quote else ""
                 lines.append(f"    message {item.message} ({item.about}){quote}")
             if reason.suggestion:
-                lines.append(f"    help: {reason.suggestion}")
+                lines.append(f"    help: {mask(reason.suggestion)}")
         return "\n".join(map(printable, lines))
 
 
