@@ -7,10 +7,20 @@ from msgspec import Struct
 
 from tidegate.authoring.spelling import ToolSchemas, misspellings
 from tidegate.client.loading import load_policy
-from tidegate.datalog import Diagnostic, ProgramError
+from tidegate.datalog import Diagnostic, Program, ProgramError
 from tidegate.datalog.diagnostics import in_order
 from tidegate.engine.datasets import NO_DATA, DataSets, misfit
 from tidegate.engine.policy import Functors, compile_policy
+from tidegate.engine.policy.build import NAMED
+from tidegate.engine.policy.ids import identify
+
+
+class NamedRule(Struct, frozen=True):
+    """A rule that a decision can name. It `says` its message, or else its first line."""
+
+    id: str
+    place: str
+    says: str
 
 
 class PolicyReport(Struct, frozen=True):
@@ -18,6 +28,20 @@ class PolicyReport(Struct, frozen=True):
 
     diagnostics: tuple[Diagnostic, ...]
     sources: Mapping[str, str]
+    rules: tuple[NamedRule, ...] = ()
+
+
+def named_rules(program: Program) -> tuple[NamedRule, ...]:
+    lines = {file: text.split("\n") for file, text in program.sources.items()}
+    return tuple(
+        NamedRule(
+            identify(rule)[0],
+            rule.span.place,
+            rule.annotations.message or lines[rule.span.file][rule.span.line - 1].strip(),
+        )
+        for rule in program.rules
+        if rule.head.relation in NAMED
+    )
 
 
 def check_policy(
@@ -38,4 +62,4 @@ def check_policy(
             warnings.append(Diagnostic(mistake, places[reading.data]))
     if tools is not None:
         warnings += misspellings(program, tools)
-    return PolicyReport(in_order(warnings), program.sources)
+    return PolicyReport(in_order(warnings), program.sources, named_rules(program))

@@ -1,7 +1,7 @@
 """`tidegate policy check|test|eval`: write policies with no server."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Annotated
 
@@ -10,12 +10,12 @@ from msgspec.structs import replace
 
 from tidegate.audit.words import counted
 from tidegate.authoring import cases
-from tidegate.authoring.checking import check_policy
+from tidegate.authoring.checking import NamedRule, check_policy
 from tidegate.authoring.running import CaseReport, data_of, decide, find_case_files, run_file
 from tidegate.authoring.spelling import read_tools
 from tidegate.cli.data import given_data
 from tidegate.cli.options import DataOption, JsonOption
-from tidegate.cli.output import print_error, print_json, print_result
+from tidegate.cli.output import print_error, print_json, print_lines, print_result, table
 from tidegate.client.loading import load_policy
 from tidegate.errors import InvalidRequest
 from tidegate.text.json import scrub
@@ -32,6 +32,9 @@ FunctorsOption = Annotated[
         help="The operator's functors, as the workers have them.",
     ),
 ]
+RulesOption = Annotated[
+    bool, typer.Option("--rules", envvar="TIDEGATE_RULES", help="List each rule's id and place.")
+]
 
 
 @app.command()
@@ -47,6 +50,7 @@ def check(
     strict: Annotated[
         bool, typer.Option("--strict", envvar="TIDEGATE_STRICT", help="Fail on a warning too.")
     ] = False,
+    rules: RulesOption = False,
     data: DataOption = None,
     functors: FunctorsOption = None,
     as_json: JsonOption = False,
@@ -60,12 +64,15 @@ def check(
         warnings = len(found.diagnostics) - errors
         failed |= bool(errors or (strict and warnings))
         if as_json:
-            print_json({"file": str(path), "diagnostics": found.diagnostics})
+            listed = {"rules": found.rules} if rules else {}
+            print_json({"file": str(path), "diagnostics": found.diagnostics, **listed})
             continue
         for item in found.diagnostics:
             print(item.render(found.sources), end="\n\n", file=sys.stderr)
         counts = f"{counted(errors, 'error')}, {counted(warnings, 'warning')}"
         print(printable(f"{path}: {counts if found.diagnostics else 'ok'}"))
+        if rules and found.rules:
+            print_lines(rule_table(found.rules))
     raise typer.Exit(int(failed))
 
 
@@ -127,6 +134,10 @@ def evaluate(
     decision = decide(load_policy(policy), scenario, load_functors(functors or ()), sets)
     print_result(as_json, decision, decision.explain().split("\n"))
     raise typer.Exit(0 if decision.authorized else 1)
+
+
+def rule_table(rules: Iterable[NamedRule]) -> Iterator[str]:
+    return table(("ID", "PLACE", "RULE"), ((rule.id, rule.place, rule.says) for rule in rules))
 
 
 def _report_lines(report: CaseReport) -> Iterator[str]:

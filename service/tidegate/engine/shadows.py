@@ -105,8 +105,8 @@ class Shadows:
                 continue
             try:
                 tried, why = self._decision(answers, origin, answer, live), ""
-            except _Undecided as undecided:
-                tried, why = live, str(undecided)
+            except Exception as error:
+                tried, why = live, str(error) if isinstance(error, _Undecided) else "failed"
             ids, transforms = tried.rule_ids[:MAX_RULE_IDS], tried.transform_ids
             floor = origin == "floor"
             said.append(Shadowed(shadow.candidate.id, tried.verdict, ids, transforms, floor, why))

@@ -142,3 +142,8 @@ class StoredRevision(Tolerant, frozen=True):
 def called(name: str | None) -> str:
     """How a message names a policy or the floor."""
     return "the floor" if name is None else f"the policy {name!r}"
+
+
+def unknown_name(name: str) -> str:
+    hint = ": for the floor itself, give `--floor`" if name == "floor" else ""
+    return f"the operator has pushed no policy named {name!r}{hint}"

@@ -87,7 +87,11 @@ class PolicyRequests:
                 cleared = Published("", "", self.principal, self.storage.clock.now(), how="clear")
                 return replace(old, floor=None, floor_cleared=cleared) if live else old, None
             case wire.PushPolicy() | wire.SetFloor() if request.shadow:
-                _refuse_unknown(old, name, ", so no session would try a shadow of it")
+                if name is not None and not live:
+                    raise InvalidRequest(
+                        f"no policy named {name!r} is in force for a shadow to decide beside: "
+                        "give the live one's `--name`"
+                    )
                 published = await self._pushed(name, request)
                 if shadow and shadow.revision == published.revision:
                     return old, shadow
@@ -146,7 +150,6 @@ def _with_shadow(old: Configuration, name: str | None, shadow: Published | None)
     return replace(old, shadows={key: each for key, each in shadows.items() if each})
 
 
-def _refuse_unknown(configuration: Configuration, name: str | None, so: str = "") -> None:
+def _refuse_unknown(configuration: Configuration, name: str | None) -> None:
     if name is not None and name not in configuration.named:
-        hint = ". For the floor itself, give no name: `--floor`" if name == "floor" else ""
-        raise InvalidRequest(f"the operator has pushed no policy named {name!r}{so}{hint}")
+        raise InvalidRequest(wire.unknown_name(name))

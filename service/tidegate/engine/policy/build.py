@@ -35,7 +35,7 @@ from tidegate.engine.policy.strict_reads.taint import make_reads_strict
 PROBE, HOLDS, ALLOW, DENY, EXPLAIN, TRANSFORM, CHARGE, BUDGET = range(8)
 
 _THIS_ACTION = Const(0)
-OUTPUTS: dict[str, tuple[int, Pattern]] = {
+_OUTPUTS: dict[str, tuple[int, Pattern]] = {
     "IsAuthorized": (ALLOW, (_THIS_ACTION,)),
     "Unauthorized": (DENY, (_THIS_ACTION,)),
     "DenialReason": (EXPLAIN, (_THIS_ACTION, Mode.OUT, Mode.OUT, Mode.OUT)),
@@ -43,6 +43,7 @@ OUTPUTS: dict[str, tuple[int, Pattern]] = {
     "Charge": (CHARGE, (_THIS_ACTION, Mode.OUT, Mode.OUT, Mode.OUT)),
     "Budget": (BUDGET, (Mode.IN, Mode.OUT, Mode.OUT)),
 }
+NAMED = tuple(head for head in _OUTPUTS if head != "Budget")  # whose rules a decision can name
 
 
 class Root(Struct, frozen=True, eq=False):
@@ -110,12 +111,12 @@ def build(
                 builder.add(checked, BUDGET, (Mode.OUT, Mode.SKIP, Mode.SKIP))
             if coverage and checked.rule.body:
                 builder.add(checked, HOLDS, (Mode.SKIP,) * len(head.args))
-            elif head.relation in OUTPUTS and not coverage:
+            elif head.relation in _OUTPUTS and not coverage:
                 if checked.relation is not compiler.checked.builtin(head.relation):
                     continue  # the policy's own relation of that name
-                builder.add(checked, *OUTPUTS[head.relation])
+                builder.add(checked, *_OUTPUTS[head.relation])
                 if head.relation == "IsAuthorized" and checked.rule.annotations.ask:
-                    builder.add(checked, *OUTPUTS["Unauthorized"])  # its author wanted approval
+                    builder.add(checked, *_OUTPUTS["Unauthorized"])  # its author wanted approval
         compiler.generator.flush()
         reads = {
             root: [*argument_reads(root.procedure.relation, builder.tools, compiler.effort)]

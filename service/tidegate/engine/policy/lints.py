@@ -16,7 +16,7 @@ from tidegate.datalog.parse.annotations import FIELDS, FLAG_VALUES, FLAGS
 from tidegate.datalog.parse.terms import TERMS
 from tidegate.datalog.plan.steps import Do, Procedure, Visit, each_step
 from tidegate.datalog.runtime.execution import SessionTables
-from tidegate.engine.policy.build import DENY, EXPLAIN, OUTPUTS, Built, Root
+from tidegate.engine.policy.build import DENY, EXPLAIN, NAMED, Built, Root
 from tidegate.engine.policy.functors.builtins import BUILTINS
 from tidegate.engine.policy.functors.json import ITEMS, VALUE, Steps, path_name
 from tidegate.engine.policy.prelude import COUNTED, IGNORED, LIBRARY_PREFIX
@@ -24,7 +24,7 @@ from tidegate.engine.policy.strict_reads.shapes import expected_shapes
 
 # The rules that each annotation is for. Any other is for those that allow or deny.
 _BELONGS_ON = {
-    "id": tuple(OUTPUTS),
+    "id": NAMED,
     "ask": ("Unauthorized",),
     "broad": ("IsAuthorized",),
     "tool_pattern": ("IsAuthorized",),
