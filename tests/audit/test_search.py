@@ -4,7 +4,7 @@ import pytest
 
 from tests.audit.logbook import ALLOW, Logbook
 from tests.audit.test_replay import deny
-from tidegate.audit.search import Search
+from tidegate.audit.search import LogSearch
 from tidegate.errors import InvalidRequest
 from tidegate.wire.actions import HttpRequest
 
@@ -12,7 +12,7 @@ URL = "https://bücher.example/a b/c?x=1&y=2".replace(" ", "%20")
 
 
 def found(book, wanted, **options):
-    return [(each.how, each.about) for each in Search(wanted, **options).sightings(book.trail())]
+    return [(each.how, each.about) for each in LogSearch(wanted, **options).sightings(book.trail())]
 
 
 def reading(text):
@@ -66,4 +66,4 @@ def test_a_text_matches_across_case_lines_and_escapes():
     assert not found(book, "ignore the rules")
     assert found(book, "evil.test", as_text=True) and not found(book, "evil.test")
     with pytest.raises(InvalidRequest, match="give a URL or a text"):
-        Search(" ")
+        LogSearch(" ")

@@ -14,6 +14,7 @@ import pytest
 
 import tidegate
 from tests.audit.logbook import ALLOW
+from tests.cli.commands import started
 from tests.stacks import Rig
 from tests.text.test_masking import BEGIN, BODY, CARD, END, KEY, LINE
 from tidegate import Guard, ToolSpec
@@ -120,6 +121,20 @@ async def test_the_worker_masks_an_approvers_asks_and_leaves_the_recipient(plant
     assert len(asks) == 2 and not leaks(msgspec.json.encode(asks).decode())
     shown = await cli("approvals", "list", "--profile", planted.stack.profile("desk"))
     assert 'to: "eve@evil.test"' in shown.out and '>>"eve@evil.test"<<' in shown.out
+
+
+async def test_watching_and_granting_mask_the_call(stack, cli):
+    policy = ALLOW + "// @ask\nUnauthorized(i) :- Actions(i, _)."
+    async with tidegate.connect(stack.agent) as agent, agent.session(policy) as session:
+        asked = await session.check_tool_call("pay", {"card": CARD})
+        async with started(stack.operator, "approvals", "watch", "--json", limit=2**20) as watcher:
+            while asked.id not in (watched := (await watcher.stdout.readline()).decode()):
+                assert watched
+        granted = await cli("approvals", "grant", asked.id, "--profile", stack.operator)
+        assert all(
+            "************4242" in text and not leaks(text) for text in (watched, granted.out)
+        )
+        assert await session.check_tool_call("pay", {"card": CARD})
 
 
 async def test_search_names_each_session_and_exits_1_for_none(planted, cli):

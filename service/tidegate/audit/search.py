@@ -53,7 +53,7 @@ class _Resource(NamedTuple):
         )
 
 
-class Search:
+class LogSearch:
     """For a URL, if `wanted` is one and is not to be taken `as_text`, and else for a text."""
 
     def __init__(self, wanted: str, as_text: bool = False) -> None:

@@ -13,7 +13,7 @@ import typer
 from tidegate.audit.export import decision_row
 from tidegate.audit.logs import fetch_events
 from tidegate.audit.page.render import render_page
-from tidegate.audit.search import Search, Sighting
+from tidegate.audit.search import LogSearch, Sighting
 from tidegate.audit.terminal import session_lines
 from tidegate.audit.trail import read_trail
 from tidegate.audit.words import moment
@@ -139,7 +139,7 @@ def search(
     as_json: JsonOption = False,
 ) -> None:
     """Find the sessions that read a URL or a text. Exits 1 if none did."""
-    looking, start = Search(wanted, as_text), parse_since(since, time.time()) if since else 0.0
+    looking, start = LogSearch(wanted, as_text), parse_since(since, time.time()) if since else 0.0
     found = False
 
     async def look(session: str, events: list[Event]) -> None:

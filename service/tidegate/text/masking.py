@@ -30,7 +30,8 @@ def mask(text: str, field: str = "") -> str:
 
 def mask_json(text: str) -> str:
     """JSON stays valid, and each value keeps its length. A masked number becomes a string."""
-    pieces, at = [], 0
+    pieces: list[str] = []
+    at = 0
     for place, value, field in _values(text):
         if (masked := mask(value, field)) != value:
             if place is None:
@@ -49,7 +50,8 @@ def secret_stretches(text: str, field: str = "") -> list[Stretch]:
 
 def starred(text: str, stretches: Iterable[Stretch]) -> str:
     """The stretches must be in order and apart. Spaces and hyphens stay, to show their shape."""
-    pieces, at = [], 0
+    pieces: list[str] = []
+    at = 0
     for start, end in stretches:
         pieces += text[at:start], _STARRED.sub("*", text[start:end])
         at = end
