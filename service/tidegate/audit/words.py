@@ -59,16 +59,14 @@ def settled_line(trail: Trail, step: CheckStep) -> str:
 
 def rollout_lines(step: CheckStep) -> Iterator[str]:
     """That the answer did not bind, and each shadow that would have given another."""
-    decision = step.decision
+    live = step.decision.verdict, set(step.decision.transform_ids)
     if not step.check.enforce:
         yield "Not enforced: the call was to run whatever the answer"
     for shadow in step.shadows:
         what = f"The shadow {'floor' if shadow.floor else 'policy'} {shadow.revision}"
         if shadow.undecided:
             yield f"{what} gave no answer: {shadow.undecided}"
-        elif shadow.verdict != decision.verdict or {*shadow.transform_ids} != {
-            *decision.transform_ids
-        }:
+        elif (shadow.verdict, set(shadow.transform_ids)) != live:
             changed = f" with {' and '.join(shadow.transform_ids)}" if shadow.transform_ids else ""
             rules = f", by {', '.join(shadow.rule_ids)}" if shadow.rule_ids else ""
             yield f"{what} would {shadow.verdict}{changed}{rules}"
