@@ -103,17 +103,17 @@ async def test_of_two_who_create_a_tenant_at_once_one_sets_the_count(make_stack)
 
 
 async def test_a_tenant_that_does_not_fit_leaves_nothing_and_can_be_made_with_fewer(make_stack):
-    limited = {"jetstream: enabled": "jetstream { max_streams: 8 }"}
+    limited = {"jetstream: enabled": "jetstream { max_streams: 10 }"}
     stack = make_stack(workers=0, tenants=ONE, deployment={"log_streams": 1}, edits=limited)
     profile = find_profile(stack.worker)
-    for count in (8, 4):  # with 4, it is the budgets' stream that does not fit
+    for count in (8, 4):  # with 4, it is the feed's stream that does not fit
         with pytest.raises(tidegate.Unavailable, match="--log-streams"):
             await registry.write_roles(profile, "new", {"p": []}, log_streams=count)
     assert await registry.write_roles(profile, "new", {"p": []}, log_streams=3) == 3
 
 
 async def test_a_tenant_in_use_keeps_its_streams_when_another_does_not_fit(make_stack):
-    limited = {"jetstream: enabled": "jetstream { max_streams: 5 }"}
+    limited = {"jetstream: enabled": "jetstream { max_streams: 6 }"}
     stack = make_stack(tenants=ONE, deployment={"log_streams": 2}, edits=limited)
     async with tidegate.connect(stack.agent) as client, storage_of(stack) as storage:
         await secret(session := await client.session(TAINT).open())

@@ -60,7 +60,7 @@ class SessionQueues:
     metrics: Metrics
     tasks: Tasks
     budgets: Budgets
-    feeder: Feeder | None = None
+    feeder: Feeder
 
     def __post_init__(self) -> None:
         self.tenants: dict[str, TenantState] = {}
@@ -198,9 +198,7 @@ class SessionQueues:
             cached.tenant.stored_sessions += 1
         previous = cached.sequence
         cached.advance(sequence, cached.appending)
-        events = self._appending.pop(cached.subject)
-        if self.feeder:
-            self.feeder.add(cached, events)
+        self.feeder.add(cached, self._appending.pop(cached.subject))
         if cached.asks_changed or cached.releases:
             self._in_task(cached, self._follow_up(cached, previous))
         else:
