@@ -35,6 +35,12 @@ class Fed(Tolerant, frozen=True):
     sequences: dict[str, list[int]]
 
 
+def tell_home(bus: Bus, membership: Membership, fed: Fed) -> None:
+    """Even with no sequences, it makes the home look at the tenant's log."""
+    if len(body := msgspec.json.encode(fed)) <= bus.max_body:
+        bus.post(subjects.worker_feed(membership.home(fed.tenant, "")).encode(), body)
+
+
 @dataclass(slots=True)
 class _Gathered:
     reconnects: int
@@ -67,6 +73,11 @@ class Feeder:
         if gathered.events >= GATHER_EVENTS:
             self._close(tenant, gathered)
 
+    def doubt(self, tenant: str) -> None:
+        """An append has failed, and yet may be in the log."""
+        if tenant not in self._open:
+            self._begin(tenant)
+
     async def flush(self) -> None:
         for tenant, gathered in list(self._open.items()):
             self._close(tenant, gathered)
@@ -88,14 +99,12 @@ class Feeder:
         with contextlib.suppress(TimeoutError):
             await asyncio.wait_for(gathered.closed.wait(), GATHER_SECONDS)
         self._close(tenant, gathered)
-        fed = Fed(tenant, {})  # if it stays empty, it still makes the home look, and report why
-        with contextlib.suppress(TidegateError):
+        fed = Fed(tenant, {})
+        with contextlib.suppress(TidegateError):  # the home will meet it too, and report it
             oldest = min(map(attrgetter("time"), gathered.rows), default=0.0)
             await feed.publish(self._storage, tenant, gathered.rows, oldest)
             # A server that lost data uses its sequences again.
             if gathered.reconnects == self._stats["reconnects"]:
                 for prefix, sequences in gathered.sequences.items():
                     fed.sequences[subjects.part_of(prefix.decode())] = sequences
-        home = subjects.worker_feed(self._membership.home(tenant, ""))
-        if len(body := msgspec.json.encode(fed)) <= self._bus.max_body:
-            self._bus.post(home.encode(), body)
+        tell_home(self._bus, self._membership, fed)

@@ -19,7 +19,7 @@ from tidegate.errors import TidegateError, Unavailable
 from tidegate.wire import subjects
 from tidegate.wire.subjects import LogPart
 from tidegate.worker.membership import Membership
-from tidegate.worker.sessions.feeding import GATHER_SECONDS, Fed
+from tidegate.worker.sessions.feeding import GATHER_SECONDS, Fed, tell_home
 from tidegate.worker.settings import WorkerSettings
 from tidegate.worker.storage import backfill, registry
 from tidegate.worker.storage.backfill import Backfill, FeedProgress, StreamMark
@@ -84,7 +84,8 @@ class Gapfiller:
         membership, now = self._membership, monotonic()
         if (epoch := membership.epoch) != self._epoch or now - self._listed > IDLE_SECONDS:
             for tenant in await registry.tenant_names(self._storage):
-                self._watched[tenant].due = True
+                if tenant in self._watched or membership.home(tenant, "") == membership.id:
+                    self._watched[tenant].due = True
             self._epoch, self._listed = epoch, now
         for tenant, watched in list(self._watched.items()):
             if not watched.due or watched.next_look is None or watched.next_look > now:
@@ -92,8 +93,9 @@ class Gapfiller:
             if membership.home(tenant, "") == membership.id:
                 watched.due, watched.next_look = False, None
                 self._tasks.spawn(self._look_or_report(tenant, watched))
-            else:
+            else:  # its home may not know that it was ever away, as after a pause
                 del self._watched[tenant]
+                tell_home(self._bus, membership, Fed(tenant, {}))
 
     def _on_fed(self, _subject: bytes, _reply: bytes, _header: bytes, body: bytes) -> None:
         word = msgspec.json.decode(body, type=Fed)

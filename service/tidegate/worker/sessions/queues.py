@@ -207,6 +207,7 @@ class SessionQueues:
     def _not_stored(self, cached: CachedSession, why: str) -> None:
         self.metrics.refused_appends += 1
         del self._appending[cached.subject]
+        self.feeder.doubt(cached.tenant.name)
         self._start_over(cached, why)
 
     def _answer(self, cached: CachedSession) -> None:
