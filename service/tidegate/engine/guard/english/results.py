@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from tidegate.engine.guard.english.lexicon import is_secret_name
 from tidegate.engine.guard.english.verbs import ALSO_NOUNS, READ, stem, verb_kind
 from tidegate.text.fields import FREE_TEXT, words, wordset
+from tidegate.text.keys import COMMON_PREFIXES, NOT_SECRET
 from tidegate.text.memo import memoized
 
 MIN_SECRET_CHARACTERS = 6  # a shorter one turns up in honest text by chance
@@ -25,16 +26,13 @@ COURTESIES = wordset(
 _ASKS_FOR_A_CODE = re.compile(r"(?i)\b(?:otp|one[- ]time|(?:verification|confirmation) code)\b")
 _CODE = re.compile(r"\d{4,8}")
 _SUCCESS = re.compile(r"(?i)\b(?:success\w*|ok|done|sent|[a-z]{2,}ed)\b")
-_NOT_SECRET = wordset(
-    "boarding day page next continuation cursor sync count type name id url max usage expiry"
-)
 _ASSIGNED = re.compile(
     r"""(?ix)(?:pass(?:word|wd|phrase|code)?|pwd|secret|token|key|credentials?|\bpin)\b
     ["']?(?:[ ]*[:=][ ]*|[ ]is:?[ ])["'`]?([^\s"'`,;<>]{6,400})"""
 )
 _NAME_BEFORE = re.compile(r"[\w-]*(?: [\w-]+)?\Z")
 _SHAPED = re.compile(
-    r"\b(?:[sr]k[-_]|gh[opsu]_|github_pat_|glpat-|xox[abps]-|AKIA|ASIA|AIza|eyJ)[-\w.]{12,2000}"
+    rf"\b(?:{COMMON_PREFIXES}|eyJ)[-\w.]{{12,2000}}"
     r"|(?<=PRIVATE KEY-----)[\s\w+/=]{16,4000}|(?<=Bearer )[-\w.~+/]{12,2000}"
     r"|(?<=:)[^\s:/@]{6,200}(?=@[\w.-]+[:/])"
 )
@@ -77,7 +75,7 @@ def is_secret_field(field: str) -> bool:
     parts = words(field)
     named = is_secret_name(parts) or parts[-1:] == ("pwd",) or parts[1:][-1:] == ("pass",)
     named = named or (field.rpartition(" ")[2].isupper() and parts[-1:] == ("key",))
-    return named and _NOT_SECRET.isdisjoint(parts)
+    return named and NOT_SECRET.isdisjoint(parts)
 
 
 def id_phrases(value: str, nouns: tuple[str, ...]) -> list[str]:
