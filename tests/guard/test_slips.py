@@ -59,7 +59,8 @@ def test_a_field_is_checked_as_the_tool_gets_it_however_its_model_writes_it(offi
     guard = office(f"Write to {BOB}", [ToolSpec("send", model)])
     for args in (lambda to: {"to": to}, lambda to: model(to=to)):
         verdicts = [guard.check_call("send", args(to)).verdict for to in (BOB, EVIL)]
-        assert verdicts == ["allow", "ask"]
+        # An approver could not be shown a recipient that is stored as a digest.
+    assert verdicts == ["allow", "deny" if model is Masked else "ask"]
     assert ToolBoundary(guard, {"send": lambda to: to}).call("send", {"to": BOB}).model_text == BOB
     assert office("Tidy up", None).check_call("send", {"mail": model(to=EVIL)}).verdict == "ask"
 

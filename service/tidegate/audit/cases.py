@@ -58,6 +58,11 @@ def case_files(
             files = _files(source, each) | {f"{n}.jsonl": text for n, text in rows.items() if text}
             if _passes(files, functors):
                 return files
+    if _has_digests(trail, step):
+        raise InvalidRequest(
+            "no policy gives this answer on the log, which holds only digests of the secrets "
+            "that were decided on: write the case by hand, with made-up secrets"
+        )
     raise InvalidRequest(
         "no policy gives this answer by itself, and a case holds neither labels nor the guard: "
         "use `tidegate replay` to try policies on this session"
@@ -68,6 +73,11 @@ def write_files(folder: Path, files: Files) -> None:
     for name, text in files.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_bytes(text.encode())
+
+
+def _has_digests(trail: Trail, step: CheckStep) -> bool:
+    steps = trail.steps[: trail.places[step.check.id] + 1]
+    return any((s.check if isinstance(s, CheckStep) else s.record).sealed for s in steps)
 
 
 def _candidate_policies(
@@ -110,8 +120,9 @@ def _case(trail: Trail, step: CheckStep, tenant: str) -> cases.Case:
     """A case with the action, history and earlier calls that this check saw."""
     check = step.check
     earlier = trail.steps[: trail.places[check.id]]
+    digests = ", with digests in place of its secrets" if _has_digests(trail, step) else ""
     return cases.Case(
-        name=f"{calls.title(check.action)} as decided in {step.decision.id}",
+        name=f"{calls.title(check.action)} as decided in {step.decision.id}{digests}",
         expect=step.decision.verdict,
         **cases.action_fields(check.action),
         inputs=_ids(trail, step)

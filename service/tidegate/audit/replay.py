@@ -17,6 +17,7 @@ from tidegate.engine.approvals import all_seen
 from tidegate.engine.datasets import DataSet, DataSets
 from tidegate.engine.history import Caller
 from tidegate.engine.policy import Functors
+from tidegate.engine.sealing import Sealable, Sealed
 from tidegate.engine.session import SessionState
 from tidegate.engine.tenant import Limits, Revision, Tenant
 from tidegate.errors import InvalidRequest
@@ -52,19 +53,26 @@ class Trial(Struct, frozen=True):
 
 
 class Replayed(Struct, frozen=True, gc=False):
-    """A check, with the decision that was recorded and the one that it gets now."""
+    """A check, with the decision that was recorded and the one that it gets now.
+
+    A check with secrets is decided on their digests. If that gives another answer, it may be for
+    want of the secrets: the answer is only `doubtful`, and the recorded one stands.
+    """
 
     check: Check
     time: float
     before: Decision
     after: Decision
+    doubtful: Decision | None = None
 
     @property
     def changed(self) -> bool:
         """Whether the agent would have had to act differently. Other wording is no change."""
-        before, after = self.before, self.after
-        same_transforms = set(before.transform_ids) == set(after.transform_ids)
-        return before.verdict != after.verdict or not same_transforms
+        return _differ(self.before, self.after)
+
+
+def _differ(before: Decision, after: Decision) -> bool:
+    return before.verdict != after.verdict or set(before.transform_ids) != set(after.transform_ids)
 
 
 def replay(session_id: str, events: Sequence[Event], trial: Trial) -> Iterator[Replayed]:
@@ -106,6 +114,7 @@ class _Rerun(SessionState):
         self._now_allowed: dict[str, Decision] = {}  # by the id of a review that is not needed
         self._stand_ins: dict[str, str] = {}  # the check that allows the call, by its repeat's id
         self._before: Decision  # what was said to the check that is being decided
+        self._doubtful: Decision | None = None  # and what its digests would be told
         self._refusals: set[str] = set()
 
     def check(self, op: Check, event: Event) -> Replayed:
@@ -123,7 +132,7 @@ class _Rerun(SessionState):
         awaited = self._asks[op.asked].after.verdict if op.asked in self._asks else None
         if awaited == "allow" and not before.authorized:  # nor would this one
             return Replayed(op, event.time, before, before)
-        self._before = before
+        self._before, self._doubtful = before, None
         self._use_data(before)
         self._put_in_force(before)
         caller = Caller(self.tenant.name, event.principal, event.roles)
@@ -131,7 +140,7 @@ class _Rerun(SessionState):
             op if awaited == "ask" else replace(op, asked=None), caller, event.time
         )
         assert type(result) is Decision
-        replayed = Replayed(op, event.time, before, result)
+        replayed = Replayed(op, event.time, before, result, self._doubtful)
         if before.verdict == "ask":
             self._asks[op.id] = replayed
         return replayed
@@ -156,6 +165,19 @@ class _Rerun(SessionState):
         """Apply what followed from a verdict, unless the new verdict or its terms refuse it."""
         with suppress(InvalidRequest):
             self.apply(op, Caller(self.tenant.name, event.principal, event.roles), event.time)
+
+    def _seal(self, op: Sealable) -> tuple[Sealable, None]:
+        return op, None  # it is as it was stored
+
+    def _decide(
+        self, op: Check, given: Check, sealed: Sealed | None, caller: Caller, now: float
+    ) -> Decision:
+        decision = super()._decide(op, given, sealed, caller, now)
+        if not (op.sealed and _differ(self._before, decision)):
+            return decision
+        self._doubtful = decision
+        # The replay may hold neither the ask nor the review that the recorded answer names.
+        return replace(self._before, id=f"{self.id}/{op.id}", approval="", replaces="")
 
     def _ask(self, op: Check, decision: Decision, caller: Caller, now: float) -> Decision:
         before = self._before

@@ -5,6 +5,7 @@ import itertools
 import re
 import secrets
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any, Protocol, TypedDict, TypeVar
 
 import msgspec
@@ -13,7 +14,7 @@ from tidegate import forking
 from tidegate.client.values import plain_arguments
 from tidegate.errors import InvalidRequest
 from tidegate.text.json import BINARY, scrub, to_json
-from tidegate.wire.actions import Action, Role, ToolCall
+from tidegate.wire.actions import Action, HttpRequest, Role, ToolCall
 from tidegate.wire.base import ID_PATTERN, Fact
 from tidegate.wire.decision import Decision, split_decision_id
 from tidegate.wire.guard import Observation
@@ -81,8 +82,25 @@ def new_id() -> str:
 def tool_call(name: str, args: Arguments) -> ToolCall:
     if type(name) is not str:
         raise InvalidRequest(f"a tool's name is a str, not {type(name).__name__}")
-    text = "{}" if args is None else as_text(args, plain_arguments)
-    return ToolCall(name if name.isascii() else scrub(name), text)
+    marked: set[str] = set()
+    text = "{}" if args is None else as_text(args, lambda data: plain_arguments(data, marked))
+    return ToolCall(name if name.isascii() else scrub(name), text, paths(marked) if marked else ())
+
+
+def http_request(url: object, body: object, headers: object) -> HttpRequest:
+    marked: set[str] = set()
+
+    def text(name: str, part: object) -> str:
+        if hasattr(part, "get_secret_value"):
+            part = plain_arguments(part, marked, name)
+        return as_text(part, partial(plain_arguments, secrets=marked, path=f"{name}."))
+
+    parts = text("url", url), text("body", body), text("headers", headers or {})
+    return HttpRequest(*parts, paths(marked))
+
+
+def paths(marked: Iterable[str]) -> tuple[str, ...]:
+    return tuple(sorted(map(scrub, marked)))
 
 
 def as_text(value: object, flatten: Callable[[Any], Any] | None = None) -> str:

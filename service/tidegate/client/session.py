@@ -18,7 +18,7 @@ from tidegate.client.requests import Arguments, CallPair, CheckOptions, RecordOp
 from tidegate.client.sender import Sender
 from tidegate.client.transport import Route, Transport
 from tidegate.errors import InvalidRequest, TidegateError
-from tidegate.wire.actions import HttpRequest, Role, SendMessage
+from tidegate.wire.actions import Role, SendMessage
 from tidegate.wire.decision import Decision
 from tidegate.wire.operations import (
     LONG_LIST,
@@ -266,7 +266,7 @@ class Session:
         **options: Unpack[CheckOptions],
     ) -> PendingDecision[Decision]:
         """Ask whether an HTTP request may be sent."""
-        action = HttpRequest(as_text(url), as_text(body), as_text(headers or {}))
+        action = requests.http_request(url, body, headers)
         return PendingDecision(self.decide(requests.check(action, input_node_ids, options)))
 
     def check_message(

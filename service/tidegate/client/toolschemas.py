@@ -4,6 +4,7 @@ import contextlib
 import inspect
 import typing
 from collections.abc import Callable, Collection, Iterator, Mapping
+from itertools import chain
 from json import detect_encoding
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,6 +15,9 @@ from tidegate.text.json import parse_json
 # OpenAI, Anthropic and MCP, in that order.
 _PARAMETER_KEYS = ("parameters", "input_schema", "inputSchema")
 _WRAPPERS = ("tools", "functions", "result", "function", "custom")  # keys that hold tools
+_BRANCHES = ("anyOf", "oneOf", "allOf", "prefixItems")
+
+MAX_PATH_DEPTH = 6  # fields; it ends the walk of a schema that refers to itself
 
 
 class ToolShape(NamedTuple):
@@ -100,6 +104,37 @@ def _of_function(fn: Callable[..., Any]) -> ToolShape:
     return ToolShape(name, names, _may_be_empty(defaults), defaults, tuple(sorted(keys)))
 
 
+def field_types(owner: object) -> dict[str, Any]:
+    """The type of each field of a class, or parameter of a function, by its name in JSON."""
+    models = getattr(owner, "model_fields", None)
+    return {f.alias or k: f.annotation for k, f in models.items()} if models else _hints(owner)
+
+
+def schema_parts(root: Mapping[str, Any]) -> Iterator[tuple[str, Mapping[str, Any]]]:
+    """Each part of a JSON Schema, with the dotted path of the field that it describes."""
+    return _parts(root, root, (), frozenset())
+
+
+def _parts(
+    schema: Any, root: Mapping[str, Any], path: tuple[str, ...], within: frozenset[str]
+) -> Iterator[tuple[str, Mapping[str, Any]]]:
+    yield ".".join(path), schema if isinstance(schema, Mapping) else {}
+    if not isinstance(schema, Mapping) or len(path) >= MAX_PATH_DEPTH:
+        return
+    reference = schema.get("$ref")
+    if isinstance(reference, str) and reference not in within:
+        target: Any = root
+        for step in reference.split("/")[1:]:
+            target = target.get(step) if isinstance(target, Mapping) else None
+        yield from _parts(target, root, path, within | {reference})
+    branches = (each for key in _BRANCHES if isinstance(each := schema.get(key), list | tuple))
+    for branch in filter(None, (schema.get("items"), *chain.from_iterable(branches))):
+        yield from _parts(branch, root, path, within)
+    fields = schema.get("properties")
+    for name, field in fields.items() if isinstance(fields, Mapping) else ():
+        yield from _parts(field, root, (*path, name), within)
+
+
 def _hints(owner: object) -> dict[str, Any]:
     # A hint that cannot be resolved declares no keys, so its keys are judged as data.
     with contextlib.suppress(NameError, TypeError):
@@ -112,9 +147,7 @@ def _field_names(hint: object, seen: set[type]) -> Iterator[str]:
         yield from _field_names(inner, seen)
     if isinstance(hint, type) and hint not in seen:
         seen.add(hint)
-        models = getattr(hint, "model_fields", None)
-        fields = {f.alias or k: f.annotation for k, f in models.items()} if models else _hints(hint)
-        for key, inner in fields.items():
+        for key, inner in field_types(hint).items():
             yield key
             yield from _field_names(inner, seen)
 

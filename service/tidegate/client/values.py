@@ -6,6 +6,7 @@ read as they print, so that their secrets stay masked.
 
 import dataclasses
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -36,19 +37,23 @@ def as_data(
     return value
 
 
-def plain_arguments(value: Any) -> Any:
-    """All that a tool would get. A model's own serializer may mask, rewrite or omit a field."""
-    return as_data(value, _argument)
+def plain_arguments(value: Any, secrets: set[str] | None = None, path: str = "") -> Any:
+    """All that a tool would get. A model's own serializer may mask, rewrite or omit a field.
+
+    The path of each value of a secret type is added to `secrets`.
+    """
+    return as_data(value, partial(_argument, set() if secrets is None else secrets), path)
 
 
-def _argument(value: Any, path: str) -> Any:
+def _argument(secrets: set[str], value: Any, path: str) -> Any:
     if type(value) is float:  # NaN too, for the engine to refuse
         return value
     if hasattr(value, "get_secret_value"):
+        secrets.add(path.removesuffix("."))
         return plain_arguments(value.get_secret_value())
     if hasattr(value, "model_fields_set"):
         root = value.__pydantic_root_model__
-        return plain_arguments(value.root) if root else _model_fields(value)
+        return plain_arguments(value.root, secrets, path) if root else _model_fields(value)
     fields = fields_of(value)
     return leaf(value, _spelled) if fields is None else fields
 

@@ -33,10 +33,10 @@ class Checks:
     def made_by(self, check_id: str, principal: str) -> bool:
         return check_id in self.decided and self.decided[check_id].principal == principal
 
-    def count(self, check_id: str, call: ToolCall, time: float) -> None:
+    def count(self, check_id: str, call: ToolCall, time: float, sealed: bool) -> None:
         calls = self._history.calls
         self._counted[check_id] = len(calls)
-        calls.append(PriorCall(call.name, call.args, time))
+        calls.append(PriorCall(call.name, call.args, time, True, sealed))
 
     def counts(self, check_id: str) -> bool:
         return check_id in self._counted

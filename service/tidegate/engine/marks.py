@@ -10,9 +10,10 @@ from typing import Any, NamedTuple
 
 from tidegate.text.fields import words, wordset
 from tidegate.text.json import json_or_text
+from tidegate.text.memo import memoized
 from tidegate.text.paths import parse_path
 
-Names = tuple[str, ...]  # the keys that lead to a value
+KeyPath = tuple[str, ...]  # the keys that lead to a value
 
 SECRET_HEADERS = wordset(
     "authorization proxy-authorization cookie set-cookie api-key x-api-key x-goog-api-key "
@@ -37,16 +38,14 @@ class Value(NamedTuple):
     `secret` is the part of it that is marked. The mark `hides` if it may cover more than a secret.
     """
 
-    names: Names
+    names: KeyPath
     text: str
     secret: tuple[int, int] | None = None
     hides: bool = False
 
 
-def names_of(paths: Iterable[str]) -> frozenset[Names]:
-    return frozenset(
-        tuple(step.lower() for step in parse_path(path) if isinstance(step, str)) for path in paths
-    )
+def names_of(paths: Iterable[str]) -> frozenset[KeyPath]:
+    return frozenset(map(_path, paths))
 
 
 def is_credential(name: str) -> bool:
@@ -63,14 +62,14 @@ def may_hold_marks(text: str) -> bool:
     )
 
 
-class Marks(NamedTuple):
+class Marking(NamedTuple):
     """The operator's paths, the caller's, and whether the guard gives a field the `secret` kind."""
 
-    operator: frozenset[Names] = frozenset()
-    caller: frozenset[Names] = frozenset()
-    guard: Callable[[Names], bool] | None = None
+    operator: frozenset[KeyPath] = frozenset()
+    caller: frozenset[KeyPath] = frozenset()
+    guard: Callable[[KeyPath], bool] | None = None
 
-    def values(self, data: Any, names: Names = (), header: bool = False) -> Iterator[Value]:
+    def values(self, data: Any, names: KeyPath = (), header: bool = False) -> Iterator[Value]:
         """Those of parsed JSON, in the order of its text. `header` says that it is a secret one."""
         if type(data) is dict:
             for key, item in data.items():
@@ -85,8 +84,8 @@ class Marks(NamedTuple):
         elif data is not None and type(data) is not bool:
             yield self._value(names, str(data), header)
 
-    def _value(self, names: Names, text: str, header: bool) -> Value:
-        whole, path = (0, len(text)), tuple(".".join(names).lower().split(".")) if names else ()
+    def _value(self, names: KeyPath, text: str, header: bool) -> Value:
+        whole, path = (0, len(text)), _path(".".join(names)) if self.operator or self.caller else ()
         if not text:
             return Value(names, text)
         if header or _under(path, self.operator) or self._of_secret_kind(names):
@@ -102,11 +101,11 @@ class Marks(NamedTuple):
         found = _url_password(text) if linked else None
         return Value(names, text, found.span(1) if found else None)
 
-    def _of_secret_kind(self, names: Names) -> bool:
+    def _of_secret_kind(self, names: KeyPath) -> bool:
         guard = self.guard
         return guard is not None and any(guard(names[: end + 1]) for end in range(len(names)))
 
-    def _spells_a_secret(self, path: Names, names: Names, text: str) -> bool:
+    def _spells_a_secret(self, path: KeyPath, names: KeyPath, text: str) -> bool:
         """Whether it is text in place of an object, such as broken JSON, with a marked key."""
         paths = (*self.operator, *self.caller)
         wanted = {each[-1] for each in paths if each[: len(path)] == path}
@@ -118,29 +117,34 @@ class Marks(NamedTuple):
         )
 
 
-def values_in(text: str, marks: Marks | None, names: Names) -> tuple[list[Value], bool]:
+def values_in(text: str, marks: Marking | None, names: KeyPath) -> tuple[list[Value], bool]:
     """The values of a text, and whether it is JSON. With no `marks`, none of them is marked."""
     data = json_or_text(text) if text.lstrip().startswith(("{", "[")) else text
     structured = type(data) is not str
     if marks is None and not structured:
         return [Value(names, text)], False
-    found = (marks or Marks()).values(data if structured else text, names)
+    found = (marks or Marking()).values(data if structured else text, names)
     return [each if marks else Value(each.names, each.text) for each in found], structured
+
+
+@memoized
+def _path(text: str) -> KeyPath:
+    return tuple(step.lower() for step in parse_path(text) if isinstance(step, str))
 
 
 def _is_header(name: object) -> bool:
     return type(name) is str and name.strip().lower().replace("_", "-") in SECRET_HEADERS
 
 
-def _in_headers(names: Names) -> bool:
+def _in_headers(names: KeyPath) -> bool:
     return any("header" in words(name) for name in names)
 
 
-def _under(path: Names, marked: frozenset[Names]) -> bool:
+def _under(path: KeyPath, marked: frozenset[KeyPath]) -> bool:
     return bool(marked) and any(path[:end] in marked for end in range(len(path) + 1))
 
 
-def _is_decisive(names: Names, text: str) -> bool:
+def _is_decisive(names: KeyPath, text: str) -> bool:
     if names and is_credential(names[-1]):
         return False
     return bool(_is_address(text)) or any(not _DECISIVE.isdisjoint(words(each)) for each in names)

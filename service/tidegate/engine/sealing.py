@@ -13,7 +13,7 @@ from typing import NamedTuple, TypeVar
 from msgspec import Struct, field
 from msgspec.structs import replace
 
-from tidegate.engine.marks import Marks, Names, Value, may_hold_marks, names_of, values_in
+from tidegate.engine.marks import KeyPath, Marking, Value, may_hold_marks, names_of, values_in
 from tidegate.errors import InvalidRequest
 from tidegate.wire.actions import SEAL, HttpRequest, ToolCall
 from tidegate.wire.operations import Check, Record, RecordCall
@@ -26,7 +26,7 @@ MIN_WORD_CHARS = 16  # of letters alone, or of a part of a secret such as one co
 EVERY_TOOL, EVERY_REQUEST = "*", "HTTPRequest"
 
 Sealable = TypeVar("Sealable", bound=Check | Record | RecordCall)
-Rewrite = Callable[[str, Marks | None, Names], str]
+Rewrite = Callable[[str, Marking | None, KeyPath], str]
 
 _seals_in = re.compile(rf"{re.escape(SEAL)}\w{{{2 * DIGEST_BYTES}}}\]").findall
 _scalars_in = re.compile(r'"[^"\\]*+(?:\\.[^"\\]*+)*+"(\s*+:)?|-?\d[\d.eE+-]*+').finditer
@@ -38,7 +38,7 @@ class Secrecy(Struct, frozen=True):
     """A tenant's key, and the operator's paths by tool. A host that stores nothing needs no key."""
 
     key: bytes = b""
-    paths: Mapping[str, frozenset[Names]] = field(default_factory=dict)
+    paths: Mapping[str, frozenset[KeyPath]] = field(default_factory=dict)
 
     @staticmethod
     def of(digest_key: str, tenant: str, paths: Mapping[str, Iterable[str]]) -> "Secrecy":
@@ -68,7 +68,7 @@ class Sealer:
     __slots__ = ("_by_operation", "_known", "_secrecy", "_session", "guard")
 
     def __init__(self, secrecy: Secrecy, session_id: str) -> None:
-        self.guard: Callable[[str, Names], bool] | None = None
+        self.guard: Callable[[str, KeyPath], bool] | None = None
         self._secrecy = secrecy
         self._session = session_id
         self._known: set[str] = set()
@@ -155,12 +155,12 @@ class Sealer:
         if self._is_marked(call):
             operator = self._paths(call.name) | self._paths(EVERY_TOOL)
             guard = partial(self.guard, call.name) if self.guard else None
-            marks = Marks(operator, names_of(call.secrets), guard)
+            marks = Marking(operator, names_of(call.secrets), guard)
         return replace(call, args=rewrite(call.args, marks, ()))
 
     def _request(self, rewrite: Rewrite, request: HttpRequest) -> HttpRequest:
         guard = partial(self.guard, EVERY_REQUEST) if self.guard else None
-        marks = Marks(self._paths(EVERY_REQUEST), names_of(request.secrets), guard)
+        marks = Marking(self._paths(EVERY_REQUEST), names_of(request.secrets), guard)
         in_body = any(marks) or may_hold_marks(request.body)
         return replace(
             request,
@@ -169,7 +169,7 @@ class Sealer:
             headers=rewrite(request.headers, marks, ("headers",)),
         )
 
-    def _paths(self, tool: str) -> frozenset[Names]:
+    def _paths(self, tool: str) -> frozenset[KeyPath]:
         return self._secrecy.paths.get(tool, frozenset())
 
 
@@ -180,11 +180,11 @@ class _Sealing:
         self.digests: dict[str, str] = {}  # by secret
         self._hash = blake2b(key=key, digest_size=DIGEST_BYTES)
         self._known = known
-        self._values: dict[tuple[str, Marks | None, Names], tuple[list[Value], bool]] = {}
+        self._values: dict[tuple[str, Marking | None, KeyPath], tuple[list[Value], bool]] = {}
         self._arguments: set[str] = set()
         self._hides = False
 
-    def read(self, text: str, marks: Marks | None, names: Names) -> str:
+    def read(self, text: str, marks: Marking | None, names: KeyPath) -> str:
         searched = text
         if marks is not None or (self._known and "\\" in text):
             values, _ = self._values[text, marks, names] = values_in(text, marks, names)
@@ -204,7 +204,7 @@ class _Sealing:
         for values, _ in self._values.values():
             self._add(seal for value in values for seal in _seals_in(value.text))
 
-    def write(self, text: str, marks: Marks | None, names: Names) -> str:
+    def write(self, text: str, marks: Marking | None, names: KeyPath) -> str:
         echoes = list(filter(_is_distinctive, self.digests))
         if marks is None and "\\" not in text and not any(each in text for each in echoes):
             return text

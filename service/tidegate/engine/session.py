@@ -2,6 +2,7 @@
 
 `apply` validates and decides, then commits an event, the only way that state changes.
 A reload commits the logged events without deciding again, so it agrees with every past answer.
+An event holds its operation with the secrets sealed, in a live session as in a reloaded one.
 """
 
 from collections.abc import Sequence
@@ -13,11 +14,13 @@ from tidegate.engine.access import Access, admit_resume
 from tidegate.engine.approvals import SPENT, AskState
 from tidegate.engine.budgets import Charges, NeedsCharging, charged, unused
 from tidegate.engine.checks import Checks
+from tidegate.engine.concealing import as_stored
 from tidegate.engine.history import Caller, History, Query
 from tidegate.engine.lists import InputLists, is_long
 from tidegate.engine.messages import admit_record, including, message_of
 from tidegate.engine.policy import compile_policy
 from tidegate.engine.protection import Backlog
+from tidegate.engine.sealing import Sealable, Sealed, Sealer
 from tidegate.engine.tenant import Tenant
 from tidegate.engine.verdict import FOLLOW_STEPS, Decider
 from tidegate.errors import InvalidRequest, Unavailable
@@ -63,6 +66,7 @@ class SessionState:
         self.opened: Open | None = None
         self.access = Access(session_id)
         self.checks = Checks(session_id, self.history)
+        self._sealer = Sealer(tenant.secrecy, session_id)
         self.ended = False
         self.size = 0
         self._now = 0.0
@@ -93,6 +97,9 @@ class SessionState:
             now = self._now
         if caller.principal != self.access.owner:
             self.access.authorize(op, caller)
+        given, sealed = op, None
+        if type(op) is Check or type(op) is Record or type(op) is RecordCall:
+            op, sealed = self._seal(op)
         packed = _pack(op)
         fingerprint = hash((packed, caller.principal))
         if op.id in self._seen and type(op) not in (Poll, Join):
@@ -108,7 +115,8 @@ class SessionState:
             limits.enforce(op, len(packed), len(self._seen), self.size)
         decision = None
         if type(op) is Check:  # not `match`, which is several times slower
-            decision = self._decide(op, caller, now)
+            assert type(given) is Check
+            decision = self._decide(op, given, sealed, caller, now)
             if decision.charges:
                 event = Event(op, caller.principal, caller.roles, now, decision)
                 return self._charge(event, fingerprint, len(packed))
@@ -118,12 +126,15 @@ class SessionState:
                     f"a session holds at most {limits.session_messages:,} messages"
                 )
             admit_record(op)
-        elif (unlogged := self._admit(op, caller, now)) is not None:
+        elif (unlogged := self._admit(given, caller, now)) is not None:
             return unlogged, None
         elif type(op) is Review or type(op) is RecordCall:
-            event = self._with_outcome(Event(op, caller.principal, caller.roles, now), caller)
+            event = self._with_outcome(
+                Event(op, caller.principal, caller.roles, now), given, caller
+            )
             return self._commit(event, fingerprint, len(packed)), event
-        event = Event(op, caller.principal, caller.roles, now, decision)
+        stored = decision if sealed is None or decision is None else as_stored(decision, sealed)
+        event = Event(op, caller.principal, caller.roles, now, stored)
         if self.tenant.candidates and self.opened is not None:
             event = self.decider.shadowed(event)
         done = self._commit(event, fingerprint, len(packed))
@@ -156,6 +167,15 @@ class SessionState:
         return (
             including(self.history.graph, inputs, self._resolve(op.after)) if op.after else inputs
         )
+
+    def _seal(self, op: Sealable) -> tuple[Sealable, Sealed | None]:
+        """A refusal keeps its words, by which it is known. They were cleaned when it was made."""
+        stored, sealed = self._sealer.seal(op, op.id in self._seen)
+        if sealed is not None:
+            self.tenant.limits.enforce(op, len(_pack(op)), 0, 0)  # a long secret has a short digest
+            if isinstance(op, Record) and self._is_refusal(op.contents):
+                stored = replace(stored, contents=op.contents)
+        return stored, sealed
 
     def _repeat(self, op: Operation, caller: Caller, fingerprint: int) -> Result:
         """The first answer again, for an operation that a client has retried."""
@@ -238,12 +258,16 @@ class SessionState:
         granted = self.checks.decision(op.check).verdict == "ask" and self.ask_of(op.check).used
         return DONE if granted or self.checks.counts(op.check) else None
 
-    def _decide(self, op: Check, caller: Caller, now: float) -> Decision:
+    def _decide(
+        self, op: Check, given: Check, sealed: Sealed | None, caller: Caller, now: float
+    ) -> Decision:
+        """The rules read the check as it was `given`. Approvals know it as it is stored, `op`."""
         assert self.opened is not None
         inputs = self.inputs_of(op) if op.after or op.extends else self._resolve(op.inputs)
         ancestry = self.history.graph.ancestry(inputs)
         entity = op.entity or self.opened.entity
-        query = Query(op.action, {}, inputs, ancestry, caller, now, entity, op.metadata)
+        query = Query(given.action, {}, inputs, ancestry, caller, now, entity, given.metadata)
+        query.sealed = sealed
         decision = self.decider.decide(f"{self.id}/{op.id}", op, query)
         if op.asked is not None and self.ask_of(op.asked).used:
             nothing = {"transform_ids": (), "allowed_by": "", "approval": "", "charges": ()}
@@ -254,9 +278,8 @@ class SessionState:
         seconds = self.tenant.ask_seconds
         return self.decider.approvals.ask(caller.principal, op, decision, now, seconds)
 
-    def _with_outcome(self, event: Event, caller: Caller) -> Event:
+    def _with_outcome(self, event: Event, op: Operation, caller: Caller) -> Event:
         """Add what readers of the log need, and could not work out from this event alone."""
-        op = event.operation
         if type(op) is Review:
             after = self.ask_of(op.check).after(op, event)
             return replace(event, approval=after.status(event.time))
@@ -314,11 +337,12 @@ class SessionState:
             self.access.open(op, event.principal)
         elif type(op) is Protect:
             self.decider.protect(op)
+            self._sealer.guard = self.decider.protections[-1].is_secret  # the labels come first
             self._newest = ()
         elif type(op) is Review:
             self.decider.approvals.add(op, event)
         elif type(op) is RecordCall:
-            self.checks.count(op.check or op.id, op.call, event.time)
+            self.checks.count(op.check or op.id, op.call, event.time, bool(op.sealed))
             self._newest = ()
             self.decider.ran(op.call, event.trusted)
         elif type(op) is Settle:
@@ -329,6 +353,8 @@ class SessionState:
             done = self.access.join(op, event.principal)
         elif type(op) is End:
             self.ended = True
+        if digests := getattr(op, "sealed", None):
+            self._sealer.committed(op.id, digests)
         self._seen[op.id] = fingerprint
         self._now = event.time
         self.size += size
@@ -350,7 +376,7 @@ class SessionState:
         if event.decision.grant_used:
             self.decider.approvals.use(event.decision)
         if type(op.action) is ToolCall:
-            self.checks.count(op.id, op.action, event.time)
+            self.checks.count(op.id, op.action, event.time, bool(op.sealed))
             if op.inputs != self._newest or op.extends:
                 self._newest = ()
         self.decider.allowed(op)

@@ -237,6 +237,7 @@ class Guard:
         recorder, record = self._bind(), None
         try:
             call = requests.tool_call(tool, args)
+            recorder.mark(call.name, call.secrets)
             turn = Turn(kind, "", call=Call(call.name, call.args), error=error)
             record, shown = recorder.record_of(turn, value, cast(RecordOptions, options))
             await self.ready()

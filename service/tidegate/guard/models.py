@@ -1,19 +1,17 @@
 """One face for the ways to describe a value: Pydantic, msgspec, dataclasses and JSON Schema."""
 
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from functools import cache, cached_property
 from typing import Any
 
 import msgspec
 
+from tidegate.client.secrecy import secret_parameters
+from tidegate.client.toolschemas import schema_parts
 from tidegate.client.values import as_data, fields_of, leaf, plain_arguments
 from tidegate.errors import InvalidRequest
 from tidegate.text.json import parse_json, to_json
-
-MAX_PATH_DEPTH = 6  # fields; it ends the walk of a schema that refers to itself
-
-_BRANCHES = ("anyOf", "oneOf", "allOf", "prefixItems")
 
 _Conversion = Callable[[Any], Any]
 
@@ -28,7 +26,11 @@ class Model:
     @cached_property
     def paths(self) -> tuple[str, ...]:
         """The dotted path of every declared field. Lists add nothing to a path."""
-        return tuple(sorted(set(_paths(self.schema, self.schema, (), frozenset()))))
+        return tuple(sorted({path for path, _ in schema_parts(self.schema) if path}))
+
+    @cached_property
+    def secrets(self) -> tuple[str, ...]:
+        return secret_parameters(self.schema)
 
     def arguments(self, value: dict[str, Any]) -> Any:
         """The value that the tool will get: defaults filled in, no field that is undeclared."""
@@ -134,21 +136,3 @@ def _close(schema: Any) -> Any:
     elif "properties" in schema:
         closed.setdefault("additionalProperties", False)
     return closed
-
-
-def _paths(
-    schema: Any, root: dict[str, Any], path: tuple[str, ...], within: frozenset[str]
-) -> Iterator[str]:
-    if not isinstance(schema, Mapping) or len(path) >= MAX_PATH_DEPTH:
-        return
-    reference = schema.get("$ref")
-    if isinstance(reference, str) and reference not in within:
-        target: Any = root
-        for step in reference.split("/")[1:]:
-            target = target.get(step) if isinstance(target, Mapping) else None
-        yield from _paths(target, root, path, within | {reference})
-    for branch in (schema.get("items"), *(b for key in _BRANCHES for b in schema.get(key, ()))):
-        yield from _paths(branch, root, path, within)
-    for name, field in schema.get("properties", {}).items():
-        yield ".".join((*path, name))
-        yield from _paths(field, root, (*path, name), within)

@@ -68,9 +68,14 @@ class GuardSetup:
         if (model := self.tools[name].arguments) is None:
             return call, ""
         try:
-            return requests.tool_call(name, model.arguments(parse_arguments(call.args))), ""
+            valid = requests.tool_call(name, model.arguments(parse_arguments(call.args)))
+            return replace(call, args=valid.args), ""
         except ValueError as error:
             return call, f"The arguments are not valid: {requests.as_text(str(error))}"
+
+    def secret_parameters(self, name: str) -> tuple[str, ...]:
+        model = self.tools[name].arguments if self.tools and name in self.tools else None
+        return model.secrets if model else ()
 
     def observe(self, turn: Turn, value: object) -> Observed:
         """Only the return of a call that succeeded is held to its tool's contract."""

@@ -76,6 +76,10 @@ class Registry:
             tool_call(name, args).args, assistant.source if assistant else ()
         )
 
+    def secret_parameters(self, name: str) -> tuple[str, ...]:
+        """The paths of the arguments that a tool's types or schema declare to be secret."""
+        return self._tools[name].secrets if name in self._tools else ()
+
     def answer_sinks(self) -> Sinks:
         """The `requires=` for `check_message` on the model's answer: confidentiality alone."""
         return Sinks(Sink((EVERY_TAG,), self._role("assistant").visibility))

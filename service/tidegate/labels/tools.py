@@ -5,7 +5,8 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Required, TypedDict
 
-from tidegate.client.toolschemas import ToolShape, shape_of
+from tidegate.client.secrecy import secret_parameters
+from tidegate.client.toolschemas import ToolShape, read_tool_schema, shape_of
 from tidegate.errors import InvalidRequest
 from tidegate.labels.label import Label, Unresolved
 from tidegate.text.json import parse_arguments
@@ -31,6 +32,7 @@ class LabelledTool:
     params: Mapping[str, Label]
     confirms: tuple[str, ...]
     background: bool
+    secrets: tuple[str, ...]
 
     def result_label(self, args: str) -> MessageLabel | None:
         if self.produces is None:
@@ -102,7 +104,10 @@ def define(
             f"the tool {shape.name!r}: `confirms` and `background` need `produces`"
         )
     assert requires is not None
-    return LabelledTool(shape, requires, produces, dict(params or {}), confirmed, bool(background))
+    secrets = secret_parameters(fn if callable(fn) else read_tool_schema(fn)[1])
+    return LabelledTool(
+        shape, requires, produces, dict(params or {}), confirmed, bool(background), secrets
+    )
 
 
 def _mistakes(

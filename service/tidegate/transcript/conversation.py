@@ -45,6 +45,7 @@ class Conversation:
         self.if_guarded: Callable[[], None] | None = None  # called on finding a guard there
         self.readers: dict[tuple[str, str], HistoryReader] = defaultdict(HistoryReader)
         self.last_reply = ""  # the text of the latest that would be recognised if passed on
+        self.declared: set[str] = set()  # the tools whose parameters have been searched for secrets
         self.cleaned: dict[str, str] = {}  # results that a history holds unsanitized, by their text
         self._held: dict[str, int] = {}  # by digest, how many turns are known to be recorded
         self._claimed: set[tuple[str, int]] = set()

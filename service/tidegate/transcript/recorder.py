@@ -4,7 +4,7 @@
 """
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple, Protocol
 
@@ -55,6 +55,8 @@ class Labels(Protocol):
 
     def answer_sinks(self) -> Sinks: ...
 
+    def secret_parameters(self, name: str) -> tuple[str, ...]: ...
+
 
 class GuardClient(Protocol):
     """What the recorder needs of a guard's contracts and judge: see `guard/setup.py`."""
@@ -63,6 +65,8 @@ class GuardClient(Protocol):
     def settings(self) -> GuardSettings: ...
 
     def canonical(self, name: str, args: object) -> tuple[ToolCall, str]: ...
+
+    def secret_parameters(self, name: str) -> tuple[str, ...]: ...
 
     def observe(self, turn: Turn, value: object) -> Observed: ...
 
@@ -101,6 +105,7 @@ class Recorder:
         self._enforce = enforce
         self._protect = None if guard is None else Protect(requests.new_id(), guard.settings)
         self._user_turns: dict[str, str] = {}  # by id, for the judge
+        self._secrets: dict[str, set[str]] = {}  # the paths that are marked, by tool
 
     async def open(self) -> None:
         """Each step has a fixed id, so callers that race here, or retry, repeat nothing."""
@@ -111,6 +116,11 @@ class Recorder:
             if self._protect is not None:
                 await self.session.send(self._protect)
             self.opened = True
+
+    def mark(self, tool: str, paths: Collection[str]) -> None:
+        """Mark these arguments as secret in each later call of the tool, and in its result."""
+        if paths:
+            self._secrets.setdefault(tool, set()).update(paths)
 
     def record_of(self, turn: Turn, value: object, options: RecordOptions) -> tuple[Record, str]:
         """The record of a turn whose contents are `value`, and the text that the model may read.
@@ -131,6 +141,10 @@ class Recorder:
             if self.guard is not None:
                 value, implied["observation"], shown = self.guard.observe(turn, value)
         record = requests.record(value, **(implied | options))
+        if record.tool_calls:
+            record = replace(record, tool_calls=tuple(map(self._marked, record.tool_calls)))
+        if record.result_of and (marked := self._marked(record.result_of)).secrets:
+            record = replace(record, result_of=marked)
         # An error may be the refusal of another call of the tool, so it ends none.
         if turn.kind == "result" and (
             read := self.session.tools.returned(call.name, not turn.error)
@@ -149,7 +163,7 @@ class Recorder:
             options = options | {"requires": self.labels.call_sinks(call.name, call.args)}
         if not self._enforce:
             options = options | {"enforce": False}
-        return refused(requests.check(call, inputs, options), fault)
+        return refused(requests.check(self._marked(call), inputs, options), fault)
 
     async def decide(self, check: Check) -> Decision:
         await self.open()
@@ -203,6 +217,14 @@ class Recorder:
                 break
             text = cut(text, spans)
         return Answer("", decision)
+
+    def _marked(self, call: ToolCall) -> ToolCall:
+        self.mark(call.name, call.secrets)
+        for declaring in (self.labels, self.guard):
+            if declaring is not None:
+                self.mark(call.name, declaring.secret_parameters(call.name))
+        paths = self._secrets.get(call.name)
+        return replace(call, secrets=requests.paths(paths)) if paths else call
 
     def _canonical(self, name: str, args: Any) -> tuple[ToolCall, str]:
         if self.guard is None:

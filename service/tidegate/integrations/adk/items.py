@@ -14,8 +14,9 @@ from google.genai import types
 from msgspec.structs import replace
 from pydantic import PydanticUserError, TypeAdapter, ValidationError
 
+from tidegate.integrations.core.hooks import AgentHooks
 from tidegate.integrations.core.outside import context
-from tidegate.integrations.core.values import MAX_CACHED_TOOLS, arguments_text, plain, text_of
+from tidegate.integrations.core.values import MAX_CACHED_TOOLS, plain, text_of
 from tidegate.transcript.providers import content_text
 from tidegate.transcript.turns import Call, Turn, TurnKind
 
@@ -29,9 +30,11 @@ CONTROL = (
 )
 
 
-def call_of(tool: BaseTool, args: dict[str, Any], tool_context: ToolContext) -> Call:
+def call_of(
+    hooks: AgentHooks, tool: BaseTool, args: dict[str, Any], tool_context: ToolContext
+) -> Call:
     given = _convert(tool.func, args) if isinstance(tool, FunctionTool) else args
-    return Call(tool.name, arguments_text(given), tool_context.function_call_id or "")
+    return hooks.call_of(tool.name, given, tool_context.function_call_id or "")
 
 
 def _convert(function: Callable[..., Any], args: dict[str, Any]) -> dict[str, Any]:

@@ -143,7 +143,9 @@ class TidegatePlugin(BasePlugin):
         if _is_live(invocation):
             self._confirm_wrapped(invocation)
         await screen_tools(hooks, [tool])  # a workflow runs one that no model was offered
-        pending = _CallInProgress(tool_context, hooks, call_of(tool, tool_args, tool_context))
+        pending = _CallInProgress(
+            tool_context, hooks, call_of(hooks, tool, tool_args, tool_context)
+        )
         _pending.set(pending)
         refusal = await pending.check()
         if refusal is None:
@@ -294,5 +296,5 @@ async def _check_if_edited(
     pending = _pending.get()
     if pending is None or pending.context is not tool_context:
         return None
-    checked, pending.call = pending.call, call_of(tool, args, tool_context)
+    checked, pending.call = pending.call, call_of(pending.hooks, tool, args, tool_context)
     return None if pending.call == checked else await pending.check()

@@ -16,6 +16,7 @@ from google.adk.tools.base_tool import BaseTool
 from google.adk.tools.base_toolset import BaseToolset
 from google.genai import types
 
+from tidegate.client.toolschemas import read_tool_schema
 from tidegate.integrations.adk.contents import screen_contents
 from tidegate.integrations.adk.items import sanitized
 from tidegate.integrations.adk.kinds import has_served_instruction, screen_tools
@@ -38,6 +39,10 @@ async def screen_request(
     writers = list(filter(_writes_requests, set(map(type, (*tools, *agent.tools)))))
     await _screen_instructions(hooks, invocation, request, writers)
     await screen_tools(hooks, request.tools_dict.values())
+    for name, tool in request.tools_dict.items():
+        served = getattr(tool, "raw_mcp_tool", None)
+        if declared := read_tool_schema(served)[1] if served else getattr(tool, "func", None):
+            hooks.declare(name, declared)
     await _screen_declarations(hooks, config, tools)
     settings = {name: value for name, value in vars(config).items() if value is not None}
     for name in ("system_instruction", "tools", "http_options"):

@@ -11,6 +11,8 @@ from typing import Any, NamedTuple
 from msgspec.structs import replace
 
 from tidegate.client.requests import new_id
+from tidegate.client.secrecy import secret_parameters
+from tidegate.client.values import plain_arguments
 from tidegate.errors import Denied
 from tidegate.guard import WITHHELD
 from tidegate.integrations.core import outside
@@ -100,6 +102,19 @@ class AgentHooks(Participant):
     async def describe(self, tools: Iterable[outside.ServedTool]) -> None:
         """Record what MCP servers say of their tools."""
         await self.mention(*(tool.turn for tool in tools))
+
+    def declare(self, tool: str, parameters: object) -> None:
+        """Learn a tool's secrets from its types or schema, before a model's call is recorded."""
+        if tool not in self.conversation.declared:
+            self.recorder.mark(tool, secret_parameters(parameters))
+            self.conversation.declared.add(tool)
+
+    def call_of(self, tool: str, arguments: Any, id: str) -> Call:
+        """A call with validated arguments: all that the tool gets, and any secrets marked."""
+        marked: set[str] = set()
+        call = Call(tool, text_of(plain_arguments(arguments, marked)), id)
+        self.recorder.mark(tool, marked)
+        return call
 
     async def configure(self, settings: Mapping[str, Any]) -> None:
         """Refuse a request's raw settings, as `offer` does, unless they are known as harmless."""

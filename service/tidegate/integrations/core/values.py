@@ -7,7 +7,7 @@ from typing import Any
 from pydantic import BaseModel, ValidationError
 from pydantic_core import to_jsonable_python
 
-from tidegate.client.values import as_data, leaf, plain_arguments
+from tidegate.client.values import as_data, leaf
 from tidegate.text.json import scrub
 
 MAX_CACHED_TOOLS = 1_024  # more than an application has, unless it makes them for each request
@@ -32,11 +32,6 @@ def text_of(value: Any) -> str:
     return scrub(
         json.dumps(plain(value), ensure_ascii=False, sort_keys=True, separators=(",", ":"))
     )
-
-
-def arguments_text(arguments: Any) -> str:
-    """Validated arguments as JSON text, with all that the tool gets."""
-    return text_of(plain_arguments(arguments))
 
 
 def validated_arguments(model: type[BaseModel], arguments: Mapping[str, Any]) -> Mapping[str, Any]:

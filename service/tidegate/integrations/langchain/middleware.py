@@ -15,7 +15,6 @@ from tidegate.client import blocking
 from tidegate.integrations.core.gatekeeper import Gatekeeper, is_generated, new_name
 from tidegate.integrations.core.hooks import AgentHooks
 from tidegate.integrations.core.settings import Options
-from tidegate.integrations.core.values import arguments_text
 from tidegate.integrations.langchain.graph import input_messages
 from tidegate.integrations.langchain.items import (
     NAME,
@@ -28,7 +27,7 @@ from tidegate.integrations.langchain.items import (
 from tidegate.integrations.langchain.models import unstreamed
 from tidegate.integrations.langchain.ordering import is_last
 from tidegate.integrations.langchain.outcomes import after_model, after_tool
-from tidegate.integrations.langchain.request import readable, sanitized, screen
+from tidegate.integrations.langchain.request import declare, readable, sanitized, screen
 from tidegate.integrations.langchain.wrapped import CheckedModel
 from tidegate.transcript.history import same
 from tidegate.transcript.providers import content_text
@@ -126,6 +125,7 @@ class TidegateMiddleware(AgentMiddleware[_NamedState, Any, Any]):
         self._confirm_last(handler)
         name = self._name(request.state)
         hooks = self._hooks(name)
+        declare(hooks, request.tools)
         await hooks.read(request.state["messages"], translate)
         if not same(request.messages, request.state["messages"]):  # other middleware edited them
             request = request.override(messages=cast(Any, convert_to_messages(request.messages)))
@@ -150,6 +150,7 @@ class TidegateMiddleware(AgentMiddleware[_NamedState, Any, Any]):
         self._confirm_last(handler)
         in_agent = isinstance(request.state, Mapping) and NAME in request.state
         hooks = self._hooks(self._name(request.state))
+        declare(hooks, () if in_agent else request.runtime.tools)
         # A bare tool node has no other hook, so it takes the history for the run's input.
         await hooks.read(history_of(request.state), translate, opening=not in_agent)
         served = {} if in_agent else served_tools(request.runtime.tools)
@@ -157,7 +158,7 @@ class TidegateMiddleware(AgentMiddleware[_NamedState, Any, Any]):
             await hooks.describe(served.values())
             hooks.forget_reply()  # the model had read them before it replied
         made = request.tool_call
-        call = Call(made["name"], arguments_text(arguments_of(request)), made.get("id") or "")
+        call = hooks.call_of(made["name"], arguments_of(request), made.get("id") or "")
         feedback = await hooks.check(call)
         if feedback is None:
             return hooks, call, None

@@ -15,6 +15,12 @@ from tidegate.integrations.langchain.models import bound_settings
 from tidegate.transcript.providers import content_text, outside_source
 
 
+def declare(hooks: AgentHooks, tools: Sequence[Any]) -> None:
+    for tool in tools:
+        if isinstance(tool, BaseTool) and tool.args_schema is not None:
+            hooks.declare(tool.name, tool.args_schema)
+
+
 async def screen(
     hooks: AgentHooks, model: object, tools: Sequence[Any], served: Mapping[str, ServedTool]
 ) -> None:

@@ -19,7 +19,7 @@ from tidegate.integrations.langchain.items import (
     translate_added,
 )
 from tidegate.integrations.langchain.outcomes import checked_structure, replied
-from tidegate.integrations.langchain.request import readable, sanitized, screen
+from tidegate.integrations.langchain.request import declare, readable, sanitized, screen
 
 
 class _Middleware(Protocol):
@@ -76,9 +76,10 @@ class CheckedModel(RunnableLambda[Any, Any]):
         messages = convert_to_messages([given] if isinstance(given, str) else history_of(given))
         state = [] if caller.get() else state_messages()  # a tool's prompt is an agent's anyway
         name = self._gate._name(state or messages)
+        hooks = self._gate._hooks(name, "request")
+        declare(hooks, self._tools)
         if state:
             await self._gate._hooks(name).read(state, translate, opening=True)
-        hooks = self._gate._hooks(name, "request")
         await hooks.read(messages, translate_added if state else translate, opening=True)
         await screen(hooks, self._model, self._tools, self._served)
         if settings := {**self._settings, **options}:

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple, Unpack
 from urllib.parse import unquote, urlsplit
 
 from tidegate.client.requests import as_text, new_id
+from tidegate.client.secrecy import secret_parameters
 from tidegate.errors import TidegateError
 from tidegate.integrations.core.gatekeeper import Gatekeeper, new_name
 from tidegate.integrations.core.hooks import AgentHooks
@@ -226,6 +227,7 @@ class Checkpoint:
             if (tool := await find(name, fresh)) is None:
                 fault = "the server does not list it"
                 break
+            hooks.recorder.mark(name, secret_parameters(fields(tool, "inputSchema")))
             arguments, fault = fitted(given, fields(tool, "inputSchema"))
             if not fault:
                 await self._contracts.add(hooks, name, fields(tool, "annotations"))

@@ -25,7 +25,7 @@ from agents.tool_context import ToolContext
 from pydantic import BaseModel
 
 from tidegate.integrations.core.hooks import AgentHooks
-from tidegate.integrations.core.values import MAX_CACHED_TOOLS, arguments_text, validated_arguments
+from tidegate.integrations.core.values import MAX_CACHED_TOOLS, validated_arguments
 from tidegate.integrations.openai_agents.items import is_failure, output_text, tool_name
 from tidegate.integrations.openai_agents.state import CheckedRun, current
 from tidegate.text.json import parse_arguments
@@ -110,8 +110,8 @@ async def _check(data: ToolInputGuardrailData) -> ToolGuardrailFunctionOutput:
     # An MCP server's tool is not among them.
     alike = [tool for tool in own if name.endswith(tool.name)]  # `qualified_name` is slow
     tools = [t for t in alike if isinstance(t, FunctionTool) and t.qualified_name == name]
-    call = Call(name, _arguments(tools, context.tool_arguments), context.tool_call_id)
     hooks = run.hooks(data.agent)
+    call = hooks.call_of(name, _arguments(tools, context.tool_arguments), context.tool_call_id)
     if run.resumed and not (await hooks.conversation.look_up()).held:
         run.gatekeeper.settings.refuse(
             "the run is resumed, but its conversation's session is empty"
@@ -150,15 +150,13 @@ _CHECK: ToolInputGuardrail[Any] = ToolInputGuardrail(_check, "tidegate")
 _RECORD: ToolOutputGuardrail[Any] = ToolOutputGuardrail(_record, "tidegate")
 
 
-def _arguments(tools: list[FunctionTool], text: str) -> str:
+def _arguments(tools: list[FunctionTool], text: str) -> str | Mapping[str, Any]:
     function = getattr(tools[-1], "__wrapped__", None) if tools else None
     try:
         given: Mapping[str, Any] = parse_arguments(text)
     except ValueError:
         return text  # for the engine to refuse, with the cause
-    return (
-        text if function is None else arguments_text(validated_arguments(_model(function), given))
-    )
+    return text if function is None else validated_arguments(_model(function), given)
 
 
 @lru_cache(MAX_CACHED_TOOLS)

@@ -23,7 +23,10 @@ def listed(
     agent: Agent[Any], tools: list[Tool], settings: Settings
 ) -> tuple[ToolListing, list[Tool]]:
     """The agent's listing, and its tools as the model may read them."""
-    listing, shown = ToolListing(agent, [], []), list(tools)
+    listing, shown = (
+        ToolListing(agent, [], [], [t for t in tools if isinstance(t, FunctionTool)]),
+        list(tools),
+    )
     for place, tool in enumerate(tools):
         served = _served(tool) if isinstance(tool, FunctionTool) else None
         if served is None or any(tool is own for own in agent.tools):
@@ -55,6 +58,8 @@ async def screen(run: CheckedRun, agent: Agent[Any], system_prompt: str | None) 
     if listing is None:
         await hooks.offer([agent.name], "its tools were listed out of sight", what="agent")
         return
+    for tool in listing.functions:
+        hooks.declare(tool.qualified_name, tool.params_json_schema)
     if others := [t.name for t in listing.own if not isinstance(t, FunctionTool | ToolSearchTool)]:
         await hooks.offer(others, NO_GUARDRAIL)
     if agent.prompt is not None or type(agent).get_prompt is not Agent.get_prompt:

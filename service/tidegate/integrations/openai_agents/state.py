@@ -4,7 +4,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from agents import Agent, RunConfig, Tool
+from agents import Agent, FunctionTool, RunConfig, Tool
 from openai.types.responses import ResponseOutputMessage
 
 from tidegate.integrations.core.gatekeeper import Gatekeeper
@@ -18,6 +18,7 @@ class ToolListing(NamedTuple):
     agent: Agent[Any]
     own: list[Tool]
     served: list[ServedTool]
+    functions: list[FunctionTool]  # its own and the served
 
 
 @dataclass

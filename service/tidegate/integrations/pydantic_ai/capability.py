@@ -29,7 +29,6 @@ from tidegate.integrations.core import outside
 from tidegate.integrations.core.gatekeeper import Gatekeeper
 from tidegate.integrations.core.hooks import AgentHooks
 from tidegate.integrations.core.settings import Options
-from tidegate.integrations.core.values import text_of
 from tidegate.integrations.pydantic_ai.items import (
     default_settings,
     sanitized,
@@ -45,7 +44,6 @@ from tidegate.integrations.pydantic_ai.toolset import (
     server_instructions,
 )
 from tidegate.transcript.history import same
-from tidegate.transcript.turns import Call
 
 
 class TidegateCapability(AbstractCapability[Any]):
@@ -88,6 +86,8 @@ class TidegateCapability(AbstractCapability[Any]):
         if not same(request.messages, ctx.messages):
             await hooks_of(self.gatekeeper, ctx, "request").read(request.messages, translate_added)
         offered = await _instructed(hooks, ctx, request.model_request_parameters)
+        for tool in (*offered.function_tools, *offered.output_tools):
+            hooks.declare(tool.name, tool.parameters_json_schema)
         if offered.native_tools:
             hosted = (tool.kind for tool in offered.native_tools if tool.kind != "tool_search")
             await hooks.offer(hosted, "the model's provider runs it")
@@ -123,13 +123,16 @@ class TidegateCapability(AbstractCapability[Any]):
         """An output function acts on the model's arguments as any tool does."""
         if output_context.has_function and not ctx.partial_output:
             made = output_context.tool_call
-            arguments = plain_arguments(output)
-            call = Call(
+            hooks, named = (
+                await caught_up(self.gatekeeper, ctx),
+                type(plain_arguments(output)) is dict,
+            )
+            call = hooks.call_of(
                 output_context.function_name or (made.tool_name if made else "final_result"),
-                text_of(arguments if isinstance(arguments, dict) else {"output": arguments}),
+                output if named else {"output": output},
                 made.tool_call_id if made else "",
             )
-            feedback = await (await caught_up(self.gatekeeper, ctx)).check(call)
+            feedback = await hooks.check(call)
             if feedback is not None:
                 raise ModelRetry(feedback)
         elif output_context.has_function and self.gatekeeper.settings.enforce:

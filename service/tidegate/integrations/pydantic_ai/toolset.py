@@ -14,7 +14,7 @@ from pydantic_ai.toolsets import AbstractToolset, ToolsetTool, WrapperToolset
 from tidegate.integrations.core.gatekeeper import Gatekeeper
 from tidegate.integrations.core.hooks import AgentHooks
 from tidegate.integrations.core.outside import ServedTool, served_tool
-from tidegate.integrations.core.values import arguments_text, text_of
+from tidegate.integrations.core.values import text_of
 from tidegate.integrations.pydantic_ai.items import content_text, data_of, translate
 from tidegate.transcript.turns import Call
 
@@ -45,7 +45,7 @@ class CheckedToolset(WrapperToolset[Any]):
         self, name: str, tool_args: dict[str, Any], ctx: RunContext[Any], tool: ToolsetTool[Any]
     ) -> Any:
         hooks = await caught_up(self.gatekeeper, ctx)
-        call = Call(name, arguments_text(tool_args), ctx.tool_call_id or "")
+        call = hooks.call_of(name, tool_args, ctx.tool_call_id or "")
         feedback = await hooks.check(call)
         if feedback is not None:
             raise ToolFailed(feedback)
