@@ -75,7 +75,7 @@ def test_a_clustered_hub_must_name_a_safe_version():
     config = STATE | {"num_replicas": 1, "max_bytes": -1}
 
     def check(**more):
-        check_stream(StreamInfo(config | more, StreamState(0, 0), {"name": "hubs"}), STATE, "")
+        check_stream(StreamInfo(config | more, StreamState(0, 0, ""), {"name": "hubs"}), STATE, "")
 
     check(metadata={"_nats.ver": "2.11.0"})
     with pytest.raises(InvalidRequest, match=r"hub of unknown version.*2\.11 or later"):

@@ -96,7 +96,11 @@ async def test_workers_and_clients_follow_a_raised_max_payload(cli, keep, tmp_pa
     async with (
         tidegate.connect(tmp_path / "agent.toml", timeout=60) as client,
         tidegate.connect(tmp_path / "operator.toml", timeout=60) as operator,
+        open_storage(find_profile(tmp_path / "worker.toml"), "test") as idle,
     ):
+
+        async def known_without_a_refusal():
+            return idle.bus.max_payload == 2 * 2**20
 
         async def carries(mib):
             """To the worker, into the log, and back out."""
@@ -117,6 +121,7 @@ async def test_workers_and_clients_follow_a_raised_max_payload(cli, keep, tmp_pa
         config.write_text(raised)
         assert "Reloaded" in reload(server)
         await eventually(lambda: carries(1.5))
+        await eventually(known_without_a_refusal)
 
         server.kill()
         keep(start_own(tmp_path, port, limited(3)))

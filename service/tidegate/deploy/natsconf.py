@@ -17,7 +17,7 @@ READERS_FILE = "readers.conf"
 LOGIN_FILES = (USERS_FILE, READERS_FILE)  # what a server loads again on SIGHUP
 ACCOUNT = "TIDEGATE"
 
-User = tuple[Mapping[str, str], Permissions]  # its login fields, and what it may do
+User = tuple[dict[str, str], Permissions]  # its login fields, and what it may do
 
 # JSON writes a control character as six bytes. The rest is room for the envelope.
 MAX_PAYLOAD_BYTES = 6 * Limits().message_bytes + 2**20
