@@ -196,6 +196,11 @@ def test_a_slow_candidate_is_cut_short_and_then_left_out_of_the_session():
     assert beside(ALLOW + SLOW).check("slow")  # in force, it has the steps
 
 
+def test_a_large_call_is_not_too_slow_for_a_candidate_that_only_reads_it():
+    book = beside(ALLOW, f'{ALLOW}Unauthorized(i) :- Arg(i, "path", "/etc").')
+    assert both(book, "write", {"path": "/etc", "text": "x" * 2**20}) == ("allow", "deny")
+
+
 def test_a_candidate_that_is_slow_to_index_a_message_gives_no_denial_for_it():
     search = 'CurrentDepends(m), SentMessage(m, s), match("(?s).*a.{0,400}b.*", s.contents)'
     book = beside(ALLOW, f"{ALLOW}Unauthorized(i) :- Actions(i, _), {search}.")

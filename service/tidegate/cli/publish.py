@@ -35,7 +35,7 @@ MetadataOption = Annotated[
 ShadowOption = Annotated[
     bool, typer.Option("--shadow", help="Only decide beside the live one, and change no answer.")
 ]
-NameArgument = Annotated[str | None, typer.Argument(help="A published policy's name.")]
+PolicyArgument = Annotated[str | None, typer.Argument(help="A published policy's name.")]
 FloorOption = Annotated[bool, typer.Option("--floor", help="The floor, in place of a name.")]
 
 
@@ -85,7 +85,7 @@ def floor(
 
 @app.command()
 def promote(
-    name: NameArgument = None,
+    name: PolicyArgument = None,
     floor: FloorOption = False,
     profile: ProfileOption = None,
     as_json: JsonOption = False,
@@ -97,7 +97,7 @@ def promote(
 
 @app.command()
 def drop_shadow(
-    name: NameArgument = None,
+    name: PolicyArgument = None,
     floor: FloorOption = False,
     profile: ProfileOption = None,
     as_json: JsonOption = False,
@@ -110,7 +110,7 @@ def drop_shadow(
 
 @app.command()
 def rollback(
-    name: NameArgument = None,
+    name: PolicyArgument = None,
     floor: FloorOption = False,
     to: Annotated[
         str | None, typer.Option(metavar="REVISION", help="Any revision in its history.")
@@ -141,7 +141,7 @@ def list_policies(profile: ProfileOption = None, as_json: JsonOption = False) ->
 
 @app.command()
 def history(
-    name: NameArgument = None,
+    name: PolicyArgument = None,
     floor: FloorOption = False,
     profile: ProfileOption = None,
     as_json: JsonOption = False,

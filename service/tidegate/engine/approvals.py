@@ -40,14 +40,18 @@ class AskState(Struct):
     def waits(self, now: float) -> bool:
         return not self.settled and now < self.lapses
 
-    def covers(self, reasons: tuple[Reason, ...]) -> bool:
-        """Whether its reviewers see all of these reasons, and are as many as those need."""
-        needs = self.decision.needs
+    def covers(self, reasons: tuple[Reason, ...], revisions: tuple[str, str]) -> bool:
+        """Whether its reviewers see all of these reasons, and are as many as those need.
+
+        `revisions` are those of the policy and the floor that give them.
+        """
+        shown, needs = self.decision.reasons, self.decision.needs
+        unmoved = revisions == (self.decision.policy, self.decision.floor)
         most = max(needs.values())  # whatever their role, they are all approvers
         return all(
             reason.approvers <= (needs.get(reason.role, 0) if reason.role else most)
             for reason in reasons
-        ) and all_seen(reasons, self.decision.reasons)
+        ) and all_seen(reasons, shown, by_place=unmoved)
 
     def lacking(self) -> Needs:
         """The approvals that it still needs. One principal counts toward each role that it held."""
@@ -125,7 +129,8 @@ class Approvals:
         """The ask that waits for this call, or a new one. It waits `seconds` if no rule says."""
         latest = self._latest.get(_request(requester, check))
         standing = "" if latest is None else latest.status(now).standing
-        if latest and latest.waits(now) and latest.covers(decision.reasons):
+        revisions = decision.policy, decision.floor
+        if latest and latest.waits(now) and latest.covers(decision.reasons, revisions):
             first = latest.decision
             same = replace(decision, id=first.id, reasons=first.reasons, replaces=first.replaces)
             return replace(same, expires=latest.lapses)
@@ -174,7 +179,12 @@ class Approvals:
         return tuple(left), tuple(dict.fromkeys(filter(None, reviews)))
 
     def ruling(
-        self, requester: str, check: Check, reasons: tuple[Reason, ...], now: float
+        self,
+        requester: str,
+        check: Check,
+        reasons: tuple[Reason, ...],
+        now: float,
+        revisions: tuple[str, str],
     ) -> Review | None:
         """The review that settles an ask with these reasons, if there is one."""
         if not self._rulings:
@@ -182,7 +192,7 @@ class Approvals:
         rulings = self._rulings.get(_request(requester, check), [])
         rulings[:] = (ask for ask in rulings if not ask.used and now < ask.lapses)
         for ask in reversed(rulings):
-            if not ask.last.grant or ask.covers(reasons):
+            if not ask.last.grant or ask.covers(reasons, revisions):
                 return ask.last
         return None
 
@@ -196,11 +206,14 @@ def expiry(asked: Event) -> float:
     return asked.decision.expires or asked.time + APPROVAL_SECONDS
 
 
-def all_seen(reasons: tuple[Reason, ...], shown: tuple[Reason, ...]) -> bool:
-    """Whether each reason is among those `shown`. One in a log of format 1 has no digest."""
+def all_seen(reasons: tuple[Reason, ...], shown: tuple[Reason, ...], by_place: bool = True) -> bool:
+    """Whether each reason is among those `shown`.
+
+    One in a log of format 1 has no digest, so if its rule has no words, only its place tells it.
+    """
     seen = set(map(_reason_key, shown))
     return all(
-        _reason_key(each) in seen or _reason_key(replace(each, digest="")) in seen
+        _reason_key(each) in seen or (by_place and _reason_key(replace(each, digest="")) in seen)
         for each in reasons
     )
 

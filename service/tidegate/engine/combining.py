@@ -34,7 +34,7 @@ class Answers(Struct, gc=False):
     def decision(self, id: str, approvals: Approvals, policy: str, floor: str) -> Decision:
         """Any block denies. Any other reason asks, unless a review has settled it.
 
-        `policy` and `floor` are the revisions to name.
+        `policy` and `floor` are the revisions in force.
         """
         answer = self._together()
         reasons = answer.reasons + self.found
@@ -55,7 +55,7 @@ class Answers(Struct, gc=False):
             return Decision(id, "deny", (NO_POLICY, *reasons), (), "", policy, floor)
         principal = self.query.caller.principal
         left, remembered = approvals.recall(principal, self.check, reasons)
-        review = approvals.ruling(principal, self.check, left, self.query.now)
+        review = approvals.ruling(principal, self.check, left, self.query.now, (policy, floor))
         if review is None and left:
             if futile := out_of_reach(answer.charges):  # no approval could let it run
                 return Decision(id, "deny", (*futile, *reasons), (), "", policy, floor)

@@ -22,7 +22,7 @@ from tidegate.wire.budgets import Charge
 from tidegate.wire.decision import Decision
 from tidegate.wire.log import Event, Shadowed
 
-RATION_STEPS = 50_000  # for one check, or one slice of history: about 10 ms at worst
+RATION_STEPS = 50_000  # for one check, or one slice of history: about 10 ms
 CATCH_UP_ENTRIES = 500  # of history that a candidate takes in for each operation
 MAX_FAILURES = 3  # in one session; so a bad candidate costs it a bounded time in all
 MAX_RULE_IDS = 16  # with the next, this keeps a candidate from making an event too large to log
@@ -115,7 +115,8 @@ class Shadows:
     def _follow_operator(self) -> None:
         candidates, name = self._tenant.candidates, self._bindings.name
         each: dict[PolicyOrigin, Shadow] = {}
-        for origin, key in (("policy", name or ""), ("floor", None)):
+        keys: dict[PolicyOrigin, str | None] = {"policy": name or "", "floor": None}
+        for origin, key in keys.items():
             if candidate := candidates.get(key):
                 held = self._each.get(origin)
                 same = held is not None and held.candidate is candidate
@@ -133,7 +134,7 @@ class Shadows:
             answers = replace(answers, floor=_reworded(answer, answers.floor))
         else:
             answers = replace(answers, policy=_reworded(answer, answers.policy))
-        tried = answers.decision(live.id, self._approvals, "", "")
+        tried = answers.decision(live.id, self._approvals, live.policy, live.floor)
         if sum(map(len, tried.transform_ids)) > MAX_TRANSFORM_CHARS:
             raise _Undecided("too many transforms")
         return _charged_as(tried, live) if tried.charges else tried

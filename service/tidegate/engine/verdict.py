@@ -65,9 +65,9 @@ class Decider:
     @property
     def held_bytes(self) -> int:
         """An estimate of the memory of its monitors and protections."""
-        parts = filter(None, (self._bindings, self._shadows))
+        shadows = self._shadows
         protections = sum(each.held_bytes() for each in tuple(self.protections))
-        return protections + sum(part.held_bytes for part in parts)
+        return protections + self._bindings.held_bytes + (shadows.held_bytes if shadows else 0)
 
     def shed(self) -> None:
         """Free the memory that no answer depends on."""

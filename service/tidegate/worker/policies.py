@@ -68,7 +68,7 @@ class PolicyRequests:
             if await with_reserve(storage, partial(storage.swap, subject, data, version)):
                 break
         details = {"tenant": tenant, "principal": self.principal, "policy": name}
-        details["revision"] = published and published.revision
+        details["revision"] = published.revision if published else None
         trial = " as a shadow" if getattr(request, "shadow", False) else ""
         _log.info("%s%s", type(request).__struct_config__.tag, trial, extra=details)
         await asyncio.sleep(CONFIRM_SECONDS)

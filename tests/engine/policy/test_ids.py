@@ -96,6 +96,19 @@ def test_a_grant_does_not_pass_to_a_changed_rule_that_keeps_its_id():
     assert book.check("send").verdict == "ask"
 
 
+@pytest.mark.parametrize(("body", "verdict"), [("HasPrincipal()", "allow"), ("Now(_)", "ask")])
+def test_a_grant_of_format_1_stays_with_its_revision_and_not_with_its_line(body, verdict):
+    asking = ALLOW + "// @ask\nUnauthorized(i) :- Actions(i, _), {}."
+    book = Logbook()
+    book.tenant.named = {"p": book.publish(asking.format("HasPrincipal()"))}
+    ask = book.open(None, policy_name="p").check("send")
+    book.reword(digest="", rule_id="")
+    book.review(ask)
+    book.reload()
+    book.tenant.named = {"p": book.publish(asking.format(body))}
+    assert book.check("send").verdict == verdict
+
+
 @pytest.mark.parametrize(
     ("comment", "said"),
     [

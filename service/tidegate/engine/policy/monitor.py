@@ -25,6 +25,7 @@ from tidegate.wire.decision import Reason
 # A step is about one goal tried once. Each budget also gets a step for each character of its input.
 MAX_CHECK_STEPS = 5_000_000  # about a second; a walk over 100,000 messages fits
 MAX_ENTRY_STEPS = 1_000_000  # to take in one message or call, for all the rules together
+CHARS_PER_RATIONED_STEP = 8  # a ration grows by enough to read a large input, and little more
 MAX_TRANSFORMS = 256  # of one decision
 
 # What the indexes may keep for one message or call, so that memory is linear in what is recorded.
@@ -110,7 +111,7 @@ class Monitor:
         The same rows therefore come again, when it has to `undo` them.
         """
         run = self._run
-        run.steps = budget = self._ration or MAX_ENTRY_STEPS + size
+        run.steps = budget = self._steps_for(size, MAX_ENTRY_STEPS)
         room = allowed = MAX_KEPT_BYTES + MAX_KEPT_BYTES_PER_CHAR * size
         for view in views:
             rows: Rows = {}
@@ -145,6 +146,9 @@ class Monitor:
         self._kept += 0 if undo else allowed - max(room, 0)
         return budget - run.steps
 
+    def _steps_for(self, chars: int, most: int) -> int:
+        return self._ration + chars // CHARS_PER_RATIONED_STEP if self._ration else most + chars
+
     def _possible_keys(self, view: View, entry: int) -> list[Any]:
         """The keys that an entry which failed might have had. Only lookups of those will fail."""
         rows: Rows = {}
@@ -175,7 +179,7 @@ class Monitor:
             while not self.advance(len(run.messages) + len(run.calls)):
                 pass
         run.begin(query)
-        run.steps = self.steps = self._ration or MAX_CHECK_STEPS + len(run.args or "")
+        run.steps = self.steps = self._steps_for(len(run.args or ""), MAX_CHECK_STEPS)
         action = run.action
         return action[1] if run.args is not None else action[:1]  # type: ignore[no-any-return]
 
