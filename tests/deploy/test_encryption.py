@@ -7,11 +7,12 @@ import pytest
 
 import tidegate
 from tests.deploy.plain import NO_SENDING
-from tests.stacks import drain, free_ports, nats_server_version
+from tests.stacks import drain, free_ports, log_of, nats_server_version
 from tests.worker.support import storage_of
 from tidegate.deploy.deployment import SECRETS_FILE
 from tidegate.deploy.encryption import KEY_FILE, MARK_FILE
 from tidegate.deploy.processes import start_server
+from tidegate.worker.storage import retention
 
 IN_THE_CLEAR = {f'include "{KEY_FILE}"': ""}
 BODY, SUBJECT, HEADER = b"words of a message", b"id-of-a-session", b"Nats-Expected"
@@ -90,3 +91,30 @@ async def test_a_lost_or_wrong_key_is_refused_before_it_costs_the_store(cli, mak
     for path in [folder / SECRETS_FILE, *folder.glob("[aow]*.toml")]:  # none of these is the key
         path.unlink()
     await assert_whole(make_stack(folder=folder))
+
+
+async def test_what_a_later_server_brings_back_from_2_9_is_erased_again(
+    cli, make_stack, monkeypatch
+):
+    with monkeypatch.context() as patch:
+        patch.setenv("PATH", "/usr/sbin")
+        if not shutil.which("nats-server") or nats_server_version() >= (2, 10):
+            pytest.skip("needs Debian's nats-server 2.9")
+        old = make_stack(edits=IN_THE_CLEAR, tenants=None)
+    if nats_server_version() < (2, 10):
+        pytest.skip("needs a later nats-server on PATH")
+    async with tidegate.connect(old.agent, timeout=60) as client:
+        sessions = [client.session(NO_SENDING, session_id=f"s{n}") for n in range(40)]
+        for session in sessions:
+            await session.open()
+        for session in sessions:
+            await session.record(BODY.decode())
+    await cli("sessions", "delete", "s20", "--profile", old.operator)
+    await asyncio.to_thread(old.stop)
+
+    stack = make_stack(folder=old.folder, workers=0)
+    async with storage_of(stack) as storage:
+        await storage.read_clock()
+        assert await storage.count(*log_of("s20")) > 1
+        await retention.sweep(storage, storage.bus, "default", 10**6)
+        assert [await storage.count(*log_of(id)) for id in ("s20", "s21")] == [1, 2]

@@ -17,7 +17,7 @@ from tidegate.wire.log import FORMAT_VERSION, Entry
 from tidegate.wire.subjects import ASKS_STREAM, LogPart
 from tidegate.worker.storage import asks, backfill, log, registry, room
 from tidegate.worker.storage.consumer import Stored
-from tidegate.worker.storage.jetstream import Storage, Versioned
+from tidegate.worker.storage.jetstream import Storage, Versioned, decode
 
 
 class SweepProgress(Versioned, frozen=True):
@@ -25,6 +25,7 @@ class SweepProgress(Versioned, frozen=True):
 
     swept: int = 0
     tombstones: int = 0
+    purged_again: bool = False  # on a server later than 2.9
 
 
 async def progress(storage: Storage, part: LogPart) -> SweepProgress:
@@ -51,6 +52,8 @@ async def sweep(storage: Storage, bus: Bus, tenant: str, retention_seconds: floa
     One with a live ask or grant is passed over, and comes up again when that lapses.
     """
     parts, cutoff = await registry.parts(storage, tenant), storage.clock.now() - retention_seconds
+    for part in parts if storage.can_sync else ():
+        await _purge_again(storage, bus, tenant, part)
     swept = {part: await _sweep_log(storage, bus, tenant, part, cutoff) for part in parts}
     async with aclosing(asks.lapsed(storage, tenant)) as sessions:
         async for session in sessions:
@@ -58,6 +61,20 @@ async def sweep(storage: Storage, bus: Bus, tenant: str, retention_seconds: floa
             last = await storage.last(subjects.log_stream(part), subjects.log(part, session))
             if last is not None and last.sequence <= swept[part]:
                 await _advance(storage, part, 0, await _expire(storage, bus, tenant, last))
+
+
+async def _purge_again(storage: Storage, bus: Bus, tenant: str, part: LogPart) -> None:
+    """Once for each part: a later server that encrypts a store of 2.9's undoes its purges."""
+    done, stream, skip = await progress(storage, part), subjects.log_stream(part), 0
+    if done.purged_again or not done.tombstones:
+        return
+    while names := (await storage.listing(stream, subjects.logs(part), skip))[0]:
+        skip += len(names)
+        for subject in names:
+            if (last := await storage.last(stream, subject)) and _is_tombstone(last):
+                await _erase(storage, bus, tenant, last)
+    mark = subjects.retention(part)
+    await storage.update(mark, SweepProgress, lambda old, _: replace(old, purged_again=True))
 
 
 async def _sweep_log(storage: Storage, bus: Bus, tenant: str, part: LogPart, cutoff: float) -> int:
@@ -80,6 +97,12 @@ async def _sweep_log(storage: Storage, bus: Bus, tenant: str, part: LogPart, cut
             swept = old[-1].sequence
         finally:
             await _advance(storage, part, swept, erased)
+
+
+def _is_tombstone(stored: Stored) -> bool:
+    with contextlib.suppress(InvalidRequest):
+        return decode(stored, Entry).tombstone
+    return False
 
 
 async def _expire(storage: Storage, bus: Bus, tenant: str, last: Stored) -> bool:
