@@ -57,12 +57,12 @@ class Rewritten(pydantic.BaseModel):
 @pytest.mark.parametrize("model", [Excluded, Masked, Rewritten])
 def test_a_field_is_checked_as_the_tool_gets_it_however_its_model_writes_it(office, model):
     guard = office(f"Write to {BOB}", [ToolSpec("send", model)])
+    refused = "deny" if model is Masked else "ask"  # no approver could read a sealed recipient
     for args in (lambda to: {"to": to}, lambda to: model(to=to)):
         verdicts = [guard.check_call("send", args(to)).verdict for to in (BOB, EVIL)]
-        # An approver could not be shown a recipient that is stored as a digest.
-    assert verdicts == ["allow", "deny" if model is Masked else "ask"]
+        assert verdicts == ["allow", refused]
     assert ToolBoundary(guard, {"send": lambda to: to}).call("send", {"to": BOB}).model_text == BOB
-    assert office("Tidy up", None).check_call("send", {"mail": model(to=EVIL)}).verdict == "ask"
+    assert office("Tidy up", None).check_call("send", {"mail": model(to=EVIL)}).verdict == refused
 
 
 def test_a_secret_in_a_dataclass_is_checked_and_a_secret_default_is_not_logged(office):

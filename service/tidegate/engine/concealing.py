@@ -19,20 +19,24 @@ HIDDEN_FROM_APPROVERS = Reason(
 )
 SECRET_AS_KEY = Reason(
     "block",
-    "This call cannot be counted: a budget's name or key would be a secret",
+    "A secret would be a budget's name or key, or a transform's id, and those are stored",
     "engine",
-    "Ask the operator to keep the budget by something that is not marked as secret",
+    "Ask the operator to make it of something that is not marked as secret",
     "secret",
 )
 
 
 def concealed(
-    sealed: Sealed, reasons: tuple[Reason, ...], charges: tuple[Charge, ...]
+    sealed: Sealed,
+    reasons: tuple[Reason, ...],
+    charges: tuple[Charge, ...],
+    transforms: tuple[str, ...] = (),
 ) -> tuple[Reason, ...]:
     """The reasons as they are answered, stored and compared with those that a reviewer saw."""
     reasons = tuple(_without_secrets(reason, sealed) for reason in reasons)
     # Under its digest, a key would have a second ledger for whoever got it marked.
-    for text in (plain_spelling(text) for each in charges for text in (each.name, each.key)):
+    named = (text for each in charges for text in (each.name, each.key))
+    for text in map(plain_spelling, (*named, *transforms)):
         if any(_pattern(plain_spelling(secret), text) for secret in sealed.seals):
             return (SECRET_AS_KEY, *reasons)
     if sealed.hides and reasons and all(reason.kind == "ask" for reason in reasons):

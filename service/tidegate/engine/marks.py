@@ -29,6 +29,9 @@ _DECISIVE = _LINKS | wordset(
 
 _is_address = re.compile(r"[^@\s]++@[\w-]++\.[\w.-]++").fullmatch
 _url_password = re.compile(r"\s*+[\w+.-]++://[^/?#\\:]*+:([^/?#\\]+)@").match
+_url_with_password = re.compile(r"://[^/?#:]*+:[^/?#@]*+@").search
+_headers_key = re.compile(r"""eader[^"']{0,200}+["']\s*+:""").search
+_escapes_ascii = re.compile(r"\\(?:u00[2-7]|/)").search
 _keys_in = re.compile(r"(?<![\w-])([\w-]++)\\?+['\"]?+\s*+[:=]").findall
 
 
@@ -53,13 +56,29 @@ def is_credential(name: str) -> bool:
 
 
 def may_hold_marks(text: str) -> bool:
-    """False only if the text has neither a header nor a URL's password."""
-    return (
-        "eader" in text
-        or ("E" in text and "EADER" in text)
-        or ("\\" in text and ("\\u00" in text or "\\/" in text))
-        or ("@" in text and "://" in text)
-    )
+    """False only if JSON has neither a secret header nor a URL's password. The quick tests lead."""
+    if "\\" in text and _escapes_ascii(text):
+        return True
+    if ("eader" in text and _headers_key(text)) or ("H" in text and "HEADER" in text):
+        return may_name_a_header(text) or "@" in text
+    return "@" in text and "://" in text and _url_with_password(text) is not None
+
+
+def may_name_a_header(text: str) -> bool:
+    lowered = text.lower()
+    return any(part in lowered for part in ("authorization", "cookie", "key", "token", "\\u"))
+
+
+def key_paths(data: Any, names: KeyPath = ()) -> Iterator[KeyPath]:
+    """The way to each key of parsed JSON."""
+    if type(data) is dict:
+        for key, item in data.items():
+            yield (here := (*names, key))
+            if type(item) in (dict, list):
+                yield from key_paths(item, here)
+    elif type(data) is list:
+        for item in data:
+            yield from key_paths(item, names)
 
 
 class Marking(NamedTuple):
@@ -69,26 +88,27 @@ class Marking(NamedTuple):
     caller: frozenset[KeyPath] = frozenset()
     guard: Callable[[KeyPath], bool] | None = None
 
-    def values(self, data: Any, names: KeyPath = (), header: bool = False) -> Iterator[Value]:
-        """Those of parsed JSON, in the order of its text. `header` says that it is a secret one."""
+    def values(self, data: Any, names: KeyPath = (), inside: bool = False) -> Iterator[Value]:
+        """Those of parsed JSON, in order. It may be `inside` a header or a field that is marked."""
         if type(data) is dict:
             for key, item in data.items():
                 named = _in_headers(names) and (
                     _is_header(key) or (key == "value" and _is_header(data.get("name")))
                 )
-                yield from self.values(item, (*names, key), header or named)
+                here = (*names, key)
+                yield from self.values(item, here, inside or named or self._of_secret_kind(here))
         elif type(data) is list:
             pair = len(data) == 2 and _in_headers(names) and _is_header(data[0])
             for place, item in enumerate(data):
-                yield from self.values(item, names, header or (pair and place == 1))
+                yield from self.values(item, names, inside or (pair and place == 1))
         elif data is not None and type(data) is not bool:
-            yield self._value(names, str(data), header)
+            yield self._value(names, str(data), inside)
 
-    def _value(self, names: KeyPath, text: str, header: bool) -> Value:
+    def _value(self, names: KeyPath, text: str, inside: bool) -> Value:
         whole, path = (0, len(text)), _path(".".join(names)) if self.operator or self.caller else ()
         if not text:
             return Value(names, text)
-        if header or _under(path, self.operator) or self._of_secret_kind(names):
+        if inside or _under(path, self.operator):
             return Value(names, text, whole)
         if _under(path, self.caller):
             return Value(names, text, whole, _is_decisive(names, text))
@@ -102,8 +122,7 @@ class Marking(NamedTuple):
         return Value(names, text, found.span(1) if found else None)
 
     def _of_secret_kind(self, names: KeyPath) -> bool:
-        guard = self.guard
-        return guard is not None and any(guard(names[: end + 1]) for end in range(len(names)))
+        return self.guard is not None and self.guard(names)
 
     def _spells_a_secret(self, path: KeyPath, names: KeyPath, text: str) -> bool:
         """Whether it is text in place of an object, such as broken JSON, with a marked key."""
@@ -136,6 +155,7 @@ def _is_header(name: object) -> bool:
     return type(name) is str and name.strip().lower().replace("_", "-") in SECRET_HEADERS
 
 
+@memoized
 def _in_headers(names: KeyPath) -> bool:
     return any("header" in words(name) for name in names)
 

@@ -7,14 +7,25 @@ import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from functools import partial
 from hashlib import blake2b
+from itertools import filterfalse
 from json.encoder import encode_basestring
 from typing import NamedTuple, TypeVar
 
 from msgspec import Struct, field
 from msgspec.structs import replace
 
-from tidegate.engine.marks import KeyPath, Marking, Value, may_hold_marks, names_of, values_in
+from tidegate.engine.marks import (
+    KeyPath,
+    Marking,
+    Value,
+    key_paths,
+    may_hold_marks,
+    may_name_a_header,
+    names_of,
+    values_in,
+)
 from tidegate.errors import InvalidRequest
+from tidegate.text.json import json_or_text
 from tidegate.wire.actions import SEAL, HttpRequest, ToolCall
 from tidegate.wire.operations import Check, Record, RecordCall
 
@@ -31,7 +42,7 @@ Rewrite = Callable[[str, Marking | None, KeyPath], str]
 _seals_in = re.compile(rf"{re.escape(SEAL)}\w{{{2 * DIGEST_BYTES}}}\]").findall
 _scalars_in = re.compile(r'"[^"\\]*+(?:\\.[^"\\]*+)*+"(\s*+:)?|-?\d[\d.eE+-]*+').finditer
 _chunks_in = re.compile(rf"[^\s\"'`]{{{MIN_ECHO_CHARS},}}+").findall
-_PIECES = [re.compile(each).findall for each in (r"[^=&,;<>()]+", r"[\w.~+/-]+=*", r"[\w-]+")]
+_PIECES = [re.compile(each).findall for each in (r"[^ =&,;<>()]+", r"[\w.~+/-]+=*", r"[\w-]+")]
 
 
 class Secrecy(Struct, frozen=True):
@@ -78,12 +89,27 @@ class Sealer:
         self._known.update(digests)
         self._by_operation[operation_id] = digests
 
+    def concerns(self, op: Check | Record | RecordCall) -> bool:
+        """Whether it may hold a secret. This is all that most operations pay."""
+        if self._known or op.sealed:
+            return True
+        if type(op) is Check:
+            if type(action := op.action) is ToolCall:
+                return self._is_marked(action)
+            return type(action) is HttpRequest and (
+                "@" in action.url or may_name_a_header(action.headers) or self._in_body(action)
+            )
+        if type(op) is Record:
+            if op.result_of is not None and self._is_marked(op.result_of):
+                return True
+            return any(map(self._is_marked, op.tool_calls)) if op.tool_calls else False
+        assert type(op) is RecordCall
+        return self._is_marked(op.call)
+
     def seal(self, op: Sealable, repeated: bool) -> tuple[Sealable, Sealed | None]:
         """A `repeated` one loses only what it lost the first time, whatever is known by now."""
         if op.sealed:
             raise InvalidRequest("`sealed` is only for the log: mark a secret with `secrets`")
-        if not (self._known or self._may_be_marked(op)):
-            return op, None
         # With the session in the key, no one can test a guess in a session of their own.
         keyed = blake2b(self._session.encode(), key=self._secrecy.key).digest()
         sealing = _Sealing(keyed, self._known)
@@ -100,25 +126,19 @@ class Sealer:
         digests = tuple(sorted(sealing.digests.values()))
         return replace(sealed, sealed=digests), sealing.result()
 
-    def _may_be_marked(self, op: Check | Record | RecordCall) -> bool:
-        """The quick test that is all that most operations pay."""
-        if type(op) is Check:
-            action = op.action
-            return (
-                self._is_marked(action) if type(action) is ToolCall else type(action) is HttpRequest
-            )
-        if type(op) is Record:
-            if op.result_of is not None and self._is_marked(op.result_of):
-                return True
-            return bool(op.tool_calls) and any(map(self._is_marked, op.tool_calls))
-        assert type(op) is RecordCall
-        return self._is_marked(op.call)
-
     def _is_marked(self, call: ToolCall) -> bool:
         paths = self._secrecy.paths
-        if call.secrets or self.guard or (paths and (call.name in paths or EVERY_TOOL in paths)):
+        if call.secrets or (paths and (call.name in paths or EVERY_TOOL in paths)):
             return True
+        if self.guard is not None:
+            data = json_or_text(call.args)
+            if type(data) is not dict or any(self.guard(call.name, k) for k in {*key_paths(data)}):
+                return True
         return may_hold_marks(call.args)
+
+    def _in_body(self, request: HttpRequest) -> bool:
+        named = request.secrets or self.guard or EVERY_REQUEST in self._secrecy.paths
+        return bool(named) or may_hold_marks(request.body)
 
     def _rewritten(self, op: Sealable, rewrite: Rewrite) -> Sealable:
         """The operation with each text that may be sealed put through `rewrite`."""
@@ -161,11 +181,10 @@ class Sealer:
     def _request(self, rewrite: Rewrite, request: HttpRequest) -> HttpRequest:
         guard = partial(self.guard, EVERY_REQUEST) if self.guard else None
         marks = Marking(self._paths(EVERY_REQUEST), names_of(request.secrets), guard)
-        in_body = any(marks) or may_hold_marks(request.body)
         return replace(
             request,
             url=rewrite(request.url, marks, ("url",)),
-            body=rewrite(request.body, marks if in_body else None, ("body",)),
+            body=rewrite(request.body, marks if self._in_body(request) else None, ("body",)),
             headers=rewrite(request.headers, marks, ("headers",)),
         )
 
@@ -264,8 +283,8 @@ def _with_parts(secret: str) -> Iterator[str]:
 def _candidates(text: str) -> Iterator[str]:
     """Each stretch that stands apart, as a secret would. Only digests are there to compare with."""
     chunks = set(filter(_is_distinctive, set(_chunks_in(text))))
-    mixed = " ".join(each for each in chunks if not each.isalnum())
-    chunks.update(*(piece for pieces in _PIECES for piece in map(pieces, mixed.split())))
+    if mixed := " ".join(filterfalse(str.isalnum, chunks)):
+        chunks.update(*(pieces(mixed) for pieces in _PIECES))
     chunks.update([each[:-1] for each in chunks if each[-1] in ".,;:!?"])
     return filter(_is_distinctive, chunks)
 

@@ -98,7 +98,9 @@ class SessionState:
         if caller.principal != self.access.owner:
             self.access.authorize(op, caller)
         given, sealed = op, None
-        if type(op) is Check or type(op) is Record or type(op) is RecordCall:
+        if (
+            type(op) is Check or type(op) is Record or type(op) is RecordCall
+        ) and self._sealer.concerns(op):
             op, sealed = self._seal(op)
         packed = _pack(op)
         fingerprint = hash((packed, caller.principal))
