@@ -78,7 +78,7 @@ def _without_secrets(reason: Reason, sealed: Sealed) -> Reason:
 
 def _pattern(secret: str, text: str) -> re.Pattern[str] | None:
     """What finds the secret in any letter case, if the text has it. A short one is a whole word."""
-    if not secret or secret.lower() not in text.lower():
+    if not 0 < len(secret) <= len(text) or secret.lower() not in text.lower():
         return None
     edge = "{}" if len(secret) >= MIN_ECHO_CHARS else r"(?<!\w){}(?!\w)"
     pattern = re.compile(edge.format(re.escape(secret)), re.IGNORECASE)

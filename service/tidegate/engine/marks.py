@@ -1,7 +1,7 @@
 """Which values in a call or a request are marked as secret.
 
-A name is matched in any letter case, and lists add nothing to a path, so that no change of shape
-takes a value out from under its mark.
+A name is matched in any letter case, and lists add nothing to a path, since a model may wrap
+a value in one.
 """
 
 import re

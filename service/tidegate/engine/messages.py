@@ -1,7 +1,7 @@
 """From a record to a message, with what it depends on in other services and sessions."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 import msgspec
 from msgspec.structs import replace
@@ -13,7 +13,7 @@ from tidegate.provenance.inputs import concatenated
 from tidegate.provenance.lineage import read_origins
 from tidegate.text.json import json_or_text, parse_json
 from tidegate.text.paths import leaves
-from tidegate.wire.actions import ToolCall
+from tidegate.wire.actions import SEAL, ToolCall
 from tidegate.wire.operations import Record
 
 RUN_WORDS = 4  # in a row, that two texts share only if one was made from the other
@@ -68,6 +68,11 @@ def message_of(
     return inherit(graph, message, read_origins(op.origins)) if op.origins else message
 
 
+def lost_a_secret(message: Message) -> bool:
+    """Whether a part of its text is only a digest, so that a search of it may miss."""
+    return message.sealed and SEAL in message.text
+
+
 def _calls_as_json(calls: tuple[ToolCall, ...]) -> str:
     return msgspec.json.encode([{"name": c.name, "arguments": c.args} for c in calls]).decode()
 
@@ -85,7 +90,7 @@ def _following(graph: Graph, message: Message, after: Sequence[int]) -> Message:
     A handler often puts what it was sent into a prompt. That is then no word of the user's or of
     the application's, and must not vouch as one.
     """
-    sent = (graph.messages[index].text for index in after)
+    sent = [graph.messages[index] for index in after]
     if message.role in ("user", "system") and _repeats(message.text, sent):
         message = replace(message, role="agent")
     if message.computed:
@@ -93,12 +98,12 @@ def _following(graph: Graph, message: Message, after: Sequence[int]) -> Message:
     return message
 
 
-def _repeats(prompt: str, sent: Iterable[str]) -> bool:
-    if len(prompt) > MAX_PROMPT_CHARS:
+def _repeats(prompt: str, sent: list[Message]) -> bool:
+    if len(prompt) > MAX_PROMPT_CHARS or any(lost_a_secret(each) for each in sent):
         return True
     words = _words(prompt.casefold())
     runs = {run for size in range(1, RUN_WORDS + 1) for run in _runs(words, size)}
-    return any(not runs.isdisjoint(_marks(text)) for text in sent)
+    return any(not runs.isdisjoint(_marks(each.text)) for each in sent)
 
 
 def _marks(text: str) -> Iterator[tuple[str, ...]]:

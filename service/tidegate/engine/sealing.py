@@ -4,10 +4,12 @@ A check is decided on as it came. What is stored, and what later checks see of i
 """
 
 import re
+from bisect import bisect_right
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from functools import partial
 from hashlib import blake2b
-from itertools import filterfalse
+from itertools import accumulate, filterfalse
 from json.encoder import encode_basestring
 from typing import NamedTuple, TypeVar
 
@@ -228,7 +230,8 @@ class _Sealing:
         if marks is None and "\\" not in text and not any(each in text for each in echoes):
             return text
         values, structured = self._values.get((text, marks, names)) or values_in(text, marks, names)
-        sealed = [self._sealed(value, echoes) for value in values]
+        found = _echoes_in([value.text for value in values], echoes)
+        sealed = [self._sealed(value, found.get(n, ())) for n, value in enumerate(values)]
         if not structured:
             return sealed[0]
         # Only the tokens that change are written again, so that no number is rounded.
@@ -240,13 +243,12 @@ class _Sealing:
         seals = {secret: self._seal(secret) for secret in self.digests}
         return Sealed(seals, self._arguments, self._hides)
 
-    def _sealed(self, value: Value, echoes: list[str]) -> str:
+    def _sealed(self, value: Value, echoes: Iterable[tuple[int, int]]) -> str:
         text, marked = value.text, value.secret
         if marked is not None and text[slice(*marked)] not in self.digests:
             marked = None
         start, end = marked or (0, 0)
-        spans = (span for each in echoes for span in _occurrences(text, each))
-        cuts = [(a, b) for a, b in spans if b <= start or a >= end]
+        cuts = [(a, b) for a, b in echoes if b <= start or a >= end]
         if not (marked or cuts):
             return text
         self._hides |= bool(cuts) or value.hides
@@ -289,10 +291,18 @@ def _candidates(text: str) -> Iterator[str]:
     return filter(_is_distinctive, chunks)
 
 
-def _occurrences(text: str, part: str) -> Iterator[tuple[int, int]]:
-    end = 0
-    while (start := text.find(part, end)) >= 0:
-        yield start, (end := start + len(part))
+def _echoes_in(texts: list[str], secrets: list[str]) -> dict[int, list[tuple[int, int]]]:
+    """The spans of the secrets, by the place of their text. There may be very many short texts."""
+    joined, starts = "".join(texts), [0, *accumulate(map(len, texts))]
+    found = defaultdict(list)
+    for secret in secrets:
+        start = joined.find(secret)
+        while start >= 0:
+            place, end = bisect_right(starts, start) - 1, start + len(secret)
+            if end <= starts[place + 1]:
+                found[place].append((start - starts[place], end - starts[place]))
+            start = joined.find(secret, min(end, starts[place + 1]))
+    return found
 
 
 def _spliced(text: str, edits: Iterable[tuple[int, int, str]]) -> str:

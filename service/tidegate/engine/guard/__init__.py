@@ -24,6 +24,7 @@ from tidegate.engine.guard.task import Task
 from tidegate.engine.guard.verdicts import Inspection
 from tidegate.engine.history import TARGET_ORIGIN, Findings, Query
 from tidegate.engine.marks import is_credential
+from tidegate.engine.messages import lost_a_secret
 from tidegate.engine.protection import Protection
 from tidegate.errors import InvalidRequest
 from tidegate.provenance.graph import Graph, Message
@@ -177,7 +178,7 @@ class GuardProtection(Protection):
                 if kind_of(token) == "address":
                     known.identities.parties.add(normalize(token))
             return
-        if message.sealed and SEAL in message.text:
+        if lost_a_secret(message):
             known.secrets.withheld.add(message.index)
         if message.tool is None:  # another agent's words
             self._take_words(message)

@@ -12,6 +12,7 @@ from tidegate.engine.labels import reasons
 from tidegate.engine.labels.fit import LabelTable, SinkFit, outside
 from tidegate.engine.labels.reasons import Place
 from tidegate.engine.labels.tracing import Tracer
+from tidegate.engine.messages import lost_a_secret
 from tidegate.engine.origins import tightened
 from tidegate.engine.protection import Protection
 from tidegate.provenance.graph import Graph, Message
@@ -144,7 +145,7 @@ class LabelProtection(Protection):
 
     def _take(self, message: Message, label: MessageLabel | None) -> None:
         self._table.add(message, label)
-        if message.sealed and SEAL in message.text and (label or message.role != "llm"):
+        if lost_a_secret(message) and (label or message.role != "llm"):
             self._withheld.add(message.index)
 
 
