@@ -39,7 +39,7 @@ class Answers(Struct, gc=False):
         answer = self._together()
         reasons = answer.reasons + self.found
         if self.query.sealed is not None:
-            reasons = concealed(self.query.sealed, reasons, answer.charges)
+            reasons = concealed(self.query.sealed, reasons, answer.charges, answer.transforms)
         by, transforms = answer.allowed_by, answer.transforms
         if by and not reasons:
             allow = Decision(
