@@ -111,7 +111,7 @@ class Monitor:
         The same rows therefore come again, when it has to `undo` them.
         """
         run = self._run
-        run.steps = budget = self._steps_for(size, MAX_ENTRY_STEPS)
+        run.steps = budget = self._rationed(size) if self._ration else MAX_ENTRY_STEPS + size
         room = allowed = MAX_KEPT_BYTES + MAX_KEPT_BYTES_PER_CHAR * size
         for view in views:
             rows: Rows = {}
@@ -146,8 +146,8 @@ class Monitor:
         self._kept += 0 if undo else allowed - max(room, 0)
         return budget - run.steps
 
-    def _steps_for(self, chars: int, most: int) -> int:
-        return self._ration + chars // CHARS_PER_RATIONED_STEP if self._ration else most + chars
+    def _rationed(self, chars: int) -> int:
+        return self._ration + chars // CHARS_PER_RATIONED_STEP
 
     def _possible_keys(self, view: View, entry: int) -> list[Any]:
         """The keys that an entry which failed might have had. Only lookups of those will fail."""
@@ -179,7 +179,8 @@ class Monitor:
             while not self.advance(len(run.messages) + len(run.calls)):
                 pass
         run.begin(query)
-        run.steps = self.steps = self._steps_for(len(run.args or ""), MAX_CHECK_STEPS)
+        size = len(run.args or "")
+        run.steps = self.steps = self._rationed(size) if self._ration else MAX_CHECK_STEPS + size
         action = run.action
         return action[1] if run.args is not None else action[:1]  # type: ignore[no-any-return]
 
