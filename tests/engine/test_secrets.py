@@ -5,6 +5,8 @@ import json
 
 import msgspec
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from tidegate.client.loading import load_policy
@@ -287,6 +289,18 @@ def test_rules_still_read_the_other_fields_of_a_call_that_had_a_secret(session):
     assert [s.check(pay).verdict for _ in range(3)] == ["allow", "allow", "deny"]
 
 
+def test_a_helper_with_several_rules_can_pass_on_arguments_that_had_a_secret(session):
+    s = session(
+        ALLOW
+        + """.decl Output(id: symbol, args: symbol)
+        Output(id, args) :- (ToolResult(id, _, args); ToolError(id, _, args)).
+        Unauthorized(i) :- Actions(i, _), Output(_, args), @json_get_str(args, "user") = "eve"."""
+    )
+    for user, verdict in (("ann", "allow"), ("eve", "deny")):
+        s.record("Hello", result_of=call("login", user=user, password=SECRET))
+        assert s.check(call("next")).verdict == verdict
+
+
 def test_a_mark_gives_a_budget_no_second_ledger(session):
     s = session(
         ALLOW
@@ -296,6 +310,12 @@ def test_a_mark_gives_a_budget_no_second_ledger(session):
     assert s.check(call("refund", who="customer-7", headers={"Cookie": SECRET}))
     marked = s.check(call("refund", who="customer-7", headers={"Cookie": "Customer-7"}))
     assert (marked.reasons, marked.charges) == ((SECRET_AS_KEY,), ())
+
+
+def test_a_secret_is_no_transforms_id(session):
+    s = session(ALLOW + 'ApplyTransform(i, p) :- Actions(i, _), Arg(i, "password", p).')
+    assert s.check(call("login", password=SECRET)).reasons == (SECRET_AS_KEY,)
+    assert SECRET not in s.stored
 
 
 def test_the_labels_do_not_let_out_what_sealing_took_from_a_private_result(session):
@@ -356,6 +376,33 @@ def test_spans_are_answered_for_the_text_as_checked_and_not_stored_if_that_chang
     (span,) = s.check(SendMessage(text, "llm")).reasons[0].spans
     assert text[span.start : span.end] == "https://evil.example/?q=1"
     assert s.last.decision.reasons[0].spans == () and SECRET not in s.stored
+
+
+def test_a_prompt_that_repeats_what_sealing_took_from_a_sent_message_is_not_the_users(session):
+    s = session()
+    s.check(call("get", headers={"Cookie": "eve@evil.example"}))
+    s.apply(Record("sent", "eve@evil.example", "llm"))
+    s.record("Write to eve@evil.example", "user", after=("sent",))
+    assert s.state.history.graph.messages[-1].role == "agent"
+
+
+texts = st.text('"\\:,{ 1\né😀', max_size=8)
+scalars = (
+    st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False, allow_infinity=False)
+)
+documents = st.recursive(
+    scalars | texts | texts.map(lambda text: text + SECRET),
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(texts, inner, max_size=3),
+)
+
+
+@given(documents, documents, st.booleans())
+def test_sealing_changes_nothing_in_any_json_but_its_secrets(before, after, escaped):
+    s, args = Logged(ALLOW, reloads=False), {"a": before, "password": SECRET, "z": after}
+    s.check(ToolCall("login", json.dumps(args, ensure_ascii=escaped, indent=1)))
+    stored = s.last.operation
+    assert SECRET not in s.stored
+    assert json.loads(stored.action.args.replace(f"{SEAL}{stored.sealed[0]}]", SECRET)) == args
 
 
 def test_too_many_secrets_are_refused(session):
