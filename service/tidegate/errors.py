@@ -31,6 +31,10 @@ class InvalidRequest(TidegateError):
     """The program asked for something that the service will never accept as it stands."""
 
 
+class LoginRefused(InvalidRequest):
+    """The credentials are wrong, no longer valid, or another principal's."""
+
+
 class Unavailable(TidegateError):
     """No answer came by the deadline, or the service is too busy. Trying again may work."""
 
