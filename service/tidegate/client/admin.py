@@ -98,7 +98,7 @@ class Admin:
         return found
 
     async def history(self, name: str | None) -> PolicyHistory:
-        return await self._read(rollouts.GetHistory(name and scrub(name)), PolicyHistory)
+        return await self.read(rollouts.GetHistory(name and scrub(name)), PolicyHistory)
 
     async def roll_back(self, name: str | None, to: str | None = None) -> Published:
         """Go to the history's `previous` revision, or `to` another in it."""
@@ -113,11 +113,11 @@ class Admin:
         return await self._change(back, Published)
 
     async def policies(self) -> Policies:
-        return await self._read(rollouts.ListPolicies(), Policies)
+        return await self.read(rollouts.ListPolicies(), Policies)
 
     async def revision(self, revision_id: str) -> StoredRevision:
         """Any revision ever pushed or set as the floor. A session's own is in its `Open`."""
-        return await self._read(rollouts.GetRevision(scrub(revision_id)), StoredRevision)
+        return await self.read(rollouts.GetRevision(scrub(revision_id)), StoredRevision)
 
     async def put_data(self, name: str, data: DataLike) -> DataInfo:
         """Replace a data set with these rows, or a file's. Returns once that binds every worker.
@@ -127,12 +127,12 @@ class Admin:
         rows = await blocking.on_loop(asyncio.to_thread(load_data, name, data))
         chunks = rows.chunks or ()
         for number, chunk in enumerate(chunks):
-            await self._read(PutChunk(rows.version, number, chunk.decode()), Done)
+            await self.read(PutChunk(rows.version, number, chunk.decode()), Done)
         put = partial(PutData, name, rows.version, len(chunks), rows.columns)
         return await self._change(put, DataInfo, CHANGE_SECONDS + CHUNK_SECONDS * len(chunks))
 
     async def data_sets(self) -> dict[str, DataInfo]:
-        return (await self._read(ListData(), DataListing)).sets
+        return (await self.read(ListData(), DataListing)).sets
 
     async def delete_data(self, name: str) -> None:
         """Refused while the floor or a named policy reads it."""
@@ -142,10 +142,10 @@ class Admin:
 
     async def read_data(self, version: str) -> DataSet:
         """A version in force or kept for a log. `put_data` takes it, to go back to it."""
-        first = await self._read(GetChunk(scrub(version)), DataChunk)
+        first = await self.read(GetChunk(scrub(version)), DataChunk)
         chunks = [first.text.encode()] if first.text else []
         for number in range(1, first.info.chunks):
-            chunks.append((await self._read(GetChunk(version, number), DataChunk)).text.encode())
+            chunks.append((await self.read(GetChunk(version, number), DataChunk)).text.encode())
         return DataSet(version, first.info.columns, chunks)
 
     def sessions(self) -> AsyncIterator[SessionSummary]:
@@ -157,7 +157,7 @@ class Admin:
         return self._pages(lambda at: wire.ReadLog(scrub(session_id), at), wire.Page[Event])
 
     async def delete_session(self, session_id: str) -> None:
-        await self._read(wire.DeleteSession(scrub(session_id)), Done)
+        await self.read(wire.DeleteSession(scrub(session_id)), Done)
 
     async def decisions(
         self, where: FeedFilter | None = None, *, follow: bool = False
@@ -172,7 +172,7 @@ class Admin:
         self, where: FeedFilter | None = None, *, follow: bool = False
     ) -> AsyncGenerator[FeedPage, None]:
         """As `decisions`, in pages that say how much is left."""
-        return read_pages(partial(self._read, kind=FeedPage), where or FeedFilter(), follow)
+        return read_pages(partial(self.read, kind=FeedPage), where or FeedFilter(), follow)
 
     def budgets(
         self, *, owner: str | None = None, name: str | None = None, key: str | None = None
@@ -183,10 +183,14 @@ class Admin:
 
     async def reset_budget(self, use: BudgetUse) -> None:
         """Forget what a ledger had spent when `budgets` listed it."""
-        await self._read(wire.ResetBudget(use.owner, use.name, use.key, use.ticket), Done)
+        await self.read(wire.ResetBudget(use.owner, use.name, use.key, use.ticket), Done)
 
     async def status(self) -> Status:
-        return await self._read(wire.GetStatus(), Status)
+        return await self.read(wire.GetStatus(), Status)
+
+    async def roles(self) -> list[str]:
+        """The caller's own. This takes no role."""
+        return await self.read(wire.GetRoles(), list[str])
 
     def asks(self) -> AsyncIterator[Ask]:
         """The tenant's asks that wait for a review, oldest first."""
@@ -194,7 +198,7 @@ class Admin:
 
     async def ask(self, decision_id: str) -> Ask | None:
         """One ask, or None if it is not waiting for a review."""
-        found = await self._read(wire.GetAsk(scrub(decision_id)), object)
+        found = await self.read(wire.GetAsk(scrub(decision_id)), object)
         return None if found is None else msgspec.convert(found, Ask)
 
     async def watch_asks(self) -> AsyncIterator[Ask]:
@@ -237,13 +241,14 @@ class Admin:
     ) -> AsyncIterator[T]:
         cursor = 0
         while True:
-            page = await self._read(request(cursor), kind)
+            page = await self.read(request(cursor), kind)
             for item in page.items:
                 yield item
             if not (cursor := page.next):
                 return
 
-    async def _read(self, request: wire.AdminRequest, kind: type[T]) -> T:
+    async def read(self, request: wire.AdminRequest, kind: type[T]) -> T:
+        """One request that can be repeated, such as for one page."""
         return await self._retry(lambda wait: self._once(request, kind, wait), READ_SECONDS)
 
     async def _change(

@@ -76,6 +76,10 @@ class GetStatus(Strict, frozen=True, tag_field="op", tag="status"):
     """Answer: `Status`."""
 
 
+class GetRoles(Strict, frozen=True, tag_field="op", tag="get_roles"):
+    """Any principal may ask. Answer: its own roles, as a list of names."""
+
+
 AdminRequest = (
     PolicyRequest
     | ListSessions
@@ -86,6 +90,7 @@ AdminRequest = (
     | ListBudgets
     | ResetBudget
     | GetStatus
+    | GetRoles
     | ReadFeed
     | DataRequest
 )

@@ -98,6 +98,8 @@ class AdminService:
                 page = await feed.page(storage, name, request, room)
                 lag = 0.0 if request.cursor else await backfill.lag(storage, name, parts)
                 return replace(page, lag=lag)
+            case wire.GetRoles():
+                return configuration.roles[principal]
             case wire.GetStatus():
                 await tenant.measure(parts)
                 return wire.Status(
@@ -119,7 +121,9 @@ def _authorized(body: bytes, principal: str, roles: tuple[str, ...]) -> wire.Adm
         request: wire.AdminRequest = msgspec.convert(read_json(body), wire.AdminRequest)
     except msgspec.ValidationError as error:
         raise InvalidRequest(f"the request is not valid: {str(error)[:500]}") from None
-    if "admin" not in roles and not isinstance(request, wire.ListAsks | wire.GetAsk):
+    if "admin" not in roles and not isinstance(
+        request, wire.ListAsks | wire.GetAsk | wire.GetRoles
+    ):
         raise refusal
     return request
 
