@@ -33,28 +33,45 @@ GROUPS: dict[str, Callable[[FeedRow], Iterable[str]]] = {
     "policy": lambda row: (row.policy,),
     "day": lambda row: (time.strftime("%Y-%m-%d", time.gmtime(row.time)),),
     "hour": lambda row: (time.strftime("%Y-%m-%dT%H:00Z", time.gmtime(row.time)),),
-    "shadow": lambda row: {_outcome(row, each) for each in row.shadows},
+    "shadow": lambda row: {shadow_outcome(row, each) for each in row.shadows},
     "shadow-rule": lambda row: {id for each in row.differing for id in each.rule_ids},
 }
+
+
+class SeenRows:
+    """Tells a row from its repeats, in bounded memory."""
+
+    def __init__(self) -> None:
+        # A nameless database spills to a temporary file. In order of time, it seldom reads that.
+        self._seen = sqlite3.connect("", check_same_thread=False)
+        self._seen.execute("CREATE TABLE seen (time, id, PRIMARY KEY (time, id)) WITHOUT ROWID")
+        self._held = 0
+
+    def new(self, rows: Iterable[FeedRow]) -> list[FeedRow]:
+        insert = self._seen.cursor().execute
+        new = [row for row in rows if insert(_SEE, (row.time, hash(row.id))).rowcount]
+        self._held += len(new)
+        return new
+
+    def forget_oldest(self) -> None:
+        self._held -= self._seen.execute(_FORGET, (max(self._held - FOLLOWED_ROWS, 0),)).rowcount
+
+    def close(self) -> None:
+        self._seen.close()
 
 
 async def read_pages(
     read: Callable[[ReadFeed], Awaitable[FeedPage]], where: FeedFilter, follow: bool
 ) -> AsyncGenerator[FeedPage, None]:
     """With `follow` it never ends, and once it has had a page it waits out any outage."""
-    # A database with no name spills to a temporary file. In order of time, it seldom reads that.
-    with closing(sqlite3.connect("", check_same_thread=False)) as seen:
-        seen.execute("CREATE TABLE seen (time, id, PRIMARY KEY (time, id)) WITHOUT ROWID")
-        insert = seen.cursor().execute
-        page, held = await read(ReadFeed(where)), 0
+    with closing(SeenRows()) as seen:
+        page = await read(ReadFeed(where))
         while True:
-            new = [row for row in page.rows if insert(_SEE, (row.time, hash(row.id))).rowcount]
-            held += len(new)
-            yield replace(page, rows=new)
+            yield replace(page, rows=seen.new(page.rows))
             if not page.left:
                 if not follow:
                     return
-                held -= seen.execute(_FORGET, (max(held - FOLLOWED_ROWS, 0),)).rowcount
+                seen.forget_oldest()
                 await blocking.on_loop(asyncio.sleep(POLL_SECONDS))
             try:
                 page = await read(ReadFeed(where, page.cursor))
@@ -78,7 +95,7 @@ class RowCounts:
         self.counts.update(key for keys in map(product, *columns) for key in keys)
 
 
-def _outcome(row: FeedRow, shadow: Shadowed) -> str:
+def shadow_outcome(row: FeedRow, shadow: Shadowed) -> str:
     if shadow.undecided:
         return f"undecided: {shadow.undecided}"
     if shadow.verdict != row.verdict:
