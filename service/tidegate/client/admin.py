@@ -190,7 +190,7 @@ class Admin:
 
     async def roles(self) -> list[str]:
         """The caller's own. This takes no role."""
-        return await self.read(wire.GetRoles(), list[str])
+        return list((await self.read(wire.GetRoles(), wire.HeldRoles)).roles)
 
     def asks(self) -> AsyncIterator[Ask]:
         """The tenant's asks that wait for a review, oldest first."""

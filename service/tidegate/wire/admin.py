@@ -77,7 +77,7 @@ class GetStatus(Strict, frozen=True, tag_field="op", tag="status"):
 
 
 class GetRoles(Strict, frozen=True, tag_field="op", tag="get_roles"):
-    """Any principal may ask. Answer: its own roles, as a list of names."""
+    """Any principal may ask. Answer: `HeldRoles`, which are its own."""
 
 
 AdminRequest = (
@@ -104,6 +104,10 @@ class AdminReply(Tolerant, Generic[T], frozen=True):
 class Page(Tolerant, Generic[T], frozen=True):
     items: list[T]
     next: int = 0
+
+
+class HeldRoles(Tolerant, frozen=True):
+    roles: tuple[str, ...]
 
 
 class SessionSummary(Tolerant, frozen=True):

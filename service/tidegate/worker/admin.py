@@ -99,7 +99,7 @@ class AdminService:
                 lag = 0.0 if request.cursor else await backfill.lag(storage, name, parts)
                 return replace(page, lag=lag)
             case wire.GetRoles():
-                return configuration.roles[principal]
+                return wire.HeldRoles(configuration.roles[principal])
             case wire.GetStatus():
                 await tenant.measure(parts)
                 return wire.Status(
