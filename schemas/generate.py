@@ -1,25 +1,21 @@
 """Write the JSON Schema and AsyncAPI files from the wire types: `python -m schemas.generate`."""
 
 import json
-import re
-import sys
 from importlib.metadata import version
 from pathlib import Path
-from typing import Annotated, Any, get_args
+from typing import Any
 
 import msgspec
 
 from tidegate.wire import admin, subjects
-from tidegate.wire.envelope import MAX_REQUESTS, Reply, Request
 from tidegate.wire.feed import FeedRow
 from tidegate.wire.log import Entry
 from tidegate.wire.results import Failure
+from tidegate.wire.schemas import ADMIN_RESULTS, Replies, Requests, tidied
 
 FOLDER = Path(__file__).parent
 DIALECT = "https://json-schema.org/draft/2020-12/schema"
 
-Requests = Request | Annotated[list[Request], msgspec.Meta(max_length=MAX_REQUESTS)]
-Replies = Reply | list[Reply]
 MESSAGES = {
     "request": Requests,
     "reply": Replies,
@@ -27,27 +23,11 @@ MESSAGES = {
     "askNotice": admin.AskNotice,
     "feedRow": FeedRow,
 }
-# Code generators name types by their titles, and these would hide JavaScript's own.
-TITLES = {"Record": "RecordMessage", "Request": "SessionRequest", "Event": "LogEvent"}
 PARAMETERS = {
     "tenant": "The profile's `tenant`.",
     "principal": "The profile's `principal`.",
     "worker": "The `home` of the session's latest reply.",
 }
-
-
-def _result_of(request: Any) -> Any:
-    """The type that an admin request's docstring names as its answer."""
-    said = re.search(r"(?:Answer:|Otherwise as)[^`]*`(\w+)`(?: of[^`]*`(\w+)`)?", request.__doc__)
-    assert said, f"the docstring of {request.__name__} should say: Answer: `SomeType`"
-    wire = [module for name, module in sys.modules.items() if name.startswith("tidegate.wire.")]
-    types = {name: kind for module in wire for name, kind in vars(module).items()}
-    if (named := types[said[1]]) in get_args(admin.AdminRequest):
-        return _result_of(named)
-    return named[types[said[2]]] if named is admin.Page else named
-
-
-ADMIN_RESULTS = {request: _result_of(request) for request in get_args(admin.AdminRequest)}
 
 
 def documents() -> dict[str, str]:
@@ -64,7 +44,7 @@ def documents() -> dict[str, str]:
 
 
 def _json_schema(title: str, kind: Any) -> dict[str, Any]:
-    schema = _tidied(msgspec.json.schema(kind))
+    schema = tidied(msgspec.json.schema(kind))
     if "$ref" in schema:  # at the root, it stops some generators
         schema = schema["$defs"].pop(schema.pop("$ref").rpartition("/")[2]) | schema
     return {"$schema": DIALECT, **schema, "title": title}
@@ -80,7 +60,7 @@ def _admin_schema() -> dict[str, Any]:
     ):
         reply = {"type": "object", "properties": {"result": result, "error": failure}}
         pairs[kind.__struct_config__.tag] = _object({"request": request, "reply": reply})
-    schema = _tidied({**_object(pairs), "$defs": definitions})
+    schema = tidied({**_object(pairs), "$defs": definitions})
     return {"$schema": DIALECT, "title": "AdminOperations", **schema}
 
 
@@ -131,8 +111,8 @@ def _asyncapi() -> dict[str, Any]:
             "readFeed": {"action": "receive", "channel": {"$ref": "#/channels/feed"}},
         },
         "components": {
-            "messages": {name: {"payload": _tidied(p)} for name, p in payloads.items()},
-            "schemas": _tidied(components),
+            "messages": {name: {"payload": tidied(p)} for name, p in payloads.items()},
+            "schemas": tidied(components),
         },
     }
 
@@ -153,26 +133,6 @@ def _request(channel: str, reply: str) -> dict[str, Any]:
         "channel": {"$ref": f"#/channels/{channel}"},
         "reply": {"channel": {"$ref": f"#/channels/{reply}"}},
     }
-
-
-def _tidied(node: Any) -> Any:
-    """With the same text on every Python, in words that AsyncAPI's older dialect shares."""
-    if isinstance(node, list | tuple):
-        return [_tidied(item) for item in node]
-    if not isinstance(node, dict):
-        return msgspec.to_builtins(node)
-    node = {key: _tidied(value) for key, value in node.items()}
-    node.pop("discriminator", None)  # OpenAPI's word, which strict validators refuse
-    if isinstance(node.get("description"), str):
-        node["description"] = " ".join(node["description"].split())
-    if isinstance(node.get("pattern"), str):
-        node["pattern"] = node["pattern"].replace(r"\Z", "$")  # as JavaScript spells it
-    if isinstance(node.get("title"), str):
-        node["title"] = TITLES.get(node["title"], node["title"])
-    # Many generators overlook `prefixItems`, and then read `"items": false` as "always empty".
-    if (items := node.get("prefixItems")) and all(item == items[0] for item in items):
-        node["items"] = node.pop("prefixItems")[0]
-    return node
 
 
 if __name__ == "__main__":

@@ -17,8 +17,8 @@ from nats.aio.transport import TcpTransport
 from nats.js.errors import APIError, NoStreamResponseError
 
 from tidegate.bus.parser import Listener, MessageParser
-from tidegate.bus.profile import Profile
-from tidegate.errors import InvalidRequest, TidegateError, Unavailable
+from tidegate.bus.profile import KeyedProfile, Profile
+from tidegate.errors import InvalidRequest, LoginRefused, TidegateError, Unavailable
 
 RECONNECT_SECONDS = 0.2  # between tries at one server; a restart should go almost unnoticed
 PING_SECONDS = 0.5
@@ -226,7 +226,7 @@ async def open_bus(profile: Profile, inbox_prefix: str, name: str) -> Bus:
     except (errors.Error, OSError, ValueError) as error:
         cause = failures[0] if failures else error
         hopeless = isinstance(cause, ssl.SSLError | errors.SecureConnWantedError | ValueError)
-        kind = InvalidRequest if hopeless or _is_refusal(cause) else Unavailable
+        kind = LoginRefused if _is_refusal(cause) else InvalidRequest if hopeless else Unavailable
         raise kind(f"cannot connect to NATS at {profile.address}: {_describe(cause)}") from None
     except asyncio.CancelledError:
         if bus._transport:
@@ -258,6 +258,10 @@ def _credentials(profile: Profile) -> dict[str, Any]:
         if "BEGIN NATS USER JWT" not in text:  # nats-py would look for it for ever
             raise InvalidRequest(f"{profile.creds_file} holds no user JWT")
         options["user_credentials"] = RawCredentials(text + "\n")
+    if isinstance(profile, KeyedProfile) and profile.creds:
+        options["user_credentials"] = RawCredentials(profile.creds)
+    elif isinstance(profile, KeyedProfile):
+        options["nkeys_seed_str"] = profile.seed
     if profile.tls_ca or profile.tls_cert:
         try:
             options["tls"] = ssl.create_default_context(cafile=profile.tls_ca or None)

@@ -68,6 +68,13 @@ class Profile(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=Tru
         return [("url", self.address), ("tenant", self.tenant), ("principal", self.principal)]
 
 
+class KeyedProfile(Profile, frozen=True):
+    """With a seed, or a creds file's text, that is in no file: one of a gateway's callers'."""
+
+    seed: str = ""
+    creds: str = ""
+
+
 _VARIABLES = {f"TIDEGATE_{name.upper()}": name for name in Profile.__struct_fields__}
 
 

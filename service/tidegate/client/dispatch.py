@@ -17,7 +17,7 @@ from msgspec import Struct, field
 from tidegate.bus.connection import Bus
 from tidegate.bus.parser import NO_RESPONDERS
 from tidegate.client.transport import Route
-from tidegate.errors import InvalidRequest
+from tidegate.errors import LoginRefused
 from tidegate.wire import subjects
 from tidegate.wire.envelope import Reply, Request
 from tidegate.wire.operations import Operation, Protect, Record, RecordCall, would_miss
@@ -105,7 +105,7 @@ class Dispatcher:
         await self.bus.listen(self._inbox.decode(), self._on_roll_call)
         await self.bus.round_trip()
         if self._denied:
-            raise InvalidRequest(self._denied)
+            raise LoginRefused(self._denied)
 
     def submit(self, route: Route, operation: Operation) -> "asyncio.Future[Result | Failure]":
         call = _Submitted(route, operation, self._new_future(), monotonic() + self._timeout)
