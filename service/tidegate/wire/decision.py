@@ -131,7 +131,9 @@ class Decision(Tolerant, frozen=True, tag_field="type", tag="decision"):
     @property
     def rule_ids(self) -> tuple[str, ...]:
         """The stable ids of the rules that objected, or else of those that allowed."""
-        return tuple(dict.fromkeys(reason.id for reason in self.reasons)) or self.allowed_by_ids
+        if len(reasons := self.reasons) < 2:  # a worker asks this of every check
+            return (reasons[0].id,) if reasons else self.allowed_by_ids
+        return tuple(dict.fromkeys(reason.id for reason in reasons))
 
     @property
     def needs(self) -> Needs:
