@@ -1,0 +1,116 @@
+"""The gateway's routes, and serving them."""
+
+import secrets
+import signal
+import socket
+
+import uvicorn
+from starlette.applications import Starlette
+from starlette.exceptions import HTTPException
+from starlette.middleware import Middleware
+from starlette.requests import Request
+from starlette.responses import PlainTextResponse, Response
+from starlette.routing import Route
+
+from tidegate.errors import InvalidRequest
+from tidegate.gateway import api, openapi
+from tidegate.gateway.front import Front
+from tidegate.gateway.logins import Tokens
+from tidegate.gateway.pool import Pool
+from tidegate.gateway.settings import GatewaySettings, origin_of
+from tidegate.gateway.signing import Desk, as_json, make_link, sign_in
+from tidegate.wire.envelope import Reply
+from tidegate.wire.results import Failure
+from tidegate.worker.logformat import log_as_json
+from tidegate.worker.tasks import Tasks
+
+DRAIN_SECONDS = 15  # longer than a request waits by default
+SWEEP_SECONDS = 1.0
+
+
+async def _health(_: Request) -> Response:
+    return PlainTextResponse("ok\n")
+
+
+async def _openapi(_: Request) -> Response:
+    return as_json(openapi.document())
+
+
+ROUTES = [
+    Route(api.REQUESTS, api.requests, methods=["POST"]),
+    Route(api.ADMIN, api.admin, methods=["POST"]),
+    Route("/v1/sign-in", sign_in, methods=["POST"]),
+    Route("/v1/links", make_link, methods=["POST"]),
+    Route("/openapi.json", _openapi),
+    Route("/healthz", _health),
+]
+
+
+def run(settings: GatewaySettings) -> None:
+    """Serve until SIGTERM or SIGINT, and then drain. Prints a line starting `ready`."""
+    log_as_json()
+    server = Gateway(settings)
+    for number in (signal.SIGINT, signal.SIGTERM):  # uvicorn would drain, and then die of it
+        signal.signal(number, server.handle_exit)
+    server.run([server.listener])
+
+
+class Gateway(uvicorn.Server):
+    """Listens on `url` from when it is made, and answers while `serve([listener])` runs."""
+
+    def __init__(self, settings: GatewaySettings) -> None:
+        settings.check()
+        public_url = settings.public_url and origin_of(settings.public_url)
+        self.pool = Pool(settings.server)
+        self._tasks = Tasks()
+        app = Starlette(
+            routes=ROUTES,
+            middleware=[Middleware(Front, settings.names(), public_url, _refusal)],
+            exception_handlers={HTTPException: _leave_to_front},
+        )
+        app.router.redirect_slashes = False
+        tokens = Tokens(settings.key() or secrets.token_bytes(32))
+        app.state.desk = Desk(self.pool, tokens, public_url)
+        config = uvicorn.Config(
+            app,
+            ws="none",
+            lifespan="off",
+            log_config=None,
+            access_log=False,
+            server_header=False,
+            timeout_graceful_shutdown=DRAIN_SECONDS,
+            ssl_certfile=settings.tls_cert,
+            ssl_keyfile=settings.tls_key,
+        )
+        try:
+            config.load()
+        except OSError as error:
+            raise InvalidRequest(f"cannot load --tls-cert and --tls-key: {error}") from None
+        super().__init__(config)
+        host = settings.host.strip("[]")
+        family, shown = (socket.AF_INET6, f"[{host}]") if ":" in host else (socket.AF_INET, host)
+        try:
+            self.listener = socket.create_server((host, settings.port), family=family)
+        except OSError as error:
+            raise InvalidRequest(f"cannot listen on port {settings.port}: {error}") from None
+        scheme = "https" if settings.tls_cert else "http"
+        self.url = f"{scheme}://{shown}:{self.listener.getsockname()[1]}"
+
+    async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+        await self.pool.check_server()
+        await super().startup(sockets)
+        self._tasks.every(SWEEP_SECONDS, self.pool.sweep)
+        print(f"ready: gateway on {self.url}", flush=True)
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        await super().shutdown(sockets)
+        await self._tasks.cancel()
+        await self.pool.close()
+
+
+async def _leave_to_front(_: Request, error: Exception) -> Response:
+    raise error
+
+
+def _refusal(path: str, status: int, failure: Failure) -> Response:
+    return as_json(Reply(failure) if path == api.REQUESTS else {"error": failure}, status)
