@@ -74,7 +74,7 @@ async def fill(stack: Unsynced, decisions: int, pace: float) -> tuple[Counter, i
             verdict = "deny" if rng.random() < DENIED else "allow"
             denials[rule] += verdict == "deny"
             who = f"{session}/{n:020x}", now, session, "agent", f"customer-{n // 50}"
-            row = FeedRow(*who, "tool", "refund", verdict, (rule,), "5f" * 8, "c4" * 8, True)
+            row = FeedRow(*who, "tool", "refund", verdict, (rule,), "5f" * 12, "c4" * 12, True)
             batch += encode(row) + b"\n"
         await storage.put(subject.decode(), batch)
     return +denials, batches + 1

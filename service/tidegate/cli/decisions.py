@@ -17,6 +17,7 @@ from tidegate.cli.output import print_json, print_lines, progress, table
 from tidegate.client.admin import Admin
 from tidegate.client.feed import GROUPS, RowCounts
 from tidegate.errors import InvalidRequest
+from tidegate.text.json import scrub
 from tidegate.wire.feed import FeedFilter, FeedRow, FeedVerdict
 
 app = typer.Typer()
@@ -61,9 +62,9 @@ def decisions(
     where = FeedFilter(
         since=0.0 if since is None else max(parse_since(since, time.time()), 0.0),
         verdicts=cast(tuple[FeedVerdict, ...], verdicts),
-        rules=tuple(rule or ()),
-        tools=tuple(tool or ()),
-        entities=tuple(entity or ()),
+        rules=tuple(map(scrub, rule or ())),
+        tools=tuple(map(scrub, tool or ())),
+        entities=tuple(map(scrub, entity or ())),
         shadow_differs=shadow_differs,
         not_enforced=not_enforced,
     )
@@ -84,9 +85,10 @@ def decisions(
 
 def parse_since(text: str, now: float) -> float:
     """Unix seconds."""
-    if found := re.fullmatch(r"(\d{1,12}(?:\.\d+)?) ?([a-z]+)", text.strip().replace("D", "d")):
+    # A capital M is refused, since it could mean months.
+    if found := re.fullmatch(r"(\d{1,12}(?:\.\d+)?) ?([a-zSHDW]+)", text.strip()):
         for unit, seconds in _UNITS.items():
-            if unit.startswith(found[2]):
+            if unit.startswith(found[2].lower()):
                 return now - float(found[1]) * seconds
     try:
         when = datetime.fromisoformat(text.strip().removesuffix(" UTC"))

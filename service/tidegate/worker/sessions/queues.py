@@ -65,7 +65,7 @@ class SessionQueues:
     def __post_init__(self) -> None:
         self.tenants: dict[str, TenantState] = {}
         self.appender = Appender(self.storage, self._stored, self._not_stored)
-        self._appending: dict[bytes, list[Event]] = {}  # by the log's subject
+        self._appending: dict[CachedSession, list[Event]] = {}
         self._stats = self.storage.bus.stats
         self._indexing = asyncio.Lock()
         self._reloader = Reloader(self.storage)
@@ -173,7 +173,7 @@ class SessionQueues:
             if cached.asks_changed and asks.settled_by(events):
                 self._in_task(cached, self._append_settling(cached, entry, events))
             else:
-                self._appending[cached.subject] = events
+                self._appending[cached] = events
                 self.appender.append(cached, entry)
         else:  # try each request in an append of its own, and refuse one that is too large alone
             if len(cached.decided) == 1:
@@ -188,7 +188,7 @@ class SessionQueues:
         await asks.expect_settling(self.storage, cached.state, cached.sequence)
         if cached.reconnects != self._stats["reconnects"]:
             raise Unavailable("the connection to NATS was lost")
-        self._appending[cached.subject] = events
+        self._appending[cached] = events
         self.appender.append(cached, entry)
         self.appender.flush_soon()
 
@@ -198,15 +198,15 @@ class SessionQueues:
             cached.tenant.stored_sessions += 1
         previous = cached.sequence
         cached.advance(sequence, cached.appending)
-        self.feeder.add(cached, self._appending.pop(cached.subject))
         if cached.asks_changed or cached.releases:
             self._in_task(cached, self._follow_up(cached, previous))
         else:
             self._answer(cached)
+        self.feeder.add(cached, self._appending.pop(cached))
 
     def _not_stored(self, cached: CachedSession, why: str) -> None:
         self.metrics.refused_appends += 1
-        del self._appending[cached.subject]
+        del self._appending[cached]
         self.feeder.doubt(cached.tenant.name)
         self._start_over(cached, why)
 
