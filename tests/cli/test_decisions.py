@@ -35,7 +35,6 @@ ROWS = [
 
 async def put(stack, rows, tenant="default"):
     async with storage_of(stack) as storage:
-        await storage.read_clock()
         await feed.publish(storage, tenant, rows, float("inf"))
 
 

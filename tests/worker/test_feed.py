@@ -4,6 +4,7 @@ import asyncio
 import json
 import random
 from contextlib import aclosing
+from time import monotonic
 
 import msgspec
 import pytest
@@ -239,7 +240,7 @@ async def test_a_session_deleted_just_after_its_worker_died_keeps_its_rows(logs)
 
 
 async def test_a_forgotten_entity_leaves_its_rows_and_does_not_come_back(logs, monkeypatch):
-    storage, began = logs.storage, logs.storage.clock.now()
+    storage, began = logs.storage, monotonic()
     await logs.check("a/1", "b/1")
     await logs.look()
     await logs.check("a/2")

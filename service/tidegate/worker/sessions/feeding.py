@@ -8,6 +8,7 @@ import contextlib
 from collections import defaultdict
 from dataclasses import dataclass, field
 from operator import attrgetter
+from time import monotonic
 
 import msgspec
 
@@ -101,8 +102,10 @@ class Feeder:
         self._close(tenant, gathered)
         fed = Fed(tenant, {})
         with contextlib.suppress(TidegateError):  # the home will meet it too, and report it
-            oldest = min(map(attrgetter("time"), gathered.rows), default=0.0)
-            await feed.publish(self._storage, tenant, gathered.rows, oldest)
+            # From the deciding, since a pause can come before the acknowledgement is read.
+            now = self._storage.clock.now()
+            held = now - min(map(attrgetter("time"), gathered.rows), default=now)
+            await feed.publish(self._storage, tenant, gathered.rows, monotonic() - held)
             # A server that lost data uses its sequences again.
             if gathered.reconnects == self._stats["reconnects"]:
                 for prefix, sequences in gathered.sequences.items():

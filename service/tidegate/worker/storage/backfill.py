@@ -5,6 +5,7 @@ import logging
 from collections.abc import Container, Sequence
 from contextlib import aclosing
 from itertools import count, filterfalse
+from time import monotonic
 
 import msgspec
 from msgspec import field
@@ -93,7 +94,7 @@ class Backfill:
         if start > end:
             return end
         rows: list[FeedRow] = []
-        began = self._storage.clock.now()
+        began = monotonic()
         reached = await self._read(rows, start, end, began + STEP_SECONDS)
         await feed.publish(self._storage, subjects.tenant_of(self._subject), rows, began)
         return reached
@@ -109,7 +110,7 @@ class Backfill:
                         return end
                     if stored.sequence not in self._fed:
                         await self._add(rows, stored)
-                    if len(rows) >= STEP_ROWS or storage.clock.now() > until:
+                    if len(rows) >= STEP_ROWS or monotonic() > until:
                         return stored.sequence
         return end
 

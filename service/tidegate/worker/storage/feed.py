@@ -28,12 +28,12 @@ _decode = msgspec.json.Decoder(FeedRow).decode_lines
 
 
 async def publish(storage: Storage, tenant: str, rows: Sequence[FeedRow], since: float) -> None:
-    """The rows have been held `since` that time. If this raises, some may yet be in the feed."""
+    """`since` is when the rows were first held, by `monotonic`. If this raises, some may be fed."""
     data, size = _encode(rows), min(BATCH_BYTES, storage.bus.max_body)
     while data:
         if storage.full:
             raise StoreFull(storage.full)
-        if storage.clock.now() - since > HOLD_SECONDS:
+        if monotonic() - since > HOLD_SECONDS:
             raise Unavailable("the rows were held too long")
         end = data.rfind(b"\n", 0, size) + 1 or data.index(b"\n") + 1
         await storage.put(subjects.feed(tenant), data[:end])
