@@ -109,3 +109,14 @@ async def test_a_message_that_is_lost_on_the_way_is_an_error(storage, subject, m
     )
     with pytest.raises(Unavailable, match="middle of a read"):
         await read(storage, subject)
+
+
+async def test_a_pull_that_finds_no_consumer_yet_is_sent_again(storage, subject, monkeypatch):
+    bodies, post = await plant(storage, subject, [10] * 3), storage.bus.post
+
+    def astray_once(to, body, reply):
+        monkeypatch.setattr(storage.bus, "post", post)
+        return post(subjects.log("nobody", "listens").encode(), body, reply)
+
+    monkeypatch.setattr(storage.bus, "post", astray_once)
+    assert await read(storage, subject) == [bodies]

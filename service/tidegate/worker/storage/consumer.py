@@ -17,7 +17,10 @@ PAGE_MESSAGES = 512
 PAGE_BYTES = 2**20  # small, since a reader may stop early; a larger message is pulled by itself
 PULL_SECONDS = 2.0
 PULL_TICKS = 8  # that time is counted in ticks, so that the worker's own stall uses up only one
+# In a cluster, a pull can reach a node that has yet to hear of a new consumer on another.
+UNHEARD_PAUSES = (0.002, 0.01, 0.05)  # seconds
 
+_NOBODY_LISTENS = b"503"
 _NO_MORE_MESSAGES = (b"404", b"408")
 _NO_MORE_BYTES = b"409"
 
@@ -50,6 +53,10 @@ class PageReader:
         """Up to `size` bytes, or by default `PAGE_BYTES`. Empty once there is no more."""
         if self.left:
             await self._pull(PAGE_MESSAGES, size or PAGE_BYTES)
+            for pause in UNHEARD_PAUSES:
+                if self._status == _NOBODY_LISTENS:
+                    await asyncio.sleep(pause)
+                    await self._pull(PAGE_MESSAGES, size or PAGE_BYTES)
             if self._status == _NO_MORE_BYTES and not self._page:
                 await self._pull(1, 0)  # 0 is no limit
         page, self._page = self._page, []
