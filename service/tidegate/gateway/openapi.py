@@ -29,9 +29,9 @@ _SCHEMES = {
 @cache
 def document() -> bytes:
     kinds = [Requests, Replies, AdminRequest, Failure, SignedIn, OneTimeLink]
-    roots, schemas = msgspec.json.schema_components(
-        [*kinds, *dict.fromkeys(ADMIN_RESULTS.values())], "#/components/schemas/{name}"
-    )
+    kinds += dict.fromkeys(ADMIN_RESULTS.values())
+    template = "#/components/schemas/{name}"
+    roots, schemas = msgspec.json.schema_components(kinds, ref_template=template)
     requests, replies, admin, failure, signed_in, link, *results = roots
     error = {"type": "object", "properties": {"error": failure}, "required": ["error"]}
     result = {"type": "object", "properties": {"result": {"anyOf": results}}}
