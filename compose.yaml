@@ -86,6 +86,22 @@ services:
     depends_on:
       roles: { condition: service_completed_successfully }
 
+  # The console and HTTP. It holds no credentials, so it has no volume. See docs/gateway.md.
+  gateway:
+    <<: *tidegate
+    command: [gateway]
+    environment:
+      TIDEGATE_GATEWAY_NATS_URL: nats://nats:4222
+      TIDEGATE_GATEWAY_HOST: 0.0.0.0
+      TIDEGATE_GATEWAY_PORT: "8422"
+      TIDEGATE_GATEWAY_ALLOW_HOST: gateway
+      TIDEGATE_GATEWAY_ALLOW_PLAIN_HTTP: "true" # so it is published only on loopback
+    ports: ["127.0.0.1:${TIDEGATE_GATEWAY_PORT:-8422}:8422"]
+    restart: unless-stopped
+    stop_grace_period: 20s
+    depends_on:
+      roles: { condition: service_completed_successfully }
+
 volumes:
   config:
   data:

@@ -8,6 +8,7 @@ import stat
 import tomllib
 from pathlib import Path
 
+import httpx
 import msgspec
 import pytest
 import typer
@@ -25,7 +26,13 @@ from tidegate.worker.settings import WorkerSettings
 
 async def test_up_serves_keeps_its_data_and_follows_init(spawn, cli, tmp_path):
     folder, (port,) = tmp_path / "my stack", free_ports(1)
-    up = spawn("up", "--dir", folder, "--port", port, "--workers", 1)
+    up = spawn("up", "--dir", folder, "--port", port, "--workers", 1, "--gateway-port", 0)
+    gateway, _, code = up.wait_for("^console: ").split()[1].partition("/#/sign-in/")
+    async with httpx.AsyncClient(trust_env=False, timeout=60) as http:
+        reply = await http.post(f"{gateway}/v1/sign-in", headers={"authorization": f"Link {code}"})
+    assert reply.json()["principal"] == "operator"
+    again = shlex.split(up.wait_for("For another").partition(": tidegate ")[2])
+    assert (await cli(*again)).out.startswith(gateway)
     _, assignment = shlex.split(up.wait_for("^export TIDEGATE_PROFILE="))
     agent = Path(assignment.partition("=")[2])
     assert agent == folder / "agent.toml"
@@ -43,7 +50,7 @@ async def test_up_serves_keeps_its_data_and_follows_init(spawn, cli, tmp_path):
     assert up.wait() == 0
     socket.create_server(("127.0.0.1", port)).close()  # the server has gone
 
-    spawn("up", "--dir", folder, "--workers", 0)
+    spawn("up", "--dir", folder, "--workers", 0, "--no-gateway")
     assert agent.read_text() == before
     with pytest.raises(tidegate.Unavailable):
         async with tidegate.connect(agent, timeout=0.2) as client:
@@ -64,6 +71,8 @@ async def test_a_port_in_use_is_named(cli, tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         port = taken.getsockname()[1]
         ran = await cli("up", "--dir", tmp_path, "--port", port, code=2)
+        assert f"port {port}" in ran.err
+        ran = await cli("up", "--dir", tmp_path, "--port", 0, "--gateway-port", port, code=2)
     assert f"port {port}" in ran.err
 
 

@@ -30,17 +30,18 @@ def test_docker_compose_accepts_it_and_publishes_only_on_loopback():
         pytest.skip("needs Docker Compose")
     config = subprocess.check_output([*command, "config", "--format", "json"], cwd=ROOT)
     services = json.loads(config)["services"].values()
-    assert [port["host_ip"] for s in services for port in s.get("ports", ())] == ["127.0.0.1"]
+    assert [port["host_ip"] for s in services for port in s.get("ports", ())] == ["127.0.0.1"] * 2
 
 
 async def test_its_commands_make_a_working_service(cli, keep, spawn, tmp_path, monkeypatch):
     text = with_defaults((ROOT / "compose.yaml").read_text())
     assert yaml.safe_load(text)["services"]["nats"]["ports"] == ["127.0.0.1:4222:4222"]
-    for inside, here in zip(("4222", "9464"), free_ports(2), strict=True):
-        text = text.replace(inside, str(here))
+    assert yaml.safe_load(text)["services"]["gateway"]["ports"] == ["127.0.0.1:8422:8422"]
+    ports = dict(zip(("4222", "9464", "8422"), free_ports(3), strict=True))
+    text = re.sub("|".join(ports), lambda found: str(ports[found[0]]), text)
     text = re.sub(r"/(config|data|state)\b", lambda found: f"{tmp_path}{found[0]}", text)
     text = text.replace("0.0.0.0", "127.0.0.1").replace("//nats:", "//127.0.0.1:")
-    init, nats, roles, worker = yaml.safe_load(text)["services"].values()
+    init, nats, roles, worker, gateway = yaml.safe_load(text)["services"].values()
 
     async def run(service, *words):
         with monkeypatch.context() as patch:
@@ -58,6 +59,9 @@ async def test_its_commands_make_a_working_service(cli, keep, spawn, tmp_path, m
     replica = spawn(*worker["command"], env=os.environ | worker["environment"])
     assert await verdict(tmp_path / "config/agent.toml") == "allow"
     assert (tmp_path / "data/jetstream").is_dir()
+    spawn(*gateway["command"], env=os.environ | gateway["environment"])
+    url = f"http://127.0.0.1:{ports['8422']}"
+    assert url in (await cli("link", url, "--profile", tmp_path / "config/operator.toml")).out
 
     health = [sys.executable, *worker["healthcheck"]["test"][2:]]
     assert subprocess.run(health).returncode == 0

@@ -73,7 +73,7 @@ async def assert_reads(folder):
 async def test_the_manuals_reader_resumes_after_restarts_and_a_rotation(
     init, keep, spawn, port, tmp_path
 ):
-    up = spawn("up", "--dir", tmp_path, "--port", port, "--workers", 0)
+    up = spawn("up", "--dir", tmp_path, "--port", port, "--workers", 0, "--no-gateway")
     path = (await init("add", "siem", *READER)).out.strip()
     for row in ('{"id":"a"}', '{"id":"b"}'):
         async with storage_in(tmp_path) as storage:
@@ -89,7 +89,7 @@ async def test_the_manuals_reader_resumes_after_restarts_and_a_rotation(
         assert list(siem.output) == [row]
         await init("rotate", "siem")
         drain(up)
-        up = spawn("up", "--dir", tmp_path, "--port", port, "--workers", 0)
+        up = spawn("up", "--dir", tmp_path, "--port", port, "--workers", 0, "--no-gateway")
 
 
 async def test_a_reader_can_change_nothing_and_read_nothing_else(init, keep, port, tmp_path):

@@ -61,7 +61,7 @@ def test_the_cluster_snippet_syncs(keep, tmp_path):
 
 
 def test_up_says_as_it_starts_that_a_server_which_cannot_sync_is_for_development(spawn, tmp_path):
-    up = spawn("up", "--dir", tmp_path, "--port", 0, "--workers", 0)
+    up = spawn("up", "--dir", tmp_path, "--port", 0, "--workers", 0, "--no-gateway")
     said = any("for development only" in line for line in up.output)
     assert said == (nats_server_version() < (2, 10))
 

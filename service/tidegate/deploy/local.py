@@ -18,11 +18,19 @@ from tidegate.deploy.deployment import (
     profile_path,
     publish_roles,
     users_digest,
+    worker_profile,
     write_files,
 )
 from tidegate.deploy.files import locked, require_unix, write_toml
 from tidegate.deploy.natsconf import SERVER_FILE
-from tidegate.deploy.processes import Child, Echo, find_nats_server, start_server, start_worker
+from tidegate.deploy.processes import (
+    Child,
+    Echo,
+    find_nats_server,
+    start_command,
+    start_server,
+    start_worker,
+)
 from tidegate.deploy.settings import WORKER, Deployment, first_principals, read_settings
 from tidegate.errors import InvalidRequest, Unavailable
 from tidegate.worker.settings import WorkerSettings
@@ -60,6 +68,7 @@ class Stack:
         self.operator = profile_path(self.folder, "operator")
         self.worker = profile_path(self.folder, WORKER)
         self.workers: list[Child] = []
+        self.gateways: list[Child] = []
         # What configures this process, or a client in this shell, must not configure its workers.
         self._env = {k: v for k, v in os.environ.items() if not k.startswith("TIDEGATE_")}
         self._first_workers = workers
@@ -92,9 +101,9 @@ class Stack:
         return self
 
     def __exit__(self, *_: object) -> None:
-        """Drain the workers, and then stop the server."""
+        """Drain the gateways and the workers, and then stop the server."""
         with self._held:
-            for children in (self.workers, [self.server]):
+            for children in (self.gateways, self.workers, [self.server]):
                 for child in children:
                     child.send(signal.SIGTERM)
                 for child in children:
@@ -105,6 +114,16 @@ class Stack:
         worker = self._spawn()
         worker.wait_ready()
         return worker
+
+    def add_gateway(self, port: int = 0) -> str:
+        """Start a gateway on loopback, and return its URL once it serves."""
+        server = "--nats-url", self.url, "--nats-ca", worker_profile(self.folder).tls_ca
+        gateway = start_command(
+            "gateway", *server, "--port", str(port), env=self._env, echo=self._echo
+        )
+        self._held.callback(gateway.kill)
+        self.gateways.append(gateway)
+        return gateway.wait_for("^ready").split()[-1]
 
     def reload(self) -> None:
         """Have the server read its users again. Raises if it cannot."""

@@ -148,6 +148,10 @@ def start_server(config: Path, *options: str) -> Child:
 def start_worker(
     profile: Path, *options: str, env: Mapping[str, str] | None = None, echo: Echo | None = None
 ) -> Child:
+    return start_command("worker", "--profile", str(profile), *options, env=env, echo=echo)
+
+
+def start_command(*words: str, env: Mapping[str, str] | None, echo: Echo | None) -> Child:
     # -P, or a `tidegate` folder in the current directory would be imported instead.
-    command = [sys.executable, "-P", "-m", "tidegate", "worker", "--profile", str(profile)]
-    return Child("the worker", [*command, *options], "^ready", env, echo)
+    command = [sys.executable, "-P", "-m", "tidegate", *words]
+    return Child(f"the {words[0]}", command, "^ready", env, echo)
