@@ -12,6 +12,7 @@ MODULES = (
     "versus",
     "step",
     "streams",
+    "feed",
     "shapes",
     "business",
     "pool",
