@@ -43,10 +43,14 @@ app = typer.Typer()
 
 
 class ReplayReport(Struct):
-    """What `replay` found. `failed` names the sessions that it could not replay."""
+    """What `replay` found. `failed` names the sessions that it could not replay.
+
+    `doubtful` lists the decisions that come out otherwise, but were replayed on secrets' digests.
+    """
 
     sessions: int = 0
     decisions: int = 0
+    doubtful: Spool[str] = field(default_factory=lambda: Spool(str))
     changes: Spool[Replayed] = field(default_factory=lambda: Spool(Replayed))
     failed: list[str] = field(default_factory=list)
 
@@ -98,7 +102,8 @@ def replay_command(
 
     with_admin(profile, run)
     if as_json:
-        counts = f'{{"sessions":{report.sessions},"decisions":{report.decisions},"changes":'
+        counts = f'{{"sessions":{report.sessions},"decisions":{report.decisions},'
+        counts += f'"doubtful":{len(report.doubtful)},"changes":'
         print_array(report.changes, counts, f',"failed":{json.dumps(report.failed)}}}')
     else:
         print_lines(_report_lines(report))
@@ -131,6 +136,9 @@ async def _replay_one(
     secrets_of = secrets_in_log(events)
     for each in replay(session, events, trial):
         report.decisions += 1
+        if each.doubtful is not None:
+            shift = f"{_outcome(each.before)} -> {_outcome(each.doubtful)}"
+            report.doubtful.add(f"{shift}?  {shlex.quote(each.before.id)}")
         if each.changed and reveal:
             report.changes.add(each)
         elif each.changed:
@@ -147,12 +155,16 @@ def _report_lines(report: ReplayReport) -> Iterator[str]:
         yield from (f"  - {text}" for text in was if text not in now)
         yield from (f"  + {text}" for text in now if text not in was)
         yield ""
+    yield from report.doubtful
     shifts = Counter(map(_before_and_after, report.changes)).most_common()
     summary = (
         f"{len(report.changes):,} of {counted(report.decisions, 'decision')} "
         f"in {counted(report.sessions, 'session')} would change"
     )
     yield ": ".join(filter(None, (summary, ", ".join(f"{n:,} {shift}" for shift, n in shifts))))
+    if report.doubtful:
+        more = counted(len(report.doubtful), "decision")
+        yield f"{more} marked ? may change or not: the log has only digests of their secrets"
     if report.failed:
         yield f"{counted(len(report.failed), 'session')} could not be replayed"
 
