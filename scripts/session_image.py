@@ -1,4 +1,4 @@
-"""Make docs/images/session.png: `python -m scripts.session_image`, with chromium and pngquant.
+"""Make docs/images/session.png: `python -m scripts.session_image`, with Chromium and pngquant.
 
 It plays a short session through the engine and photographs the page. The picture in the docs was
 taken with the Inter and JetBrains Mono fonts installed.
@@ -65,10 +65,10 @@ def by(agent: str, *inputs: str) -> dict[str, object]:
 
 
 def main() -> None:
-    with tempfile.TemporaryDirectory() as folder, open_browser() as browser:
+    with tempfile.TemporaryDirectory() as folder, open_browser("chromium") as browser:
         page = Path(folder, "session.html")
         page.write_text(render_page(play().trail()), "utf-8")
-        browser.load(page, width=1120, height=656, scale=1.5)
+        browser.load(page.as_uri(), width=1120, height=656, scale=1.5)
         shrink = ["pngquant", "--nofs", "--speed=1", "--force", "--output", str(IMAGE), "-"]
         subprocess.run(shrink, input=browser.screenshot(), check=True)
 

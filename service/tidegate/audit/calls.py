@@ -2,11 +2,18 @@
 
 import json
 import re
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from itertools import accumulate
+from typing import NamedTuple
 
+from tidegate.audit.excerpts import excerpt
 from tidegate.text.json import json_or_text, parse_arguments
-from tidegate.text.paths import leaves, path_text
+from tidegate.text.paths import Path, leaves, path_text
 from tidegate.wire.actions import Action, HttpRequest, SendMessage, ToolCall
-from tidegate.wire.decision import Reason
+from tidegate.wire.decision import Reason, Span
+
+GLANCE = 400  # code points of a call
 
 # Greek, Cyrillic, Armenian, Cherokee, full-width and mathematical letters, and the dotless i.
 _PASSES_FOR_LATIN = re.compile(
@@ -14,6 +21,22 @@ _PASSES_FOR_LATIN = re.compile(
 )
 _LATIN = re.compile("[A-Za-z]")
 _WORD = re.compile(r"[\w.@-]+")
+
+_Marks = dict[Path, list[Span]]
+
+
+class CallField(NamedTuple):
+    name: str
+    text: str
+    spans: list[Span]
+
+
+class Spanned(NamedTuple):
+    """One value of a call, with a reason's spans in its text."""
+
+    path: Path
+    text: str
+    spans: list[Span]
 
 
 class _AsWritten(str):
@@ -30,7 +53,7 @@ def title(action: Action) -> str:
             return "outgoing message"
 
 
-def fields(action: Action) -> list[tuple[str, str]]:
+def fields(action: Action, marked: Iterable[Spanned] = ()) -> list[CallField]:
     """Each argument's name and its value as JSON, so that "5" and 5 look different.
 
     Escapes are decoded, since the tool will decode them: `\\u0065vil` must read as `evil`.
@@ -41,31 +64,52 @@ def fields(action: Action) -> list[tuple[str, str]]:
             try:
                 values = parse_arguments(args) and json.loads(args, parse_float=_AsWritten)
             except ValueError:
-                return [("(unreadable arguments)", quoted(args))]
+                return [CallField("(unreadable arguments)", quoted(args), [])]
         case HttpRequest(url, body, headers):
             values = {"url": url, "headers": headers, "body": body}
         case SendMessage(contents, role, agent):
             values = {"contents": contents, "role": role, "agent": agent}
-    return [(k if _WORD.fullmatch(k) else quoted(k), _written(v)) for k, v in values.items()]
+    marks: _Marks = {}
+    for each in marked:
+        marks.setdefault(each.path, []).extend(each.spans)
+    found = []
+    for key, value in values.items():
+        parts = list(_written(value, (key,), marks))
+        ends = zip(accumulate(len(text) for text, _ in parts), parts, strict=True)
+        spans = [Span(end - len(text), end) for end, (text, is_mark) in ends if is_mark]
+        name = key if _WORD.fullmatch(key) else quoted(key)
+        found.append(CallField(name, "".join(text for text, _ in parts), spans))
+    return found
 
 
-def spanned(action: Action, reason: Reason) -> str | None:
-    """The text that a reason's spans address, if it has any and its `param` names just one."""
+def spanned(action: Action, reason: Reason) -> list[Spanned]:
+    """The values that a reason's spans lie in. A path that fits several is taken to fit none."""
     if not reason.spans:
-        return None
+        return []
     match action:
         case SendMessage(contents):
-            return contents
+            return [Spanned(("contents",), contents, list(reason.spans))]
         case ToolCall(_, args):
-            values = json_or_text(args)
+            values = list(leaves(json_or_text(args)))
         case HttpRequest(url, body, headers):
-            values = {"url": url, "headers": headers, "body": json_or_text(body)}
-    found = [leaf.text for leaf in leaves(values) if path_text(leaf.path) == reason.param]
-    return found[0] if len(found) == 1 else None
+            parts = {"url": url, "headers": headers, "body": body}
+            inner = (leaf for k, text in parts.items() for leaf in leaves(json_or_text(text), (k,)))
+            values = [*leaves(parts), *(leaf for leaf in inner if len(leaf.path) > 1)]
+    by_path: dict[str | None, list[Span]] = {}
+    for span in reason.spans:
+        by_path.setdefault(reason.param, []).append(span)
+    found = [(path, leaf) for leaf in values if (path := path_text(leaf.path)) in by_path]
+    fits = Counter(path for path, _ in found)
+    return [Spanned(leaf.path, leaf.text, by_path[path]) for path, leaf in found if fits[path] == 1]
+
+
+def is_plain(action: Action) -> bool:
+    """Whether its fields are few enough to take in at a glance, with no JSON inside a string."""
+    return not isinstance(action, HttpRequest) and len(one_line(action)) <= GLANCE
 
 
 def one_line(action: Action) -> str:
-    return ", ".join(f"{name}: {value}" for name, value in fields(action))
+    return ", ".join(f"{field.name}: {field.text}" for field in fields(action))
 
 
 def look_alikes(action: Action) -> list[str]:
@@ -85,12 +129,19 @@ def quoted(value: object) -> str:
     return json.dumps(value, ensure_ascii=False)
 
 
-def _written(value: object) -> str:
-    match value:
-        case _AsWritten():
-            return value
-        case list():
-            return f"[{', '.join(map(_written, value))}]"
-        case dict():
-            return "{" + ", ".join(f"{quoted(k)}: {_written(v)}" for k, v in value.items()) + "}"
-    return quoted(value)
+def _written(value: object, path: Path, marks: _Marks) -> Iterator[tuple[str, bool]]:
+    """A value's JSON in parts, each with whether it is marked. An escape moves what follows it."""
+    if isinstance(value, list | dict):
+        is_list = isinstance(value, list)
+        yield "[" if is_list else "{", False
+        items = enumerate(value) if isinstance(value, list) else value.items()
+        for at, (step, item) in enumerate(items):
+            yield (", " if at else "") + ("" if is_list else f"{quoted(step)}: "), False
+            yield from _written(item, (*path, step), marks)
+        yield "]" if is_list else "}", False
+    elif type(value) is str and path in marks:
+        parts = excerpt(value, marks[path], 0, len(value))
+        inside = ((quoted(part[0])[1:-1], part[1]) for part in parts if not isinstance(part, int))
+        yield from (('"', False), *inside, ('"', False))
+    else:
+        yield value if isinstance(value, _AsWritten) else quoted(value), path in marks

@@ -6,28 +6,32 @@ Callers print each line through `printable`.
 
 import shlex
 from collections.abc import Callable, Iterable, Iterator
+from time import time
 
 from tidegate.audit import calls
 from tidegate.audit.calls import quoted
 from tidegate.audit.edges import path_to, reduced_edges
-from tidegate.audit.excerpts import Piece, excerpt
+from tidegate.audit.excerpts import Piece, excerpt, in_setting
 from tidegate.audit.trail import CallStep, CheckStep, MessageStep, Trail, TrailStep
 from tidegate.audit.words import (
+    ask_ending,
     ask_facts,
+    check_facts,
     counted,
     moment,
+    others_line,
     review_line,
     rollout_lines,
     session_facts,
     settled_line,
     source,
+    waiting_facts,
 )
 from tidegate.provenance.graph import Message
 from tidegate.wire.actions import Action
 from tidegate.wire.admin import Ask
-from tidegate.wire.decision import Decision, Evidence, Span
+from tidegate.wire.decision import Decision, Evidence
 from tidegate.wire.operations import Check
-from tidegate.wire.terms import describe
 
 PREVIEW = 72  # code points of a message or a call in a session's listing
 EVIDENCE_CONTEXT = 60  # code points on each side of a span
@@ -85,6 +89,8 @@ def decision_lines(trail: Trail, step: CheckStep) -> Iterator[str]:
         if path := path_to(trail, edges, trail.places[message.id], trail.places[step.check.id]):
             yield f"  path: {_path(path)} -> this call"
 
+    ending = ask_ending(trail, step, time())
+    sequel = f" {shlex.quote(f'{trail.id}/{ending.check}')}" if ending and ending.check else ""
     facts = {
         "Asked by": step.principal,
         "Roles": ", ".join(step.roles),
@@ -95,38 +101,26 @@ def decision_lines(trail: Trail, step: CheckStep) -> Iterator[str]:
         "Transforms": ", ".join(decision.transform_ids),
         **ask_facts(step),
         **{"Review" if n == 1 else f"Review {n}": review_line(each) for n, each in reviews},
-        "Outcome": settled_line(trail, step),
+        "Outcome": ending.line + sequel if ending else settled_line(trail, step),
         "Remembered": ", ".join(decision.remembered),
         "Policy": decision.policy,
         "Floor": decision.floor,
         "Budgets": "; ".join(map(str, decision.charges)),
         "Data": ", ".join(map(" ".join, decision.data)),
+        **check_facts(step.check, trail.opened.entity),
     }
     return _check_lines(step.check, decision, facts, evidence_lines)
 
 
 def ask_lines(ask: Ask) -> Iterator[str]:
     """Everything that an approver needs to answer an ask. Nothing is shortened."""
-    facts = {
-        "Asked by": ask.requester,
-        "Time": moment(ask.time),
-        "Expires": moment(ask.expires),
-        "Needs": describe(ask.decision.needs),
-        "Granted by": ", ".join(ask.granted_by),
-        "Still needs": describe(ask.needs) if ask.granted_by else "",
-    }
 
     def evidence_lines(item: Evidence) -> Iterator[str]:
         yield from _quote_lines(item)
-        first = item.spans[0].start if item.spans else 0
-        for part in ask.excerpts:
-            if part.message == item.message and 0 <= first - part.start < len(part.text):
-                spans = [Span(s.start - part.start, s.end - part.start) for s in item.spans]
-                after = part.length - part.start - len(part.text)
-                whole = excerpt(part.text, spans, 0, len(part.text))
-                yield f"  text: {_marked([part.start, *whole, after])}"
-                break
+        if parts := in_setting(ask, item):
+            yield f"  text: {_marked(parts)}"
 
+    facts = waiting_facts(ask) | check_facts(ask.check)
     return _check_lines(ask.check, ask.decision, facts, evidence_lines)
 
 
@@ -142,12 +136,11 @@ def _check_lines(
     evidence_lines: Callable[[Evidence], Iterator[str]],
 ) -> Iterator[str]:
     yield f"{decision.verdict.upper()} {shlex.quote(decision.id)}"
-    metadata = quoted(check.metadata) if check.metadata else ""
-    yield from _facts(facts | {"Entity": check.entity, "Metadata": metadata})
+    yield from _facts(facts)
     name, fields = calls.title(check.action), calls.fields(check.action)
     yield ""
     yield f"  {name}"
-    yield from (f"    {key}: {value}" for key, value in fields)
+    yield from (f"    {key}: {value}" for key, value, _ in fields)
     if mixed := calls.look_alikes(check.action):
         yield f"  warning: look-alike letters in {', '.join(mixed)}"
     for reason in decision.reasons:
@@ -158,10 +151,12 @@ def _check_lines(
         yield f"    from {source(reason)}"
         if reason.terms:
             yield f"    needs {reason.terms}"
-        if (value := calls.spanned(check.action, reason)) is not None:
-            yield f"    in the call: {_marked(excerpt(value, reason.spans, EVIDENCE_CONTEXT))}"
+        for each in calls.spanned(check.action, reason):
+            yield f"    in the call: {_marked(excerpt(each.text, each.spans, EVIDENCE_CONTEXT))}"
         if reason.target:
             yield f"    target: {quoted(reason.target)}"
+        if others := others_line(reason):
+            yield f"    note: {others}"
         for item in reason.evidence:
             yield from (f"    {line}" for line in evidence_lines(item))
         if reason.suggestion:
@@ -205,7 +200,7 @@ def _marked(pieces: Iterable[Piece]) -> str:
     for piece in pieces:
         if not isinstance(piece, int):
             words.append(f">>{quoted(piece[0])}<<" if piece[1] else quoted(piece[0]))
-        elif piece:
+        else:
             words.append(f"({counted(piece, 'character')})")
     return " ".join(words)
 

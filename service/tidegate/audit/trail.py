@@ -6,6 +6,7 @@ from typing import NamedTuple
 from msgspec import Struct
 from msgspec.structs import replace
 
+from tidegate.engine.approvals import AskState
 from tidegate.engine.session import SessionState
 from tidegate.engine.tenant import Tenant
 from tidegate.errors import InvalidRequest
@@ -75,6 +76,7 @@ class Trail(Struct, frozen=True):
     `places` gives the index in `steps` of each, by its operation's id.
     `reviews` finds an ask's reviews by the id of any of them, and by that of its check.
     `settled` is by the id of the check. `guests` joined by a header.
+    `asks` is by the check that opened each, as is `sequels`: the check that used or replaced it.
     """
 
     id: str
@@ -88,6 +90,8 @@ class Trail(Struct, frozen=True):
     reviews: dict[str, list[Reviewed]]
     settled: dict[str, Settled]
     guests: list[str]
+    asks: dict[str, AskState]
+    sequels: dict[str, str]
 
     def checks(self) -> list[CheckStep]:
         return [step for step in self.steps if type(step) is CheckStep]
@@ -121,6 +125,7 @@ def read_trail(session_id: str, events: Sequence[Event]) -> Trail:
     reviews: dict[str, list[Reviewed]] = {}
     settled: dict[str, Settled] = {}
     guests: list[str] = []
+    sequels: dict[str, str] = {}
     for event in events:
         match op := event.operation:
             case Record():
@@ -138,6 +143,10 @@ def read_trail(session_id: str, events: Sequence[Event]) -> Trail:
                 inputs = session.inputs_of(op)
                 asked = event.principal, event.roles, event.time
                 steps.append(CheckStep(op, event.decision, inputs, *asked, event.shadows))
+                if used := event.decision.grant_used:
+                    sequels[reviews[used][0].review.check] = op.id
+                elif event.decision.replaces:
+                    sequels.setdefault(event.decision.replaces, op.id)
             case Join():
                 guests.append(event.principal)
             case Review():
@@ -152,9 +161,8 @@ def read_trail(session_id: str, events: Sequence[Event]) -> Trail:
             case Settle():
                 settled[op.check] = Settled(op.ran, event.time, len(steps))
     owner, started, ended = events[0].principal, events[0].time, type(events[-1].operation) is End
-    return Trail(
-        session_id, opened, owner, started, ended, graph, steps, places, reviews, settled, guests
-    )
+    outcomes = reviews, settled, guests, session.decider.approvals.asks, sequels
+    return Trail(session_id, opened, owner, started, ended, graph, steps, places, *outcomes)
 
 
 def opening(session_id: str, events: Sequence[Event]) -> Open:

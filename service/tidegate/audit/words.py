@@ -2,12 +2,23 @@
 
 from collections.abc import Iterator
 from datetime import UTC, datetime
+from typing import NamedTuple
 
+from tidegate.audit.calls import quoted
 from tidegate.audit.trail import CheckStep, Reviewed, Trail
 from tidegate.provenance.lineage import Lineage
+from tidegate.wire.admin import Ask
 from tidegate.wire.decision import Reason, split_decision_id
-from tidegate.wire.operations import APPROVAL_SECONDS
+from tidegate.wire.operations import APPROVAL_SECONDS, Check
 from tidegate.wire.terms import describe
+
+
+class Ending(NamedTuple):
+    """How an ask ended, in a word and in a line that leads up to a later `check`, if any."""
+
+    word: str
+    line: str
+    check: str = ""
 
 
 def moment(seconds: float) -> str:
@@ -24,6 +35,14 @@ def source(reason: Reason) -> str:
     rule = f" ({names})" if names else ""
     argument = f", about `{reason.param}`" if reason.param else ""
     return reason.origin + rule + argument
+
+
+def others_line(reason: Reason) -> str:
+    """A rule stops at its first proof, so what it cites may be the most harmless of many."""
+    cited = len(reason.evidence)
+    if not cited or reason.origin not in ("policy", "floor"):
+        return ""
+    return f"The rule holds for {counted(cited, 'message')} cited here, and may hold for others"
 
 
 def review_line(reviewed: Reviewed) -> str:
@@ -48,6 +67,45 @@ def ask_facts(step: CheckStep) -> dict[str, str]:
         "Repeat": "the same call's ask was still waiting" if repeats else "",
         "Replaces": decision.replaces,
     }
+
+
+def ask_ending(trail: Trail, step: CheckStep, now: float) -> Ending | None:
+    """As the log has it at the time `now`. None for another decision."""
+    if step.decision.verdict != "ask":
+        return None
+    ask = trail.asks[split_decision_id(step.decision.id)[1]]
+    sequel, until = trail.sequels.get(ask.check.id, ""), moment(ask.lapses)
+    if ask.used:
+        return Ending("used", "Granted, and used by the call", sequel)
+    if ask.settled and not ask.last.grant:
+        return Ending("rejected", "Rejected, so the call was not allowed")
+    if sequel:
+        return Ending("replaced", "Its reasons changed, so it was replaced by the ask", sequel)
+    if ask.settled and now < ask.lapses and not trail.ended:
+        return Ending("granted", f"Granted, and not yet used. The grant stands until {until}")
+    if ask.settled:
+        return Ending("unused", "Granted, but never used")
+    if trail.ended:
+        return Ending("unanswered", "The session ended without an answer to it")
+    if now < ask.lapses:
+        return Ending("waiting", f"Not yet answered. It waits until {until}")
+    return Ending("expired", f"It expired without an answer at {until}")
+
+
+def waiting_facts(ask: Ask) -> dict[str, str]:
+    return {
+        "Asked by": ask.requester,
+        "Time": moment(ask.time),
+        "Expires": moment(ask.expires),
+        "Needs": describe(ask.decision.needs),
+        "Granted by": ", ".join(ask.granted_by),
+        "Still needs": describe(ask.needs) if ask.granted_by else "",
+    }
+
+
+def check_facts(check: Check, sessions_entity: str = "") -> dict[str, str]:
+    metadata = quoted(check.metadata) if check.metadata else ""
+    return {"Entity": check.entity or sessions_entity, "Metadata": metadata}
 
 
 def settled_line(trail: Trail, step: CheckStep) -> str:

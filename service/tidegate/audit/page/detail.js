@@ -1,51 +1,54 @@
 // The panel that describes the selected step.
 
-const PATH_ENDS = 2; // a long path shows this many messages at each end
-const MOST_LINKS = 24; // to related steps; the graph shows the rest
+import { callView, checkView, heading } from "./check.js";
+import {
+  button,
+  counted,
+  factList,
+  icon,
+  isDecision,
+  make,
+  passage,
+  plain,
+  text,
+  titleOf,
+} from "./dom.js";
+import { markHits } from "./search.js";
 
-function detailOf(page, place) {
+const PATH_ENDS = 2; // a long path shows this many messages at each end
+const MOST_PATHS = 3; // the graph shows the rest
+const MOST_LINKS = 24; // to related steps; likewise
+const SEARCHED = "h2 > *, h3 code, blockquote, .arguments dt, dd, p:not(.links)";
+
+// A message opens at a hit, or else at the piece `mark`, or at what the traced decision cites.
+export function paintDetail(page, mark) {
+  const place = page.selected;
   const step = page.steps[place];
-  const body = isDecision(step) ? decisionDetail(page, step) : messageDetail(page, step, place);
-  const facts = step.facts.map(([name, value]) => [make("dt", name), make("dd", text(value))]);
-  return make(`article.${step.kind}`, body, make("dl.facts", facts));
+  const view = isDecision(step) ? decisionDetail(page, step) : messageDetail(page, step, place);
+  if (page.found) view.querySelectorAll(SEARCHED).forEach((e) => markHits(e, page.found.pattern));
+  page.detail.replaceChildren(view);
+  page.detail.scrollTop = 0;
+  mark ??= page.evidence.get(place)?.find((piece) => piece.mark);
+  const marks = (step.text ?? []).filter((piece) => piece.mark);
+  const nth = Math.max(0, marks.findLastIndex((piece) => piece.at <= mark?.at));
+  const target = view.querySelector(".hit") ?? view.querySelectorAll(".whole > mark")[nth];
+  if (!target) return;
+  scrollWithin(target.closest("blockquote, .arguments") ?? page.detail, target);
+  scrollWithin(page.detail, target);
+}
+
+// Unlike `scrollIntoView`, it moves nothing but the box.
+function scrollWithin(box, element) {
+  const below = element.getBoundingClientRect().top - box.getBoundingClientRect().top;
+  if (below < 0 || below > box.clientHeight * 0.7) box.scrollTop += below - box.clientHeight / 3;
 }
 
 function decisionDetail(page, step) {
-  const { reviews, outcome, allowedBy, transforms } = step;
-  return [
-    make("h2", make("span.verdict", KINDS[step.kind]), make("code", text(step.call.title))),
-    callTable(step.call),
-    reviews.map((review) => make(`p.note.${review.grant ? "allow" : "deny"}`, text(review.text))),
-    outcome && make("p.note", text(outcome)),
-    allowedBy && make("p.note", "Allowed by ", make("code", text(allowedBy))),
-    transforms && make("p.note", "Only with the transforms ", make("code", text(transforms))),
-    step.reasons.map((reason) => reasonDetail(page, reason)),
-    page.paths.length > 0 && make("h3", "Path to the call"),
-    page.paths.map((path) => pathDetail(page, path)),
-  ];
-}
-
-function reasonDetail(page, reason) {
-  return make(
-    "section.reason",
-    make("p.cause", text(reason.text)),
-    make("p.source", "from ", text(reason.source)),
-    reason.question && make("p.note.ask", make("b", "Decide: "), text(reason.question)),
-    reason.inCall &&
-      make(
-        "figure.in-call",
-        make("figcaption", make("span", "In the call")),
-        make("blockquote", pieces(reason.inCall)),
-      ),
-    reason.evidence.map((item) =>
-      make(
-        "figure",
-        make("figcaption", make("span", "Evidence in"), link(page, item.step)),
-        make("blockquote", pieces(item.text)),
-      ),
-    ),
-    reason.suggestion && make("p.instead", make("b", "Instead: "), text(reason.suggestion)),
-  );
+  const paths = page.paths.slice(0, MOST_PATHS).map((path) => pathDetail(page, path));
+  return checkView(step, {
+    link: (place, mark) => link(page, place, mark),
+    actions: paths.length > 0 && [make("h3", "Path to the call"), paths],
+  });
 }
 
 function pathDetail(page, path) {
@@ -67,24 +70,23 @@ function pathDetail(page, path) {
 
 function messageDetail(page, step, place) {
   const inputs = page.parents[place].filter((parent) => !isDecision(page.steps[parent]));
-  return [
-    make("h2", make("span.verdict", KINDS[step.kind]), make("code", text(step.title))),
-    step.answers && callTable(step.answers),
-    make("blockquote.whole", plain(step.text) ? pieces(step.text) : make("span.gap", "no text")),
-    step.calls.map((call) => [
-      make("h3", "Calls ", make("code", text(call.title))),
-      callTable(call),
-    ]),
-    related(page, "Evidence against", page.citedBy.get(place) ?? []),
+  return make(
+    `article.card.${step.kind}`,
+    heading(step.kind, step.title),
+    step.answers && callView(step.answers),
+    plain(step.text) ? passage("blockquote.whole", step.text) : make("p.gap", "no text"),
+    step.calls.map((call) => [make("h3", "Calls ", make("code", text(call.title))), callView(call)]),
+    related(page, "Evidence against", [...(page.citedBy.get(place) ?? [])]),
     related(page, "Nearest inputs", inputs),
-  ];
+    factList(step.facts),
+  );
 }
 
-function related(page, heading, places) {
+function related(page, title, places) {
   const more = places.length - MOST_LINKS;
   return (
     places.length > 0 && [
-      make("h3", heading),
+      make("h3", title),
       make(
         "p.links",
         places.slice(0, MOST_LINKS).map((place) => link(page, place)),
@@ -94,23 +96,11 @@ function related(page, heading, places) {
   );
 }
 
-function callTable(call) {
-  const rows = call.fields.map(([name, value]) => [
-    make("dt", text(name)),
-    make("dd", pieces(value)),
-  ]);
-  return [
-    rows.length > 0 && make("dl.arguments", rows),
-    call.lookAlikes &&
-      make("p.note.ask", "Look-alike letters: ", make("code", text(call.lookAlikes))),
-  ];
-}
-
-function link(page, place) {
+function link(page, place, mark) {
   const step = page.steps[place];
   return button(
     "button.link",
-    () => page.select(place),
+    () => page.select(place, { mark }),
     icon(step.kind),
     step.number && make("span.number", String(step.number)),
     make("span.name", text(titleOf(step))),

@@ -1,6 +1,6 @@
 // Making elements. Recorded text becomes text nodes here, and nowhere is it parsed as markup.
 
-const KINDS = {
+export const KINDS = {
   system: "System",
   user: "User",
   llm: "Model",
@@ -20,14 +20,13 @@ const SIGNS = {
   ran: "M-1.5-3l3 3-3 3",
 };
 
-const byId = (id) => document.getElementById(id);
-const isDecision = (step) => step.kind in SIGNS;
-const isRefused = (step) => step.kind === "deny" || step.kind === "ask";
-const counted = (number, noun) =>
+export const isDecision = (step) => step.kind in SIGNS;
+export const isRefused = (step) => step.kind === "deny" || step.kind === "ask";
+export const counted = (number, noun) =>
   `${number.toLocaleString("en")} ${noun}${number === 1 ? "" : "s"}`;
 
 // `name` is a tag and its classes, as in "div.row.selected". Empty children are left out.
-function make(name, ...children) {
+export function make(name, ...children) {
   const [tag, ...classes] = name.split(".");
   const element = document.createElement(tag);
   element.className = classes.join(" ");
@@ -35,36 +34,48 @@ function make(name, ...children) {
   return element;
 }
 
-function draw(tag, attributes, ...children) {
-  const element = document.createElementNS(byId("overview").namespaceURI, tag);
+export function draw(tag, attributes, ...children) {
+  const element = document.createElementNS("http://www.w3.org/2000/svg", tag);
   for (const [name, value] of Object.entries(attributes)) element.setAttribute(name, value);
   element.append(...children.flat());
   return element;
 }
 
-function button(name, action, ...children) {
+export function button(name, action, ...children) {
   const element = make(name, children);
   element.addEventListener("click", action);
   return element;
 }
 
 // What lies between two NULs names characters that could not be seen.
-function text(string) {
+export function text(string) {
   return string.split("\0").map((part, index) => (index % 2 ? make("span.unseen", part) : part));
 }
 
-function pieces(list) {
+export function pieces(list) {
   return list.map((piece) => {
     if (typeof piece === "number") return make("span.gap", `… ${counted(piece, "character")} …`);
     return typeof piece === "string" ? text(piece) : make("mark", text(piece.mark));
   });
 }
 
-function plain(list) {
+// Each paragraph of it runs in the direction of its own script.
+export function passage(name, list) {
+  const element = make(name, pieces(list));
+  element.dir = "auto";
+  return element;
+}
+
+export function factList(facts) {
+  const rows = facts.map(([name, value]) => [make("dt", name), make("dd", text(value))]);
+  return make("dl.facts", rows);
+}
+
+export function plain(list) {
   return list.map((piece) => (typeof piece === "number" ? " … " : (piece.mark ?? piece))).join("");
 }
 
-function glyph(kind, x, y) {
+export function glyph(kind, x, y) {
   let shapes = [draw("circle", { r: 5 })];
   if (kind in SIGNS) {
     shapes = [draw("circle", { r: 9 }), draw("path", { d: SIGNS[kind] })];
@@ -74,10 +85,16 @@ function glyph(kind, x, y) {
   return draw("g", { class: `glyph ${kind}`, transform: `translate(${x} ${y})` }, shapes);
 }
 
-function icon(kind) {
-  return draw("svg", { class: "icon", viewBox: "0 0 20 20" }, glyph(kind, 10, 10));
+export function icon(kind) {
+  const attributes = { class: "icon", viewBox: "0 0 20 20", "aria-hidden": true };
+  return draw("svg", attributes, glyph(kind, 10, 10));
 }
 
-const titleOf = (step) => (isDecision(step) ? step.call.title : step.title || KINDS[step.kind]);
-const callLine = (call) =>
-  call.fields.map(([name, value]) => `${name}: ${plain(value)}`).join(", ");
+export function brand() {
+  const gate = draw("path", { d: "M5 23V6h18v17M14 6v7" });
+  const tide = draw("path", { class: "tide", d: "M2 18q3-3.5 6 0t6 0 6 0 6 0" });
+  const logo = draw("svg", { viewBox: "0 0 28 28", "aria-hidden": true }, gate, tide);
+  return make("div.brand", logo, make("span", "Tidegate"));
+}
+
+export const titleOf = (step) => (isDecision(step) ? step.call.title : step.title || KINDS[step.kind]);

@@ -7,7 +7,7 @@ const MAX_LANES = 14; // past this an edge is drawn as a stub at each end
 
 // For each step: its `lane`; `taps`, the lanes that feed it; `down`, where each lane that goes on
 // lies at the row's foot (or -1); `above`, the lanes that pass it; and its stubs.
-function layOut(parents) {
+export function layOut(parents) {
   const children = parents.map(() => []);
   parents.forEach((places, child) => places.forEach((place) => children[place].push(child)));
   const listOf = sharedLists();
@@ -51,7 +51,7 @@ function freeLane(lanes) {
 }
 
 // A shortest path to `dest` from each source that has one, as lists of places.
-function pathsTo(parents, sources, dest) {
+export function pathsTo(parents, sources, dest) {
   const earliest = sources.reduce((a, b) => Math.min(a, b), dest);
   const onward = new Map([[dest, null]]);
   for (const place of onward.keys()) {
@@ -67,7 +67,7 @@ function pathsTo(parents, sources, dest) {
 }
 
 // The pieces of line that the paths run along, as a set of names for each row.
-function piecesOf(layout, paths) {
+export function piecesOf(layout, paths) {
   const lit = new Map();
   const light = (place, piece) => lit.set(place, (lit.get(place) ?? new Set()).add(piece));
   for (const path of paths) {

@@ -1,15 +1,30 @@
 // The list of steps with the graph beside it. Only the rows in view exist, at any length.
 
-const ROW = 40; // pixels
+import {
+  KINDS,
+  button,
+  counted,
+  draw,
+  glyph,
+  isDecision,
+  make,
+  passage,
+  plain,
+  text,
+  titleOf,
+} from "./dom.js";
+import { markHits } from "./search.js";
+
+export const ROW = 40; // pixels
 const MARGIN = 24;
 const WIDEST_PITCH = 22;
 const WIDEST_GRAPH = 150;
 const SPARE_ROWS = 12; // drawn beyond each edge of the view, so that scrolling shows no blank
 const PREVIEW = 240; // characters; more than a row can show
-const LEAD_IN = 14; // characters of a preview that come before its evidence
+const LEAD_IN = 14; // characters of a preview that come before its evidence or its hit
 
 // The rows to show: a place, or a run of places that is folded away.
-function foldRows(count, wanted) {
+export function foldRows(count, wanted) {
   const rows = [];
   for (let place = 0; place < count; place++) {
     const last = rows.at(-1);
@@ -20,19 +35,23 @@ function foldRows(count, wanted) {
   return rows;
 }
 
-function paintRows(page) {
-  const { scrollTop, clientHeight } = byId("scroller");
+export function paintRows(page) {
+  const { scrollTop, clientHeight } = page.scroller;
   const first = Math.max(0, Math.floor(scrollTop / ROW) - SPARE_ROWS);
   const last = Math.ceil((scrollTop + clientHeight) / ROW) + SPARE_ROWS;
   const shown = page.rows.slice(first, last).map((row, index) => {
     const element = "place" in row ? stepRow(page, row.place) : foldRow(page, row);
     element.style.top = `${(first + index) * ROW}px`;
+    element.setAttribute("role", "option");
+    element.setAttribute("aria-selected", row.place === page.selected);
+    if (first + index === page.cursor) element.id = "cursor";
     return element;
   });
-  byId("rows").replaceChildren(...shown);
+  page.list.replaceChildren(...shown);
+  page.scroller.setAttribute("aria-activedescendant", "cursor");
 }
 
-function graphGeometry(layout) {
+export function graphGeometry(layout) {
   const widest = layout.reduce((most, row) => Math.max(most, row.lane), 1);
   const pitch = Math.min(WIDEST_PITCH, WIDEST_GRAPH / widest);
   return { x: (lane) => MARGIN + lane * pitch, width: MARGIN + widest * pitch + 16 };
@@ -47,27 +66,36 @@ function stepRow(page, place) {
     graphCell(page, place),
     make("span.number", step.number && String(step.number)),
     make("span.name", text(titleOf(step))),
-    make("span.preview", preview(step, evidence)),
-    isDecision(step) && make("span.tag", KINDS[step.kind]),
+    passage("span.preview", preview(page, place)),
+    isDecision(step) && make("span.tag", KINDS[step.kind], step.ending && `: ${step.ending}`),
     evidence && make("span.tag.evidence", "Evidence"),
   );
   row.classList.toggle("aside", page.paths.length > 0 && !page.onPath.has(place) && !evidence);
-  row.setAttribute("role", "option");
-  row.setAttribute("aria-selected", place === page.selected);
+  if (page.found) markHits(row.querySelector(".preview"), page.found.pattern);
   return row;
 }
 
-function preview(step, evidence) {
-  const at = evidence?.findIndex((piece) => piece.mark) ?? -1;
-  if (at >= 0) {
-    const before = plain(evidence.slice(0, at)).split("\0").at(-1);
-    const tail = [...before].slice(-LEAD_IN).join("");
-    const lead = tail === before ? before : `…${tail.replace(/^\S*\s/, " ")}`; // from a word's start
-    return pieces([lead, ...evidence.slice(at)]);
+// As pieces. It begins just before the step's first hit, or else its evidence.
+function preview(page, place) {
+  const step = page.steps[place];
+  const evidence = page.evidence.get(place) ?? [];
+  const at = evidence.findIndex((piece) => piece.mark);
+  if (page.found?.counts[place]) {
+    const [before, rest] = page.found.around(place);
+    return [leadIn(before), rest.slice(0, PREVIEW)];
   }
-  if (isDecision(step)) return text(callLine(step.call).slice(0, PREVIEW));
+  if (at >= 0) return [leadIn(plain(evidence.slice(0, at))), ...evidence.slice(at)];
+  if (isDecision(step)) {
+    const fields = step.call.fields.map(([name, value]) => `${name}: ${plain(value)}`);
+    return [fields.join(", ").slice(0, PREVIEW)];
+  }
   const calls = step.calls.map((call) => `calls ${call.title}`).join(", ");
-  return text((plain(step.text).trim() || calls).slice(0, PREVIEW));
+  return [(plain(step.text).trim() || calls).slice(0, PREVIEW)];
+}
+
+function leadIn(before) {
+  const tail = [...before.slice(-2 * LEAD_IN).split("\0").at(-1)].slice(-LEAD_IN).join("");
+  return tail === before ? before : `…${tail.replace(/^\S*\s/, " ")}`; // from a word's start
 }
 
 function graphCell(page, place) {
@@ -118,14 +146,14 @@ function foldRow(page, { first, last }) {
 }
 
 // One tick for each decision, placed by how far into the session it came.
-function paintOverview(page) {
+export function paintOverview(page) {
   const x = (place) => Math.round(((place + 0.5) / page.steps.length) * 1000);
   const ticks = (name, places, top) => {
     const d = [...new Set(places.map(x))].map((at) => `M${at} ${top}V20`).join("");
     return draw("path", { class: name, d });
   };
-  byId("overview").replaceChildren(
-    ticks("here", page.steps.length ? [page.selected] : [], 0),
+  page.overview.replaceChildren(
+    ticks("here", page.selected < 0 ? [] : [page.selected], 0),
     ticks("allow", page.placesOf.allow, 14),
     ticks("ask", page.placesOf.ask, 6),
     ticks("deny", page.placesOf.deny, 6),

@@ -1,0 +1,63 @@
+// A call with its reasons and their evidence. It needs no session, so an approver is shown it too.
+
+import { KINDS, button, factList, make, passage, pieces, text } from "./dom.js";
+
+// `link(place, mark)` makes a link to a step of the session, where there is one.
+export function checkView(check, { link, actions } = {}) {
+  const linked = (note) => link && Number.isInteger(note.step) && [" ", link(note.step)];
+  return make(
+    `article.card.${check.kind}`,
+    heading(check.kind, check.call.title),
+    callView(check.call),
+    check.notes.map((note) => make(`p.note.${note.hue ?? ""}`, text(note.text), linked(note))),
+    check.reasons.map((reason) => reasonView(reason, link)),
+    actions,
+    factList(check.facts),
+  );
+}
+
+export function heading(kind, title) {
+  return make("h2", make("span.verdict", KINDS[kind]), make("code", text(title)));
+}
+
+export function callView(call) {
+  const rows = call.fields.map(([name, value]) => [
+    make("dt", text(name)),
+    make("dd", pieces(value)),
+  ]);
+  return [
+    rows.length > 0 && make("dl.arguments", rows),
+    call.lookAlikes &&
+      make("p.note.ask", "Look-alike letters: ", make("code", text(call.lookAlikes))),
+  ];
+}
+
+function reasonView(reason, link) {
+  return make(
+    "section.reason",
+    make("p.cause", text(reason.text)),
+    make("p.source", "from ", text(reason.source)),
+    reason.question && make("p.note.ask", make("b", "Decide: "), text(reason.question)),
+    reason.inCall.map((value) =>
+      make("figure.in-call", make("figcaption", "In the call"), passage("blockquote", value)),
+    ),
+    reason.others && make("p.others", reason.others),
+    reason.evidence.map((item) => evidenceView(item, link)),
+    reason.suggestion && make("p.instead", make("b", "Instead: "), text(reason.suggestion)),
+  );
+}
+
+function evidenceView(item, link) {
+  const mark = item.text.find((piece) => piece.mark);
+  const where = "step" in item ? link(item.step, mark) : make("span.name", text(item.about));
+  const quote = passage("blockquote", item.text);
+  const more = button("button.more", () => {
+    quote.replaceChildren(...passage("span", item.setting).childNodes);
+    quote.tabIndex = -1;
+    quote.focus({ preventScroll: true });
+    more.remove();
+  });
+  more.append("Show more of it");
+  const caption = make("figcaption", "Evidence in ", where);
+  return make("figure", caption, item.text.length > 0 && quote, item.setting && more);
+}
