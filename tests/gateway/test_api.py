@@ -14,7 +14,7 @@ from msgspec import inspect
 
 from tests.gateway.serving import basic, serving
 from tests.stacks import pause, resume
-from tidegate.gateway.relay import Relay
+from tidegate.gateway.relay import MessageRelay
 from tidegate.wire.schemas import ADMIN_RESULTS
 
 PAGE = Path(__file__).parents[2] / "docs/gateway.md"
@@ -111,7 +111,7 @@ async def test_bodies_are_read_as_people_send_them_and_are_bounded(http, stack, 
             yield b" " * 2**20
 
     assert (await send(chunks())).status_code == 413
-    assert [line.body_bytes for line in http.gateway.pool._lines.values()] == [0]
+    assert [line.body_bytes for line in http.gateway.pool._clients.values()] == [0]
     reader, writer = await asyncio.open_connection(*http.gateway.listener.getsockname())
     writer.write(b"POST /v1/requests HTTP/1.1\r\nHost: localhost\r\nContent-Length: 9\r\n\r\n")
     assert b" 401 " in await reader.readline()  # with no body sent
@@ -119,13 +119,13 @@ async def test_bodies_are_read_as_people_send_them_and_are_bounded(http, stack, 
 
 
 async def test_a_traceparent_header_goes_into_requests_that_lack_one(post, session, monkeypatch):
-    sent, request = [], Relay.request
+    sent, request = [], MessageRelay.request
 
     def noting(relay, body, *rest):
         sent.extend(json.loads(body))
         return request(relay, body, *rest)
 
-    monkeypatch.setattr(Relay, "request", noting)
+    monkeypatch.setattr(MessageRelay, "request", noting)
     own, header = (f"00-{digit * 32}-{digit * 16}-01" for digit in "12")
     body = [opening(session), check(session, "read") | {"traceparent": own}]
     assert (await post(body, headers={"traceparent": header}))[0] == 200

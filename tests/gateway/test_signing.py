@@ -1,6 +1,7 @@
 """Who gets in, with what, and from where."""
 
 import asyncio
+import contextlib
 import signal
 import ssl
 import time
@@ -14,6 +15,7 @@ from tests.stacks import free_ports
 from tidegate.bus.profile import find_profile
 from tidegate.deploy.keys import new_seed
 from tidegate.deploy.processes import start_server
+from tidegate.errors import Unavailable
 from tidegate.gateway import logins, pool, signing
 
 ASKS = {"op": "list_asks"}
@@ -40,10 +42,10 @@ async def test_only_a_principals_own_credentials_get_in(http, stack):
         assert stack.url.rpartition(":")[2] not in reply.text
     for header in ["Basic", "Basic !", "Basic /w==", "Bearer", "Bearer x", "Bearer " + "A" * 99]:
         assert await status(http, authorization=header) == 401
-    assert len(http.gateway.pool._lines) == 1
+    assert len(http.gateway.pool._clients) == 1
 
 
-async def test_a_token_hides_its_login_expires_and_cannot_be_renewed(http, stack, monkeypatch):
+async def test_a_token_expires_and_cannot_be_renewed(http, stack, monkeypatch):
     reply = await http.post("/v1/sign-in", auth=basic(stack.profile("agent", "other")))
     assert (reply.json()["tenant"], reply.json()["principal"]) == ("other", "agent")
     assert "set-cookie" not in reply.headers
@@ -72,9 +74,9 @@ async def test_a_link_works_once_and_leaves_no_login_behind(http, stack, cli, mo
 
     monkeypatch.setenv("HTTP_PROXY", f"http://127.0.0.1:{free_ports(1)[0]}")
     replaced, latest = await code(), await code()
-    held = repr(vars(http.gateway.config.app.state.desk.codes))
+    held = repr(vars(http.gateway.config.app.state.gateway.codes))
     assert latest not in held and basic(stack.operator)[1] not in held
-    assert not http.gateway.pool._lines
+    assert not http.gateway.pool._clients
     replies = await asyncio.gather(redeem(replaced), redeem(latest), redeem(latest))
     assert sorted(reply.status_code for reply in replies) == [200, 401, 401]
     assert [r.json()["principal"] for r in replies[1:] if r.is_success] == ["operator"]
@@ -117,12 +119,23 @@ async def test_failed_sign_ins_lock_nobody_out_and_the_pool_is_bounded(http, sta
     guesses = [("agent", f"guess-{number}") for number in range(40)]
     answers = await asyncio.gather(*(status(http, auth) for auth in guesses + people * 2))
     assert answers == [401] * 40 + [200] * 6
-    buses = [line.relay.bus for line in http.gateway.pool._lines.values()]
+    buses = [line.relay.bus for line in http.gateway.pool._clients.values()]
     assert len(buses) == 2
     monkeypatch.setattr(pool, "IDLE_SECONDS", -1)
     while not all(bus.is_closed for bus in buses):
         await asyncio.sleep(0.02)
     assert await status(http, people[0]) == 200
+
+
+async def test_a_connection_that_sends_no_whole_request_is_closed(stack, monkeypatch):
+    monkeypatch.setattr("tidegate.gateway.app.QUIET_SECONDS", 0.05)
+    async with serving(stack.url) as http:
+        for start in (b"", b"POST /v1/admin HTTP/1.1\r\nHost: loc"):
+            reader, writer = await asyncio.open_connection(*http.gateway.listener.getsockname())
+            writer.write(start)
+            with contextlib.suppress(ConnectionResetError):
+                assert await reader.read() == b""
+            writer.close()
 
 
 async def test_other_sites_and_names_are_refused_even_with_credentials(stack):
@@ -179,7 +192,7 @@ async def test_a_server_that_asks_for_no_credentials_is_refused(keep, spawn, tmp
     (port,) = free_ports(1)
     (tmp_path / "open.conf").write_text(f"listen: 127.0.0.1:{port}\n")
     keep(start_server(tmp_path / "open.conf"))
-    with pytest.raises(Exception, match="lets anyone in"):
+    with pytest.raises(Unavailable, match="lets anyone in"):
         spawn("gateway", "--nats-url", f"nats://127.0.0.1:{port}", "--port", 0)
 
 

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 from starlette.responses import Response
 
 from tidegate.gateway.front import STATUS
-from tidegate.gateway.signing import Visit, as_json, signed
+from tidegate.gateway.signing import SignedRequest, as_json, signed
 from tidegate.wire.decision import Decision
 from tidegate.wire.envelope import DEFAULT_BUDGET_MS, Request
 from tidegate.wire.results import Failure, Result
@@ -23,23 +23,23 @@ class _AdminOutcome(Struct):
 
 
 @signed
-async def requests(visit: Visit) -> Response:
-    body = visit.body
+async def requests(incoming: SignedRequest) -> Response:
+    body = incoming.body
     found, array = read_requests(body)
     valid = [request for request in found if isinstance(request, Request)]
-    if (parent := visit.request.headers.get("traceparent")) and len(valid) == len(found):
+    if (parent := incoming.request.headers.get("traceparent")) and len(valid) == len(found):
         traced = [replace(each, traceparent=each.traceparent or parent[:256]) for each in valid]
         body = msgspec.json.encode(traced if array else traced[0])
     session = found[0].session if isinstance(found[0], Request) else ""
     budget = max((request.budget_ms for request in valid), default=DEFAULT_BUDGET_MS)
     seconds = min(budget / 1000, LONGEST_SECONDS)
-    answer, replies = await visit.relay.request(body, session, len(found), seconds)
+    answer, replies = await incoming.relay.request(body, session, len(found), seconds)
     return as_json(answer, _status([reply.result for reply in replies]))
 
 
 @signed
-async def admin(visit: Visit) -> Response:
-    answer = await visit.relay.administer(visit.body)
+async def admin(incoming: SignedRequest) -> Response:
+    answer = await incoming.relay.administer(incoming.body)
     error = msgspec.json.decode(answer, type=_AdminOutcome).error
     return as_json(answer, STATUS[error.code] if error else 200)
 

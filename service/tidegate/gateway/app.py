@@ -16,9 +16,9 @@ from tidegate.errors import InvalidRequest
 from tidegate.gateway import api, openapi
 from tidegate.gateway.front import Front
 from tidegate.gateway.logins import Tokens
-from tidegate.gateway.pool import Pool
+from tidegate.gateway.pool import ClientPool
 from tidegate.gateway.settings import GatewaySettings, origin_of
-from tidegate.gateway.signing import Desk, as_json, make_link, sign_in
+from tidegate.gateway.signing import GatewayState, as_json, make_link, sign_in
 from tidegate.wire.envelope import Reply
 from tidegate.wire.results import Failure
 from tidegate.worker.logformat import log_as_json
@@ -26,6 +26,7 @@ from tidegate.worker.tasks import Tasks
 
 DRAIN_SECONDS = 15  # longer than a request waits by default
 SWEEP_SECONDS = 1.0
+QUIET_SECONDS = 30  # that a connection may go without a whole request
 
 
 async def _health(_: Request) -> Response:
@@ -61,8 +62,9 @@ class Gateway(uvicorn.Server):
     def __init__(self, settings: GatewaySettings) -> None:
         settings.check()
         public_url = settings.public_url and origin_of(settings.public_url)
-        self.pool = Pool(settings.server)
+        self.pool = ClientPool(settings.server)
         self._tasks = Tasks()
+        self._latest: set[tuple[int, int]] = set()  # the ids of each connection and its request
         app = Starlette(
             routes=ROUTES,
             middleware=[Middleware(Front, settings.names(), public_url, _refusal)],
@@ -70,7 +72,7 @@ class Gateway(uvicorn.Server):
         )
         app.router.redirect_slashes = False
         tokens = Tokens(settings.key() or secrets.token_bytes(32))
-        app.state.desk = Desk(self.pool, tokens, public_url)
+        app.state.gateway = GatewayState(self.pool, tokens, public_url)
         config = uvicorn.Config(
             app,
             ws="none",
@@ -78,6 +80,7 @@ class Gateway(uvicorn.Server):
             log_config=None,
             access_log=False,
             server_header=False,
+            timeout_keep_alive=QUIET_SECONDS,
             timeout_graceful_shutdown=DRAIN_SECONDS,
             ssl_certfile=settings.tls_cert,
             ssl_keyfile=settings.tls_key,
@@ -100,12 +103,23 @@ class Gateway(uvicorn.Server):
         await self.pool.check_server()
         await super().startup(sockets)
         self._tasks.every(SWEEP_SECONDS, self.pool.sweep)
+        self._tasks.every(QUIET_SECONDS, self._close_stalled)
         print(f"ready: gateway on {self.url}", flush=True)
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         await super().shutdown(sockets)
         await self._tasks.cancel()
         await self.pool.close()
+
+    def _close_stalled(self) -> None:
+        """uvicorn would wait for ever for a request's head. One that is being answered finishes."""
+        now = {
+            (id(each), id(getattr(each, "cycle", None))): each
+            for each in self.server_state.connections
+        }
+        for stalled in self._latest & now.keys():
+            now[stalled].shutdown()
+        self._latest = set(now)
 
 
 async def _leave_to_front(_: Request, error: Exception) -> Response:

@@ -12,7 +12,7 @@ from tidegate.gateway.settings import is_loopback, origin_of
 from tidegate.wire.results import Failure
 
 
-class _Answer(msgspec.Struct):
+class _LinkReply(msgspec.Struct):
     url: str = ""
     error: Failure | None = None
 
@@ -28,7 +28,7 @@ def one_time_link(gateway: str, profile: Profile) -> str:
     try:
         # Without TLS, a proxy that the environment names would read the credentials.
         reply = httpx.post(url, auth=login, timeout=30, trust_env=secure)
-        answer = msgspec.json.decode(reply.content, type=_Answer)
+        answer = msgspec.json.decode(reply.content, type=_LinkReply)
     except (httpx.HTTPError, ValueError) as error:
         raise Unavailable(f"no gateway answered at {gateway}: {error}") from None
     if not answer.url:

@@ -18,13 +18,13 @@ from tidegate.client.remote import RemoteTransport
 from tidegate.client.transport import DEADLINE_SECONDS
 from tidegate.errors import InvalidRequest, LoginRefused, TidegateError, Unavailable
 from tidegate.gateway.logins import WRONG, Login
-from tidegate.gateway.relay import Relay
+from tidegate.gateway.relay import MessageRelay
 
 MAX_CONNECTIONS = 256  # each pings NATS twice a second
 IDLE_SECONDS = 300.0
 LOGINS_AT_ONCE = 32  # and one for each address, so that a flood waits behind itself
 LOGIN_SECONDS = 5.0
-MAX_VISITS = 1_024  # of one principal at once
+MAX_UNDER_WAY = 1_024  # of one principal at once
 
 _log = logging.getLogger("tidegate.gateway")
 
@@ -32,12 +32,12 @@ _OPEN = "NATS lets anyone in, so callers could act as any principal. Set it up w
 
 
 @dataclass(eq=False)
-class Line:
+class PooledClient:
     """One principal's connection, and the requests and bytes of body that are using it."""
 
     client: Client
-    relay: Relay
-    visits: int = 0
+    relay: MessageRelay
+    under_way: int = 0
     body_bytes: int = 0
     used: float = 0.0
 
@@ -46,13 +46,13 @@ class Line:
             await self.client.close()
 
 
-class Pool:
+class ClientPool:
     """Only a login that NATS has accepted takes a place here."""
 
     def __init__(self, server: Profile) -> None:
         self._server = server
-        self._lines: dict[bytes, Line] = {}
-        self._retired: set[Line] = set()  # closed once their last visit has ended
+        self._clients: dict[bytes, PooledClient] = {}
+        self._retired: set[PooledClient] = set()  # closed once their last request has ended
         self._logins = asyncio.Semaphore(LOGINS_AT_ONCE)
         self._turns: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
@@ -64,23 +64,23 @@ class Pool:
             raise InvalidRequest(_OPEN)
 
     @contextlib.asynccontextmanager
-    async def lease(self, login: Login, address: str) -> AsyncIterator[Line]:
+    async def lease(self, login: Login, address: str) -> AsyncIterator[PooledClient]:
         key = login.digest()
-        if (line := self._live(key)) is None:
+        if (pooled := self._live(key)) is None:
             async with self._turn(address):
-                line = self._live(key) or self._keep(key, await self._connect(login))
-        if line.visits >= MAX_VISITS:
-            raise Unavailable(f"this principal has {MAX_VISITS:,} requests under way")
-        line.visits += 1
+                pooled = self._live(key) or self._keep(key, await self._connect(login))
+        if pooled.under_way >= MAX_UNDER_WAY:
+            raise Unavailable(f"this principal has {MAX_UNDER_WAY:,} requests under way")
+        pooled.under_way += 1
         try:
-            yield line
+            yield pooled
         except Unavailable:
-            if not line.relay.bus.is_connected:  # perhaps because its login has just been revoked
+            if not pooled.relay.bus.is_connected:  # perhaps because its login has just been revoked
                 await self.verify(login, address)
             raise
         finally:
-            line.visits -= 1
-            line.used = monotonic()
+            pooled.under_way -= 1
+            pooled.used = monotonic()
 
     async def verify(self, login: Login, address: str) -> None:
         """Have NATS check a login, and keep nothing of it."""
@@ -88,28 +88,36 @@ class Pool:
             await (await self._connect(login)).close()
 
     async def sweep(self) -> None:
-        for key, line in list(self._lines.items()):
-            if self._live(key) and not line.visits and monotonic() - line.used > IDLE_SECONDS:
-                self._retired.add(self._lines.pop(key))
-        unused = {line for line in self._retired if not line.visits}
+        for key, pooled in list(self._clients.items()):
+            if (
+                self._live(key)
+                and not pooled.under_way
+                and monotonic() - pooled.used > IDLE_SECONDS
+            ):
+                self._retired.add(self._clients.pop(key))
+        unused = {pooled for pooled in self._retired if not pooled.under_way}
         self._retired -= unused
-        await asyncio.gather(*(line.close() for line in unused))
+        await asyncio.gather(*(pooled.close() for pooled in unused))
 
     async def close(self) -> None:
-        await asyncio.gather(*(line.close() for line in (*self._lines.values(), *self._retired)))
+        await asyncio.gather(
+            *(pooled.close() for pooled in (*self._clients.values(), *self._retired))
+        )
 
-    def _live(self, key: bytes) -> Line | None:
+    def _live(self, key: bytes) -> PooledClient | None:
         """NATS hangs up on a login that it no longer takes. Only a new try tells that apart."""
-        if key in self._lines and not self._lines[key].relay.bus.is_connected:
-            self._retired.add(self._lines.pop(key))
-        return self._lines.get(key)
+        if key in self._clients and not self._clients[key].relay.bus.is_connected:
+            self._retired.add(self._clients.pop(key))
+        return self._clients.get(key)
 
-    def _keep(self, key: bytes, line: Line) -> Line:
-        if key not in self._lines and len(self._lines) >= MAX_CONNECTIONS:
-            key_out, _ = min(self._lines.items(), key=lambda kept: (kept[1].visits, kept[1].used))
-            self._retired.add(self._lines.pop(key_out))
-        if (kept := self._lines.setdefault(key, line)) is not line:
-            self._retired.add(line)
+    def _keep(self, key: bytes, pooled: PooledClient) -> PooledClient:
+        if key not in self._clients and len(self._clients) >= MAX_CONNECTIONS:
+            key_out, _ = min(
+                self._clients.items(), key=lambda kept: (kept[1].under_way, kept[1].used)
+            )
+            self._retired.add(self._clients.pop(key_out))
+        if (kept := self._clients.setdefault(key, pooled)) is not pooled:
+            self._retired.add(pooled)
         return kept
 
     @contextlib.asynccontextmanager
@@ -121,14 +129,14 @@ class Pool:
         except TimeoutError:
             raise Unavailable("NATS did not check the credentials in time") from None
 
-    async def _connect(self, login: Login) -> Line:
+    async def _connect(self, login: Login) -> PooledClient:
         profile = login.profile(self._server)
         transport = RemoteTransport(profile, DEADLINE_SECONDS, asyncio.get_running_loop())
         try:
             await transport.start()
             if not transport.bus.server.get("auth_required"):
                 raise Unavailable(_OPEN)
-            relay = Relay(transport.bus, profile.tenant, profile.principal)
+            relay = MessageRelay(transport.bus, profile.tenant, profile.principal)
             await relay.start()
         except BaseException as error:
             await transport.close()
@@ -139,4 +147,4 @@ class Pool:
                 _log.warning("cannot check a login: %s", error)
                 raise Unavailable("the gateway cannot use NATS: its log says why") from None
             raise
-        return Line(Client(transport), relay)
+        return PooledClient(Client(transport), relay)

@@ -10,8 +10,8 @@ from msgspec import Raw
 
 from tidegate.bus.connection import Bus
 from tidegate.bus.parser import NO_RESPONDERS
-from tidegate.client.admin import READ_SECONDS
 from tidegate.client.dispatch import PATIENCE_SECONDS, SLOWEST_BYTES_PER_SECOND
+from tidegate.client.transport import DEADLINE_SECONDS
 from tidegate.errors import LoginRefused, Unavailable
 from tidegate.wire import subjects
 from tidegate.wire.envelope import Reply
@@ -25,7 +25,7 @@ _split = msgspec.json.Decoder(list[Raw]).decode
 _Heard = asyncio.Queue[tuple[int, bytes | None]]  # a try's number, and a reply or no responders
 
 
-class Relay:
+class MessageRelay:
     """A client's dispatcher would split and join messages, and so change an array's rules."""
 
     def __init__(self, bus: Bus, tenant: str, principal: str) -> None:
@@ -46,7 +46,7 @@ class Relay:
 
     async def administer(self, body: bytes) -> bytes:
         """Sent once, since a change that names no version could undo a later one."""
-        subject = subjects.direct_admin(*self.sender, await self._live_worker())
+        subject = subjects.direct_admin(*self.sender, await self._live_worker(DEADLINE_SECONDS))
         return await self.bus.ask(subject, body, ADMIN_SECONDS)
 
     async def request(
@@ -75,18 +75,21 @@ class Relay:
     ) -> tuple[bytes, list[Reply]]:
         """Send it again until one try is answered in full. Its ids make that safe."""
         heard: _Heard = asyncio.Queue()
+        any_worker = subjects.any_worker(*self.sender)
         worker = self._homes.pop(session, "")
         patience = PATIENCE_SECONDS + len(body) / SLOWEST_BYTES_PER_SECOND
         while True:
             sent = next(self._numbers)
             self._tries[sent], parts[sent] = heard, []
-            subject = subjects.direct(*self.sender, worker) if worker else self._any()
+            subject = subjects.direct(*self.sender, worker) if worker else any_worker
             if not self.bus.post(subject.encode(), body, b"%b.%d" % (self._inbox, sent)):
                 raise Unavailable("NATS is out of reach")
             until = monotonic() + patience
             with contextlib.suppress(TimeoutError):
                 while True:
                     number, answer = await asyncio.wait_for(heard.get(), until - monotonic())
+                    if answer is None and subject == any_worker and number == sent:
+                        raise Unavailable("no worker is running")
                     if answer is None:
                         break
                     if not answer.startswith(b"["):
@@ -97,15 +100,14 @@ class Relay:
                     if len(got) == expected:
                         got.sort(key=lambda part: part[0].index)
                         return msgspec.json.encode([raw for _, raw in got]), [r for r, _ in got]
-            worker, patience = await self._live_worker(), patience * 2
+            worker, patience = "", patience * 2
+            with contextlib.suppress(Unavailable):
+                worker = await self._live_worker(patience)
 
-    def _any(self) -> str:
-        return subjects.any_worker(*self.sender)
-
-    async def _live_worker(self) -> str:
+    async def _live_worker(self, seconds: float) -> str:
         """A frozen worker keeps its share of the queue group, but never answers this."""
         try:
-            found = await self.bus.ask(subjects.roll_call(*self.sender), b"", READ_SECONDS)
+            found = await self.bus.ask(subjects.roll_call(*self.sender), b"", seconds)
         except Unavailable as error:
             raise Unavailable(f"no Tidegate worker answered: {error}") from None
         return found.decode()

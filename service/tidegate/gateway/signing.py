@@ -15,31 +15,31 @@ from starlette.responses import Response
 from tidegate.client.connection import Client
 from tidegate.errors import LoginRefused, Unavailable
 from tidegate.gateway.logins import CODE_SECONDS, TOKEN_SECONDS, Codes, Login, Tokens
-from tidegate.gateway.pool import Line, Pool
-from tidegate.gateway.relay import Relay
+from tidegate.gateway.pool import ClientPool, PooledClient
+from tidegate.gateway.relay import MessageRelay
 
 BODY_SECONDS = 30.0
 BODIES_AT_ONCE = 4  # of the largest size, for one principal
 
 
 @dataclass
-class Desk:
-    """All that a gateway holds. It is the application's `state.desk`."""
+class GatewayState:
+    """All that a gateway holds. It is the application's `state.gateway`."""
 
-    pool: Pool
+    pool: ClientPool
     tokens: Tokens
     public_url: str
     codes: Codes = field(default_factory=Codes)
 
 
 @dataclass(frozen=True)
-class Visit:
+class SignedRequest:
     """A request whose caller has signed in. Its connection is shared, so do not close it."""
 
     request: Request
     body: bytes
     client: Client
-    relay: Relay
+    relay: MessageRelay
 
 
 class SignedIn(Struct, frozen=True):
@@ -65,41 +65,41 @@ def as_json(value: object, status: int = 200) -> Response:
 
 
 def signed(
-    route: Callable[[Visit], Awaitable[Response]],
+    route: Callable[[SignedRequest], Awaitable[Response]],
 ) -> Callable[[Request], Awaitable[Response]]:
     """Makes an endpoint of a route that needs a caller."""
 
     @functools.wraps(route)
     async def endpoint(request: Request) -> Response:
-        desk: Desk = request.app.state.desk
-        login = _login(request, basic=Login.from_basic, bearer=desk.tokens.open)
-        async with desk.pool.lease(login, _address(request)) as line:
+        state: GatewayState = request.app.state.gateway
+        login = _login(request, basic=Login.from_basic, bearer=state.tokens.open)
+        async with state.pool.lease(login, _address(request)) as pooled:
             body = bytearray()
             try:
-                await _read(request, line, body)
-                return await route(Visit(request, bytes(body), line.client, line.relay))
+                await _read(request, pooled, body)
+                return await route(SignedRequest(request, bytes(body), pooled.client, pooled.relay))
             finally:
-                line.body_bytes -= len(body)
+                pooled.body_bytes -= len(body)
 
     return endpoint
 
 
 async def sign_in(request: Request) -> Response:
     """A token cannot be exchanged for a newer one, or it would never expire."""
-    desk: Desk = request.app.state.desk
-    login = _login(request, basic=Login.from_basic, link=desk.codes.redeem)
-    async with desk.pool.lease(login, _address(request)) as line:
+    state: GatewayState = request.app.state.gateway
+    login = _login(request, basic=Login.from_basic, link=state.codes.redeem)
+    async with state.pool.lease(login, _address(request)) as pooled:
         expires = time.time() + TOKEN_SECONDS
-        return as_json(SignedIn(desk.tokens.seal(login, expires), expires, *line.relay.sender))
+        return as_json(SignedIn(state.tokens.seal(login, expires), expires, *pooled.relay.sender))
 
 
 async def make_link(request: Request) -> Response:
-    desk: Desk = request.app.state.desk
+    state: GatewayState = request.app.state.gateway
     login = _login(request, basic=Login.from_basic)
-    await desk.pool.verify(login, _address(request))
+    await state.pool.verify(login, _address(request))
     expires = time.time() + CODE_SECONDS
-    base = desk.public_url or str(request.base_url).rstrip("/")
-    return as_json(OneTimeLink(f"{base}/#/sign-in/{desk.codes.issue(login, expires)}", expires))
+    base = state.public_url or str(request.base_url).rstrip("/")
+    return as_json(OneTimeLink(f"{base}/#/sign-in/{state.codes.issue(login, expires)}", expires))
 
 
 def _login(request: Request, **schemes: Callable[[str], Login]) -> Login:
@@ -113,18 +113,18 @@ def _address(request: Request) -> str:
     return request.client.host if request.client else ""
 
 
-async def _read(request: Request, line: Line, body: bytearray) -> None:
-    bus = line.relay.bus
+async def _read(request: Request, pooled: PooledClient, body: bytearray) -> None:
+    bus = pooled.relay.bus
     declared = int(request.headers.get("content-length", 0))
     try:
         async with asyncio.timeout(BODY_SECONDS):
             if declared <= bus.max_body:
                 async for chunk in request.stream():
                     body += chunk
-                    line.body_bytes += len(chunk)
+                    pooled.body_bytes += len(chunk)
                     if len(body) > bus.max_body:
                         break
-                    if line.body_bytes > BODIES_AT_ONCE * bus.max_body:
+                    if pooled.body_bytes > BODIES_AT_ONCE * bus.max_body:
                         raise Unavailable("this principal has too many large requests under way")
     except TimeoutError:
         raise HTTPException(408, f"the body did not come within {BODY_SECONDS:g} s") from None
