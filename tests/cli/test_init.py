@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 import tidegate
 from tests.deploy.plain import ALLOW, verdict
+from tests.gateway.serving import basic, serving
 from tests.stacks import free_ports
 from tidegate.bus.connection import open_bus
 from tidegate.bus.profile import find_profile
@@ -176,6 +177,11 @@ async def test_creds_files_work_on_a_server_in_operator_mode(init, keep, address
     assert "account of its own" in (await init("add", "s", "--role", "feed-reader", code=2)).err
     agent = tmp_path / "d/agent.toml"
     assert not await may_publish(agent, "$JS.API.STREAM.LIST")
+    async with serving(f"nats://{address}") as http:
+        _, creds = basic(agent)
+        logins = [("agent", creds), ("agent", creds.replace("\n", "")), ("operator", creds)]
+        replies = [await http.post("/v1/sign-in", auth=login) for login in logins]
+        assert [reply.status_code for reply in replies] == [200, 200, 401]
     async with tidegate.connect(agent) as client:
         session = await client.session(ALLOW).open()
         assert await session.check_tool_call("send")
