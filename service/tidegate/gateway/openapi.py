@@ -10,7 +10,7 @@ from tidegate.gateway import api
 from tidegate.gateway.signing import OneTimeLink, SignedIn
 from tidegate.wire.admin import AdminRequest
 from tidegate.wire.results import Failure
-from tidegate.wire.schemas import ADMIN_RESULTS, Replies, Requests, tidied
+from tidegate.wire.schemas import ADMIN_RESULTS, ReplyBody, RequestBody, tidied
 
 _FAILURES = {
     "400": "A request will never be accepted as it stands.",
@@ -28,7 +28,7 @@ _SCHEMES = {
 
 @cache
 def document() -> bytes:
-    kinds = [Requests, Replies, AdminRequest, Failure, SignedIn, OneTimeLink]
+    kinds = [RequestBody, ReplyBody, AdminRequest, Failure, SignedIn, OneTimeLink]
     kinds += dict.fromkeys(ADMIN_RESULTS.values())
     template = "#/components/schemas/{name}"
     roots, schemas = msgspec.json.schema_components(kinds, ref_template=template)

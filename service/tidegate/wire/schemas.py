@@ -9,8 +9,8 @@ import msgspec
 from tidegate.wire import admin
 from tidegate.wire.envelope import MAX_REQUESTS, Reply, Request
 
-Requests = Request | Annotated[list[Request], msgspec.Meta(max_length=MAX_REQUESTS)]
-Replies = Reply | list[Reply]
+RequestBody = Request | Annotated[list[Request], msgspec.Meta(max_length=MAX_REQUESTS)]
+ReplyBody = Reply | list[Reply]
 # Code generators name types by their titles, and these would hide JavaScript's own.
 TITLES = {"Record": "RecordMessage", "Request": "SessionRequest", "Event": "LogEvent"}
 
