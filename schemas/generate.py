@@ -11,14 +11,14 @@ from tidegate.wire import admin, subjects
 from tidegate.wire.feed import FeedRow
 from tidegate.wire.log import Entry
 from tidegate.wire.results import Failure
-from tidegate.wire.schemas import ADMIN_RESULTS, Replies, Requests, tidied
+from tidegate.wire.schemas import ADMIN_RESULTS, ReplyBody, RequestBody, tidied
 
 FOLDER = Path(__file__).parent
 DIALECT = "https://json-schema.org/draft/2020-12/schema"
 
 MESSAGES = {
-    "request": Requests,
-    "reply": Replies,
+    "request": RequestBody,
+    "reply": ReplyBody,
     "adminRequest": admin.AdminRequest,
     "askNotice": admin.AskNotice,
     "feedRow": FeedRow,
@@ -33,8 +33,8 @@ PARAMETERS = {
 def documents() -> dict[str, str]:
     """The text of each file, by its name."""
     built = {
-        "request.schema.json": _json_schema("Requests", Requests),
-        "reply.schema.json": _json_schema("Replies", Replies),
+        "request.schema.json": _json_schema("Requests", RequestBody),
+        "reply.schema.json": _json_schema("Replies", ReplyBody),
         "log-entry.schema.json": _json_schema("LogEntry", Entry),
         "admin.schema.json": _admin_schema(),
         "feed-row.schema.json": _json_schema("FeedRow", FeedRow),
