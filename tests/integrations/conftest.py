@@ -37,6 +37,9 @@ def weather_url():
     with socket.create_server(("127.0.0.1", 0)) as listener:
         thread = threading.Thread(target=server.run, args=([listener],))
         thread.start()
+        while not server.started:  # its imports could deadlock with those of a test
+            thread.join(0.01)
+            assert thread.is_alive()
         yield f"http://127.0.0.1:{listener.getsockname()[1]}/mcp"
         server.should_exit = True
         thread.join()
