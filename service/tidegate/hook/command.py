@@ -1,0 +1,104 @@
+"""`tidegate hook`: one event on stdin, and its answer on stdout.
+
+The agent waits for this at every call, so it imports neither typer nor the engine.
+"""
+
+import argparse
+import gc
+import json
+import os
+import sys
+import threading
+from hashlib import sha256
+from pathlib import Path
+from typing import NoReturn
+
+from msgspec.structs import replace
+
+from tidegate.errors import InvalidRequest
+from tidegate.hook.events import HookEvent, read_event, refused_lately
+from tidegate.hook.hosts import HOSTS, HookReply
+
+GIVE_UP_SECONDS = 20  # twice a request's deadline, and well inside the timeout that `install` sets
+BLOCK = 2  # the exit code that stops a call in every host, if stderr says why
+
+NO_SERVICE = (
+    "no service is configured, and without one the hook would forget each event. Start one with "
+    "`tidegate up`, then give its agent's profile in --profile or TIDEGATE_PROFILE"
+)
+
+
+def run(arguments: list[str]) -> NoReturn:
+    gc.disable()
+    watchdog = threading.Timer(GIVE_UP_SECONDS, _exit, ["it was still waiting, and gave up"])
+    watchdog.daemon = True
+    watchdog.start()
+    parser = argparse.ArgumentParser("tidegate hook", add_help=False, allow_abbrev=False)
+    parser.add_argument("--host", choices=HOSTS, default="claude")
+    for option in ("--profile", "--policy", "--policy-name", "--project"):
+        parser.add_argument(option)
+    given = parser.parse_args(arguments)
+    if sys.stdin.isatty():
+        _exit("it reads an agent's event on stdin. See `tidegate hook --help`")
+    try:
+        event = read_event(given.host, sys.stdin.buffer.read())
+        if event is not None and (reply := _answer(event, given)):
+            print(json.dumps(reply), flush=True)
+    except Exception as error:
+        _exit(str(error) if isinstance(error, InvalidRequest) else repr(error))
+    os._exit(0)  # all is acknowledged, and an orderly end would take a tenth of the time again
+
+
+def _answer(event: HookEvent, given: argparse.Namespace) -> HookReply:
+    """A result that is not recorded leaves an empty file, by which the next event knows."""
+    state = Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state") / "tidegate"
+    note = state / "unrecorded" / sha256(event.session.encode()).hexdigest()
+    missed, recorded = os.path.exists(note), False
+    try:
+        reply, recorded = _ask(event, given, missed, state)
+    finally:
+        if event.kind == "result" and not recorded:
+            note.parent.mkdir(0o700, parents=True, exist_ok=True)
+            note.touch()
+    if missed and recorded:
+        note.unlink(missing_ok=True)
+    return reply
+
+
+def _ask(
+    event: HookEvent, given: argparse.Namespace, missed: bool, state: Path
+) -> tuple[HookReply, bool]:
+    """The reply, and whether the service gave it."""
+    import asyncio
+
+    from tidegate.bus.profile import find_profile
+    from tidegate.client.remote import RemoteTransport
+    from tidegate.client.transport import DEADLINE_SECONDS
+    from tidegate.hook.answering import HookOptions, failed, respond
+
+    if event.transcript:
+        event = replace(event, refused=refused_lately(event.transcript))
+    files = (given.policy, given.profile or os.environ.get("TIDEGATE_PROFILE"), state)
+    package = Path(__file__).parents[1]
+    options = HookOptions(
+        Path(given.policy) if given.policy is not None else None,
+        given.policy_name,
+        os.path.abspath(given.project) if given.project else "",
+        tuple(os.path.abspath(path) for path in (*files, package) if path),
+    )
+    try:
+        profile = find_profile(given.profile)
+        if profile is None:
+            raise InvalidRequest(NO_SERVICE)
+        loop = asyncio.new_event_loop()
+        transport = RemoteTransport(profile, DEADLINE_SECONDS, loop)
+        return loop.run_until_complete(respond(transport, event, options, missed)), True
+    except Exception as error:
+        return failed(event, error), False
+
+
+def _exit(cause: str) -> NoReturn:
+    try:
+        print(f"Tidegate's hook failed: {cause}", file=sys.stderr, flush=True)
+    finally:
+        os._exit(BLOCK)
