@@ -3,11 +3,12 @@
 import io
 import sys
 from importlib import import_module
+from typing import TYPE_CHECKING
 
-import typer
-
-from tidegate.cli.output import print_error
 from tidegate.errors import TidegateError
+
+if TYPE_CHECKING:
+    import typer
 
 # Each command's modules, which export `app = typer.Typer()`. Only the ones that a command line
 # needs are imported. A module with several commands makes a group of them.
@@ -30,6 +31,7 @@ COMMANDS = {
     "budgets": ["budgets"],
     "guard": ["guard"],
     "mcp-proxy": ["mcp_proxy"],
+    "hook": ["hook"],
 }
 GROUPS = {
     "policy": "Check, test and publish policies.",
@@ -38,6 +40,7 @@ GROUPS = {
     "approvals": "See, grant and reject the calls that wait for a person.",
     "budgets": "See and reset the budgets that sessions share.",
     "guard": "Draft the guard's contracts.",
+    "hook": "Guard a coding agent. With no command, answer its event on stdin.",
 }
 
 
@@ -45,6 +48,12 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # a locale's encoding may lack users' letters
         sys.stdout.reconfigure(encoding="utf-8")
     wanted = sys.argv[1] if len(sys.argv) > 1 else ""
+    if wanted == "hook" and {"install", "uninstall", "--help"}.isdisjoint(sys.argv[2:3]):
+        from tidegate.hook.command import run  # an agent waits on it, and typer is slow to import
+
+        run(sys.argv[2:])
+    from tidegate.cli.output import print_error
+
     try:
         _build([wanted] if wanted in COMMANDS else list(COMMANDS))(
             prog_name="tidegate", auto_envvar_prefix="TIDEGATE"
@@ -57,7 +66,9 @@ def main() -> None:
         sys.exit(2)  # Python's own 1 would read as a "no"
 
 
-def _build(names: list[str]) -> typer.Typer:
+def _build(names: list[str]) -> "typer.Typer":
+    import typer
+
     root = typer.Typer(
         no_args_is_help=True,
         add_completion=False,
