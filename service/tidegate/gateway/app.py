@@ -13,7 +13,7 @@ from starlette.responses import PlainTextResponse, Response
 from starlette.routing import Route
 
 from tidegate.errors import InvalidRequest
-from tidegate.gateway import api, openapi
+from tidegate.gateway import api, hooks, openapi
 from tidegate.gateway.front import Front
 from tidegate.gateway.logins import Tokens
 from tidegate.gateway.pool import ClientPool
@@ -40,6 +40,7 @@ async def _openapi(_: Request) -> Response:
 ROUTES = [
     Route(api.REQUESTS, api.requests, methods=["POST"]),
     Route(api.ADMIN, api.admin, methods=["POST"]),
+    Route(hooks.PATH, hooks.hook, methods=["POST"]),
     Route("/v1/sign-in", sign_in, methods=["POST"]),
     Route("/v1/links", make_link, methods=["POST"]),
     Route("/openapi.json", _openapi),
@@ -127,4 +128,6 @@ async def _leave_to_front(_: Request, error: Exception) -> Response:
 
 
 def _refusal(path: str, status: int, failure: Failure) -> Response:
+    if hooks.PREFIX in path:  # loosely, so that a mistyped URL blocks too
+        return hooks.refusal(status, failure)
     return as_json(Reply(failure) if path == api.REQUESTS else {"error": failure}, status)

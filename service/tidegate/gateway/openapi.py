@@ -6,8 +6,9 @@ from typing import Any
 
 import msgspec
 
-from tidegate.gateway import api
+from tidegate.gateway import api, hooks
 from tidegate.gateway.signing import OneTimeLink, SignedIn
+from tidegate.hook.hosts import HOSTS
 from tidegate.wire.admin import AdminRequest
 from tidegate.wire.results import Failure
 from tidegate.wire.schemas import ADMIN_RESULTS, ReplyBody, RequestBody, tidied
@@ -41,7 +42,15 @@ def document() -> bytes:
         "200": _json("Every request succeeded, and every check is allowed as it is.", replies),
         str(api.NOT_ALLOWED): _json("A check is denied, asks, or has transforms.", replies),
     }
+    anything = {"type": "object"}
+    hook = _post("hook", "A coding agent's hook event", "basic bearer", anything, anything, error)
+    hook["post"]["responses"] = {"200": _json("The host's answer. A failure blocks.", anything)}
+    hook["post"]["parameters"] = [
+        _parameter("host", "path") | {"required": True, "schema": {"enum": list(HOSTS)}},
+        *(_parameter(name, "query") for name in hooks.OPTIONS),
+    ]
     paths = {
+        hooks.PATH: hook,
         api.REQUESTS: session,
         api.ADMIN: _post("administer", "An admin operation", "basic bearer", admin, result, error),
         "/v1/sign-in": _post("signIn", "Get a token", "basic link", None, signed_in, error),
