@@ -10,7 +10,7 @@ from tidegate.audit.page.checks import ask_data
 from tidegate.audit.page.pieces import JsonObject, label
 from tidegate.client.admin import Admin
 from tidegate.errors import InvalidRequest, TidegateError
-from tidegate.gateway.signing import Visit
+from tidegate.gateway.signing import SignedRequest
 from tidegate.text.masking import mask
 from tidegate.wire.admin import Ask, ListAsks, Page
 from tidegate.wire.base import Strict
@@ -36,19 +36,19 @@ class ReviewGiven(Strict, frozen=True):
     grant: bool
 
 
-async def caller(visit: Visit, _: Strict) -> JsonObject:
-    """Its roles, which choose the screens, and how many asks wait for it."""
-    admin = Admin(visit.client)
+async def overview(caller: SignedRequest, _: Strict) -> JsonObject:
+    """The caller's roles, which choose the screens, and how many asks wait for it."""
+    admin = Admin(caller.client)
     roles, page = await admin.roles(), Page[Ask]([])
     if READERS.intersection(roles):
         page = await admin.read(ListAsks(), Page[Ask])
     return {"roles": roles, "waiting": len(page.items), "more": bool(page.next)}
 
 
-async def asks(visit: Visit, wanted: AsksWanted) -> JsonObject:
-    admin, shown = Admin(visit.client), set(wanted.shown)
+async def asks(caller: SignedRequest, wanted: AsksWanted) -> JsonObject:
+    admin, shown = Admin(caller.client), set(wanted.shown)
     if READERS.isdisjoint(await admin.roles()):
-        raise InvalidRequest(f"{visit.relay.sender[1]!r} does not hold the 'approver' role")
+        raise InvalidRequest(f"{caller.relay.sender[1]!r} does not hold the 'approver' role")
     found: dict[str, Ask] = {}
     new: dict[str, Ask] = {}
     if wanted.only is None:
@@ -62,18 +62,18 @@ async def asks(visit: Visit, wanted: AsksWanted) -> JsonObject:
         else:
             shown.add(wanted.only)
     taken = sorted(list(new.values())[: wanted.room], key=lambda ask: ask.time)
-    standings = [_waiting(visit, ask) for ask in taken]
+    standings = [_waiting(caller, ask) for ask in taken]
     for id in shown:
         waiting = found.get(id) or await admin.ask(id)
-        standings.append(_waiting(visit, waiting) if waiting else await _polled(visit, id))
+        standings.append(_waiting(caller, waiting) if waiting else await _polled(caller, id))
     cards = await asyncio.to_thread(list, map(_card, taken))
     return {"new": cards, "standings": standings, "more": len(new) > wanted.room}
 
 
-async def review(visit: Visit, given: ReviewGiven) -> JsonObject:
-    await (visit.client.approve if given.grant else visit.client.reject)(given.decision)
+async def review(caller: SignedRequest, given: ReviewGiven) -> JsonObject:
+    await (caller.client.approve if given.grant else caller.client.reject)(given.decision)
     try:
-        return await _polled(visit, given.decision, "Your review is logged.")
+        return await _polled(caller, given.decision, "Your review is logged.")
     except TidegateError:  # the review is in, and the next poll says how the ask stands
         return {"id": given.decision, "standing": "pending", "text": "Your review is logged."}
 
@@ -85,21 +85,21 @@ def _card(ask: Ask) -> JsonObject:
     return card | {"session": session, "check": check}
 
 
-def _waiting(visit: Visit, ask: Ask) -> JsonObject:
+def _waiting(caller: SignedRequest, ask: Ask) -> JsonObject:
     approval = Approval("pending", expires=ask.expires, granted_by=ask.granted_by, needs=ask.needs)
-    return _standing(visit, ask.decision.id, approval)
+    return _standing(caller, ask.decision.id, approval)
 
 
-async def _polled(visit: Visit, id: str, unknown: str = "") -> JsonObject:
+async def _polled(caller: SignedRequest, id: str, unknown: str = "") -> JsonObject:
     try:
-        approval = await visit.client.attach(split_decision_id(id)[0]).approval(id)
+        approval = await caller.client.attach(split_decision_id(id)[0]).approval(id)
     except InvalidRequest:
         said = unknown or "It does not wait: it has been answered, or its session has ended."
         return {"id": id, "standing": "gone", "text": said}
-    return _standing(visit, id, approval)
+    return _standing(caller, id, approval)
 
 
-def _standing(visit: Visit, id: str, approval: Approval) -> JsonObject:
+def _standing(caller: SignedRequest, id: str, approval: Approval) -> JsonObject:
     granters, person = ", ".join(approval.granted_by), approval.by and f" for {mask(approval.by)}"
     match approval.standing:
         case "pending" if granters:
@@ -112,5 +112,5 @@ def _standing(visit: Visit, id: str, approval: Approval) -> JsonObject:
             said = f"Rejected by {approval.reviewer}{person}."
         case "expired":
             said = "It has expired, or a newer ask has replaced it."
-    mine = visit.relay.sender[1] in approval.granted_by
+    mine = caller.relay.sender[1] in approval.granted_by
     return {"id": id, "standing": approval.standing, "text": label(said), "granted": mine}

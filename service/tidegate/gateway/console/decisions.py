@@ -18,7 +18,7 @@ from msgspec.structs import replace
 from tidegate.audit.page.pieces import JsonObject, label
 from tidegate.client.admin import Admin
 from tidegate.client.feed import SeenRows, shadow_outcome
-from tidegate.gateway.signing import Visit
+from tidegate.gateway.signing import SignedRequest
 from tidegate.wire.base import Strict
 from tidegate.wire.decision import split_decision_id
 from tidegate.wire.feed import FeedFilter, FeedPage, FeedRow, FeedVerdict, ReadFeed
@@ -84,7 +84,7 @@ class FeedTally:
             verdicts=(wanted.verdict,) if wanted.verdict else (),
             rules=(wanted.rule,) if wanted.rule else (),
             tools=(wanted.tool,) if wanted.tool else (),
-            # Erasing an entity feeds its rows again with none, and those must replace the ones here.
+            # Erasing an entity feeds its rows again with none, which must replace those here.
             entities=(wanted.entity, "") if wanted.entity else (),
             shadow_differs=bool(wanted.shadow),
             not_enforced=wanted.unenforced,
@@ -138,12 +138,12 @@ class Tallies:
     def __init__(self) -> None:
         self._kept: dict[tuple[str, DecisionsWanted], FeedTally] = {}
 
-    async def answer(self, visit: Visit, wanted: DecisionsWanted) -> JsonObject:
-        key = visit.relay.sender[0], replace(wanted, rows=0)
+    async def answer(self, caller: SignedRequest, wanted: DecisionsWanted) -> JsonObject:
+        key = caller.relay.sender[0], replace(wanted, rows=0)
         recent = heapq.nlargest(MOST_TALLIES, self._kept.items(), lambda item: item[1].used)
         self._kept = {k: each for k, each in recent if time.monotonic() - each.used < IDLE_SECONDS}
         tally = self._kept.get(key) or FeedTally(wanted)
-        answer = await tally.advance(Admin(visit.client), wanted.rows)
+        answer = await tally.advance(Admin(caller.client), wanted.rows)
         self._kept[key] = tally  # only now, so that a caller who is refused displaces nothing
         return answer
 

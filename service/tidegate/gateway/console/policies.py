@@ -6,7 +6,7 @@ from itertools import islice
 
 from tidegate.audit.page.pieces import JsonObject, label, shown
 from tidegate.client.admin import Admin
-from tidegate.gateway.signing import Visit
+from tidegate.gateway.signing import SignedRequest
 from tidegate.text.json import to_json
 from tidegate.text.masking import mask
 from tidegate.wire.base import Strict
@@ -23,8 +23,8 @@ class PolicyWanted(Strict, frozen=True):
     revision: str = ""
 
 
-async def listing(visit: Visit, _: Strict) -> list[JsonObject]:
-    found = await Admin(visit.client).policies()
+async def listing(caller: SignedRequest, _: Strict) -> list[JsonObject]:
+    found = await Admin(caller.client).policies()
     return [
         {
             "name": name,
@@ -36,8 +36,8 @@ async def listing(visit: Visit, _: Strict) -> list[JsonObject]:
     ]
 
 
-async def policy(visit: Visit, wanted: PolicyWanted) -> JsonObject:
-    admin = Admin(visit.client)
+async def policy(caller: SignedRequest, wanted: PolicyWanted) -> JsonObject:
+    admin = Admin(caller.client)
     found, past = await admin.policies(), await admin.history(wanted.name)
     live, shadow = found.live(wanted.name), found.shadow(wanted.name)
     in_force, on_trial = (each.revision if each else "" for each in (live, shadow))

@@ -12,7 +12,7 @@ from starlette.routing import Route
 from tidegate.audit.page.render import SCRIPTS, STYLES, asset
 from tidegate.errors import InvalidRequest
 from tidegate.gateway.console import approvals, decisions, policies, sessions, usage
-from tidegate.gateway.signing import Visit, as_json, signed
+from tidegate.gateway.signing import SignedRequest, as_json, signed
 from tidegate.wire.admin import ListBudgets, ListSessions
 from tidegate.wire.base import Strict
 
@@ -28,7 +28,7 @@ def console_routes() -> list[Route]:
     return [
         _file("/", "html", files(__package__).joinpath("console.html").read_text("utf-8")),
         *(_file(f"/console/{name}", name.split(".")[-1], text) for name, text in texts.items()),
-        _api("caller", Strict, approvals.caller),
+        _api("caller", Strict, approvals.overview),
         _api("asks", approvals.AsksWanted, approvals.asks),
         _api("review", approvals.ReviewGiven, approvals.review),
         _api("decisions", decisions.DecisionsWanted, decisions.Tallies().answer),
@@ -49,12 +49,14 @@ def _file(path: str, suffix: str, text: str) -> Route:
     return Route(path, send)
 
 
-def _api(name: str, kind: type[T], answer: Callable[[Visit, T], Awaitable[object]]) -> Route:
-    async def route(visit: Visit) -> Response:
+def _api(
+    name: str, kind: type[T], answer: Callable[[SignedRequest, T], Awaitable[object]]
+) -> Route:
+    async def route(caller: SignedRequest) -> Response:
         try:
-            wanted = msgspec.json.decode(visit.body, type=kind)
+            wanted = msgspec.json.decode(caller.body, type=kind)
         except (msgspec.DecodeError, UnicodeDecodeError) as error:
             raise InvalidRequest(f"the request is not valid: {error}") from None
-        return as_json(await answer(visit, wanted))
+        return as_json(await answer(caller, wanted))
 
     return Route(f"/console/api/{name}", signed(route), methods=["POST"])

@@ -12,7 +12,7 @@ from tidegate.audit.search import LogSearch
 from tidegate.audit.trail import read_trail
 from tidegate.client.admin import Admin
 from tidegate.errors import InvalidRequest
-from tidegate.gateway.signing import Visit
+from tidegate.gateway.signing import SignedRequest
 from tidegate.text.masking import mask
 from tidegate.wire.admin import ListSessions, Page, SessionSummary
 from tidegate.wire.base import Strict
@@ -33,12 +33,12 @@ class SessionWanted(Strict, frozen=True):
     id: str
 
 
-async def page(visit: Visit, request: ListSessions) -> Page[JsonObject]:
-    found = await Admin(visit.client).read(request, Page[SessionSummary])
+async def page(caller: SignedRequest, request: ListSessions) -> Page[JsonObject]:
+    found = await Admin(caller.client).read(request, Page[SessionSummary])
     return Page(await asyncio.to_thread(list, map(_summary, found.items)), found.next)
 
 
-async def search(visit: Visit, asked: SearchWanted) -> list[JsonObject]:
+async def search(caller: SignedRequest, asked: SearchWanted) -> list[JsonObject]:
     looking = LogSearch(asked.wanted)
 
     def look(session: str, events: list[Event] | InvalidRequest) -> JsonObject:
@@ -51,13 +51,13 @@ async def search(visit: Visit, asked: SearchWanted) -> list[JsonObject]:
         shown = [(each.id, each.how, label(mask(each.about))) for each in found[:MOST_SIGHTINGS]]
         return {"sightings": shown, "more": len(found) - len(shown)}
 
-    logs = fetch_logs(Admin(visit.client), asked.sessions, reveal=True)  # no text is sent on
+    logs = fetch_logs(Admin(caller.client), asked.sessions, reveal=True)  # no text is sent on
     return [await asyncio.to_thread(look, *log) async for log in logs]
 
 
-async def session(visit: Visit, wanted: SessionWanted) -> JsonObject:
+async def session(caller: SignedRequest, wanted: SessionWanted) -> JsonObject:
     # Masked in the thread, since checks pass through this loop.
-    events = await fetch_events(Admin(visit.client), wanted.id, reveal=True)
+    events = await fetch_events(Admin(caller.client), wanted.id, reveal=True)
     return await asyncio.to_thread(lambda: page_data(read_trail(wanted.id, masked_log(events))))
 
 

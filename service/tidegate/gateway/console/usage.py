@@ -7,16 +7,16 @@ from rich.filesize import decimal
 from tidegate.audit.page.pieces import JsonObject, label
 from tidegate.client.admin import Admin
 from tidegate.engine.ledger import SECOND
-from tidegate.gateway.signing import Visit
+from tidegate.gateway.signing import SignedRequest
 from tidegate.wire.admin import ListBudgets, Page
 from tidegate.wire.base import Strict
 from tidegate.wire.budgets import BudgetUse
 from tidegate.wire.masking import masked
 
 
-async def budgets(visit: Visit, request: ListBudgets) -> Page[JsonObject]:
+async def budgets(caller: SignedRequest, request: ListBudgets) -> Page[JsonObject]:
     """A row for each limit of each ledger."""
-    found = await Admin(visit.client).read(request, Page[BudgetUse])
+    found = await Admin(caller.client).read(request, Page[BudgetUse])
     rows = [
         {
             "names": list(map(label, (use.name, use.key, use.owner))),
@@ -30,6 +30,6 @@ async def budgets(visit: Visit, request: ListBudgets) -> Page[JsonObject]:
     return Page(rows, found.next)
 
 
-async def workers(visit: Visit, _: Strict) -> JsonObject:
-    status = await Admin(visit.client).status()
+async def workers(caller: SignedRequest, _: Strict) -> JsonObject:
+    status = await Admin(caller.client).status()
     return {"status": status, "size": decimal(status.stored_bytes)}
