@@ -14,6 +14,7 @@ from starlette.routing import Route
 
 from tidegate.errors import InvalidRequest
 from tidegate.gateway import api, hooks, openapi
+from tidegate.gateway.console.routes import console_routes
 from tidegate.gateway.front import Front
 from tidegate.gateway.logins import Tokens
 from tidegate.gateway.pool import ClientPool
@@ -67,7 +68,7 @@ class Gateway(uvicorn.Server):
         self._tasks = Tasks()
         self._latest: set[tuple[int, int]] = set()  # the ids of each connection and its request
         app = Starlette(
-            routes=ROUTES,
+            routes=[*ROUTES, *console_routes()],
             middleware=[Middleware(Front, settings.names(), public_url, _refusal)],
             exception_handlers={HTTPException: _leave_to_front},
         )
