@@ -97,7 +97,7 @@ def spanned(action: Action, reason: Reason) -> list[Spanned]:
             values = [*leaves(parts), *(leaf for leaf in inner if len(leaf.path) > 1)]
     by_path: dict[str | None, list[Span]] = {}
     for span in reason.spans:
-        by_path.setdefault(reason.param, []).append(span)
+        by_path.setdefault(span.path or reason.param, []).append(span)
     found = [(path, leaf) for leaf in values if (path := path_text(leaf.path)) in by_path]
     fits = Counter(path for path, _ in found)
     return [Spanned(leaf.path, leaf.text, by_path[path]) for path, leaf in found if fits[path] == 1]

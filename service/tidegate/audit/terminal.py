@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Iterator
 from time import time
 
 from tidegate.audit import calls
+from tidegate.audit.alike import Kinds
 from tidegate.audit.calls import quoted
 from tidegate.audit.edges import path_to, reduced_edges
 from tidegate.audit.excerpts import Piece, excerpt, in_setting
@@ -30,7 +31,7 @@ from tidegate.audit.words import (
 from tidegate.provenance.graph import Message
 from tidegate.wire.actions import Action
 from tidegate.wire.admin import Ask
-from tidegate.wire.decision import Decision, Evidence
+from tidegate.wire.decision import Decision, Evidence, Reason
 from tidegate.wire.operations import Check
 
 PREVIEW = 72  # code points of a message or a call in a session's listing
@@ -77,13 +78,20 @@ def decision_lines(trail: Trail, step: CheckStep) -> Iterator[str]:
     reviews = enumerate(trail.reviews_of(step), 1)
     edges = reduced_edges(trail)
 
-    def evidence_lines(item: Evidence) -> Iterator[str]:
-        message = trail.message(item.message)
-        if message is None:
-            yield from _quote_lines(item)
-            return
+    kinds = Kinds(trail)
+
+    def evidence_lines(reason: Reason) -> Iterator[str]:
+        for item in reason.evidence:
+            message = trail.message(item.message)
+            yield from (
+                message_lines("evidence in", message, item) if message else _quote_lines(item)
+            )
+        for message in kinds.uncited(step, reason):
+            yield from message_lines("also read:", message, Evidence(message.id))
+
+    def message_lines(lead: str, message: Message, item: Evidence) -> Iterator[str]:
         head = 0 if item.spans else 4 * EVIDENCE_CONTEXT
-        yield f"evidence in #{message.index + 1} {_about(message)} ({message.id})"
+        yield f"{lead} #{message.index + 1} {_about(message)} ({message.id}){_share(item)}"
         if not message.inherited:  # it has none
             yield f"  text: {_marked(excerpt(message.text, item.spans, EVIDENCE_CONTEXT, head))}"
         if path := path_to(trail, edges, trail.places[message.id], trail.places[step.check.id]):
@@ -115,10 +123,11 @@ def decision_lines(trail: Trail, step: CheckStep) -> Iterator[str]:
 def ask_lines(ask: Ask) -> Iterator[str]:
     """Everything that an approver needs to answer an ask. Nothing is shortened."""
 
-    def evidence_lines(item: Evidence) -> Iterator[str]:
-        yield from _quote_lines(item)
-        if parts := in_setting(ask, item):
-            yield f"  text: {_marked(parts)}"
+    def evidence_lines(reason: Reason) -> Iterator[str]:
+        for item in reason.evidence:
+            yield from _quote_lines(item)
+            if parts := in_setting(ask, item):
+                yield f"  text: {_marked(parts)}"
 
     facts = waiting_facts(ask) | check_facts(ask.check)
     return _check_lines(ask.check, ask.decision, facts, evidence_lines)
@@ -133,7 +142,7 @@ def _check_lines(
     check: Check,
     decision: Decision,
     facts: dict[str, str],
-    evidence_lines: Callable[[Evidence], Iterator[str]],
+    evidence_lines: Callable[[Reason], Iterator[str]],
 ) -> Iterator[str]:
     yield f"{decision.verdict.upper()} {shlex.quote(decision.id)}"
     yield from _facts(facts)
@@ -155,18 +164,21 @@ def _check_lines(
             yield f"    in the call: {_marked(excerpt(each.text, each.spans, EVIDENCE_CONTEXT))}"
         if reason.target:
             yield f"    target: {quoted(reason.target)}"
+        yield from (f"    {line}" for line in evidence_lines(reason))
         if others := others_line(reason):
             yield f"    note: {others}"
-        for item in reason.evidence:
-            yield from (f"    {line}" for line in evidence_lines(item))
         if reason.suggestion:
             yield f"    help: {reason.suggestion}"
 
 
 def _quote_lines(item: Evidence) -> Iterator[str]:
-    yield f"evidence in {item.about or 'a message'} ({item.message})"
+    yield f"evidence in {item.about or 'a message'} ({item.message}){_share(item)}"
     if item.quote:
         yield f"  quote: {quoted(item.quote)}"
+
+
+def _share(item: Evidence) -> str:
+    return item.share and f", {item.share}"
 
 
 def _facts(facts: dict[str, str]) -> Iterator[str]:

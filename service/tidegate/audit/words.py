@@ -39,10 +39,8 @@ def source(reason: Reason) -> str:
 
 def others_line(reason: Reason) -> str:
     """A rule stops at its first proof, so what it cites may be the most harmless of many."""
-    cited = len(reason.evidence)
-    if not cited or reason.origin not in ("policy", "floor"):
-        return ""
-    return f"The rule holds for {counted(cited, 'message')} cited here, and may hold for others"
+    partial = reason.evidence and reason.origin in ("policy", "floor")
+    return "Other messages than those cited may fit this rule too" if partial else ""
 
 
 def review_line(reviewed: Reviewed) -> str:

@@ -1,5 +1,6 @@
 """The answer to a check."""
 
+from itertools import groupby
 from typing import Literal
 
 from tidegate.errors import Denied
@@ -32,19 +33,31 @@ _IF_DENIED_IN_OLDER_LOGS = (
 
 
 class Span(Tolerant, frozen=True):
-    """Half-open offsets, in code points, into a text exactly as it was recorded or checked."""
+    """Half-open offsets, in code points, into a text exactly as it was recorded or checked.
+
+    Where a reason's `param` is a list or an object, `path` names the value that the span is in.
+    """
 
     start: int
     end: int
+    path: str = ""
 
 
 class Evidence(Tolerant, frozen=True):
-    """A recorded message behind a reason. `quote` is for people, never for the model."""
+    """A recorded message behind a reason. `quote` is for people, never for the model.
+
+    At least `among` messages fit the rule as this one does. It is 0 if no other is known to.
+    """
 
     message: str
     about: str = ""
     spans: tuple[Span, ...] = ()
     quote: str = ""
+    among: int = 0
+
+    @property
+    def share(self) -> str:
+        return f"1 of at least {self.among:,}" if self.among else ""
 
 
 class Reason(Tolerant, frozen=True):
@@ -202,16 +215,18 @@ class Decision(Tolerant, frozen=True, tag_field="type", tag="decision"):
                 lines.append(f"    decide: {mask(reason.question)}")
             source = f"{reason.origin} {reason.rule}".rstrip()
             lines.append(f"    from {source}{_bracketed(reason.rule_id)}")
-            if reason.spans:
-                stretches = ", ".join(f"{span.start} to {span.end}" for span in reason.spans)
-                lines.append(f"    in `{reason.param}`: characters {stretches}")
+            for path, spans in groupby(reason.spans, lambda span: span.path):
+                stretches = ", ".join(f"{span.start} to {span.end}" for span in spans)
+                where = mask(path) or reason.param or "contents"
+                lines.append(f"    in `{where}`: characters {stretches}")
             if reason.terms:
                 lines.append(f"    needs {reason.terms}")
             if reason.target:
                 lines.append(f"    target: {mask(reason.target)}")
             for item in reason.evidence:
                 quote = f": {mask(item.quote)}" if item.quote else ""
-                lines.append(f"    message {item.message} ({item.about}){quote}")
+                share = item.share and f", {item.share}"
+                lines.append(f"    message {item.message} ({item.about}{share}){quote}")
             if reason.suggestion:
                 lines.append(f"    help: {mask(reason.suggestion)}")
         return "\n".join(map(printable, lines))

@@ -41,8 +41,8 @@ function reasonView(reason, link) {
     reason.inCall.map((value) =>
       make("figure.in-call", make("figcaption", "In the call"), passage("blockquote", value)),
     ),
-    reason.others && make("p.others", reason.others),
     reason.evidence.map((item) => evidenceView(item, link)),
+    reason.others && make("p.others", reason.others),
     reason.suggestion && make("p.instead", make("b", "Instead: "), text(reason.suggestion)),
   );
 }
@@ -58,6 +58,11 @@ function evidenceView(item, link) {
     more.remove();
   });
   more.append("Show more of it");
-  const caption = make("figcaption", "Evidence in ", where);
+  const caption = make(
+    "figcaption",
+    item.alike ? "Also read: " : "Evidence in ",
+    where,
+    item.share && make("b.share", item.share),
+  );
   return make("figure", caption, item.text.length > 0 && quote, item.setting && more);
 }

@@ -20,6 +20,7 @@ def ask_data(ask: Ask) -> JsonObject:
         near, whole = (listed(in_setting(ask, item, n), WHOLE) for n in (EVIDENCE_CONTEXT, WHOLE))
         return {
             "about": label(item.about or "a message"),
+            "share": item.share,
             "text": near or ([label(item.quote)] if item.quote else []),
             "setting": whole if whole != near else None,
         }

@@ -2,8 +2,10 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
+from itertools import chain
 from time import time
 
+from tidegate.audit.alike import Kinds
 from tidegate.audit.edges import reduced_edges
 from tidegate.audit.page.checks import call_data, check_data
 from tidegate.audit.page.pieces import JsonObject, label, labelled, pieces
@@ -32,16 +34,20 @@ MOST_TEXT, LEAST_TEXT = 50_000, 500  # of one argument, or of a message that not
 def page_data(trail: Trail) -> JsonObject:
     room = max(LEAST_TEXT, min(MOST_TEXT, PAGE_TEXT // (len(trail.steps) or 1)))
     cited: dict[str, set[Span]] = defaultdict(set)
+    kinds, alike = Kinds(trail), {}
     for step in trail.checks():
-        for reason in step.decision.reasons:
-            for item in reason.evidence:
-                cited[item.message].update(item.spans)
+        reasons = step.decision.reasons
+        alike[step.check.id] = [kinds.uncited(step, reason) for reason in reasons]
+        for message in chain(*alike[step.check.id]):
+            cited.setdefault(message.id, set())
+        for item in chain(*(reason.evidence for reason in reasons)):
+            cited[item.message].update(item.spans)
     steps = [
         _message(step, cited.get(step.message.id), room)
         if isinstance(step, MessageStep)
         else _ran(trail, step, room)
         if isinstance(step, CallStep)
-        else _check(trail, step, room)
+        else _check(trail, step, alike[step.check.id], room)
         for step in trail.steps
     ]
     return {
@@ -90,13 +96,15 @@ def _kind(message: Message) -> str:
     return "refusal" if message.refusal else message.role
 
 
-def _check(trail: Trail, step: CheckStep, room: int) -> JsonObject:
+def _check(trail: Trail, step: CheckStep, alike: list[list[Message]], room: int) -> JsonObject:
+    """`alike` has, for each reason, the messages to show beside those that it cites."""
+
     def cited(item: Evidence) -> JsonObject:
         """With no spans it has no text, and the script takes the start of the message."""
         if (message := trail.message(item.message)) is None:
             return {"about": label(item.about or "a message"), "text": []}
         text = {"text": pieces(message.text, item.spans, 0)} if item.spans else {}
-        return {"step": trail.places[message.id], **text}
+        return {"step": trail.places[message.id], "share": item.share, **text}
 
     decision = step.decision
     facts = {
@@ -114,13 +122,15 @@ def _check(trail: Trail, step: CheckStep, room: int) -> JsonObject:
         "Data": ", ".join(map(" ".join, decision.data)),
     }
     notes = list(_notes(trail, step))
-    shown = {
+    shown: JsonObject = {
         "kind": decision.verdict,
         "id": step.check.id,
         **check_data(step.check.action, decision.reasons, cited, room),
         "notes": notes,
         "facts": labelled(facts),
     }
+    for reason, messages in zip(shown["reasons"], alike, strict=True):
+        reason["evidence"] += ({"step": trail.places[m.id], "alike": True} for m in messages)
     if ending := ask_ending(trail, step, time()):
         notes.insert(0, {"text": ending.line, "step": trail.places.get(ending.check)})
         shown["ending"] = ending.word

@@ -16,9 +16,9 @@ import {
 import { markHits } from "./search.js";
 
 const PATH_ENDS = 2; // a long path shows this many messages at each end
-const MOST_PATHS = 3; // the graph shows the rest
+const MOST_PATHS = 2; // the graph shows the rest
 const MOST_LINKS = 24; // to related steps; likewise
-const SEARCHED = "h2 > *, h3 code, blockquote, .arguments dt, dd, p:not(.links)";
+const SEARCHED = "h2 > *, h3 code, blockquote, .arguments dt, dd, .share, p:not(.links)";
 
 // A message opens at a hit, or else at the piece `mark`, or at what the traced decision cites.
 export function paintDetail(page, mark) {
@@ -28,7 +28,7 @@ export function paintDetail(page, mark) {
   if (page.found) view.querySelectorAll(SEARCHED).forEach((e) => markHits(e, page.found.pattern));
   page.detail.replaceChildren(view);
   page.detail.scrollTop = 0;
-  mark ??= page.evidence.get(place)?.find((piece) => piece.mark);
+  mark ??= page.evidence.get(place)?.text.find((piece) => piece.mark);
   const marks = (step.text ?? []).filter((piece) => piece.mark);
   const nth = Math.max(0, marks.findLastIndex((piece) => piece.at <= mark?.at));
   const target = view.querySelector(".hit") ?? view.querySelectorAll(".whole > mark")[nth];

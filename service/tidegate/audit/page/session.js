@@ -48,7 +48,8 @@ function index(page) {
   steps.forEach((step, place) => {
     page.refusedBefore.push(page.refusedBefore[place] + isRefused(step));
     for (const item of evidenceOf(step)) {
-      item.text ??= startOf(steps[item.step].text);
+      item.text ??= steps[item.step].start ??= startOf(steps[item.step].text);
+      if (item.alike) continue;
       if (!page.citedBy.has(item.step)) page.citedBy.set(item.step, new Set());
       page.citedBy.get(item.step).add(place);
     }
@@ -121,11 +122,12 @@ function press(group, value) {
 // A decision's paths stay lit while the reader looks at the messages on them.
 function trace(page, place) {
   const evidence = evidenceOf(page.steps[place]);
-  const marked = (item) => Number(item.text.some((piece) => piece.mark));
-  evidence.sort((a, b) => marked(a) - marked(b)); // the last entry for a message is the one kept
+  const worth = (item) => (item.alike ? 0 : 1 + item.text.some((piece) => piece.mark));
+  evidence.sort((a, b) => worth(a) - worth(b)); // the last entry for a message is the one kept
   page.traced = place;
-  page.evidence = new Map(evidence.map((item) => [item.step, item.text]));
-  page.paths = pathsTo(page.parents, [...page.evidence.keys()], place).filter((p) => p.length);
+  page.evidence = new Map(evidence.map((item) => [item.step, item]));
+  const sources = [...page.evidence.keys()].reverse();
+  page.paths = pathsTo(page.parents, sources, place).filter((path) => path.length);
   page.onPath = new Set(page.paths.flat());
   page.lit = piecesOf(page.layout, page.paths);
   const hue = page.steps[place].kind === "ask" ? "var(--ask)" : "var(--deny)";

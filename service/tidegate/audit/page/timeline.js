@@ -68,7 +68,7 @@ function stepRow(page, place) {
     make("span.name", text(titleOf(step))),
     passage("span.preview", preview(page, place)),
     isDecision(step) && make("span.tag", KINDS[step.kind], step.ending && `: ${step.ending}`),
-    evidence && make("span.tag.evidence", "Evidence"),
+    evidence && make("span.tag.evidence", evidence.alike ? "Also read" : "Evidence"),
   );
   row.classList.toggle("aside", page.paths.length > 0 && !page.onPath.has(place) && !evidence);
   if (page.found) markHits(row.querySelector(".preview"), page.found.pattern);
@@ -78,7 +78,7 @@ function stepRow(page, place) {
 // As pieces. It begins just before the step's first hit, or else its evidence.
 function preview(page, place) {
   const step = page.steps[place];
-  const evidence = page.evidence.get(place) ?? [];
+  const evidence = page.evidence.get(place)?.text ?? [];
   const at = evidence.findIndex((piece) => piece.mark);
   if (page.found?.counts[place]) {
     const [before, rest] = page.found.around(place);

@@ -328,9 +328,16 @@ class FunctionWriter:
 
     def _visit(self, visit: Visit) -> None:
         self.span, entry, walk = visit.span, f"v{visit.entry}", f"w{visit.entry}"
-        where = f"run, {self.names.view(visit.view)}, {self.key(visit.key)}, {self._scope(visit)}"
-        bounds = self._bounds(visit.bounds)
-        self.cited += [entry] * visit.log.cited
+        view, key, scope = self.names.view(visit.view), self.key(visit.key), self._scope(visit)
+        if visit.log.cited and visit.view and not visit.by_entry:
+            self.line(f"{(kept := self.temporary())} = {scope}")
+            scope = kept
+            self.cited.append(
+                tuple_of([entry, view, key, scope, tuple_of(map(self.term, visit.row))])
+            )
+        elif visit.log.cited:
+            self.cited.append(entry)
+        where, bounds = f"run, {view}, {key}, {scope}", self._bounds(visit.bounds)
         if visit.view and not visit.by_entry and not visit.row:
             self.assign(visit.entry, f"newest({where})")
             self.require(f"{entry} >= 0")

@@ -11,7 +11,9 @@ CHARS_COMPARED_PER_STEP = 4_096
 MAX_WITNESSES = 8  # entries cited for one conclusion; enough to see why, and flat
 
 Row = tuple[Any, ...]
-Witness = tuple[int, ...]  # the entries that prove a row
+# An entry, and the view, key, scope and row by which it was found. Any other there would have done.
+Pick = tuple[int, Any, Any, Any, Row]
+Witness = tuple[int | Pick, ...]  # the entries that prove a row
 Rows = dict[Row, Witness]
 
 

@@ -4,7 +4,7 @@ A scope is a bitmap of the entries that a question may see, or None for all.
 """
 
 from bisect import bisect_left, bisect_right, insort
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from itertools import chain, islice
 from operator import itemgetter
 from typing import Any
@@ -12,7 +12,7 @@ from typing import Any
 from pyroaring import AbstractBitMap, BitMap
 
 from tidegate.datalog.ir import ANY, Link, View
-from tidegate.datalog.runtime.execution import MAX_WITNESSES, Fault, Row, Run, Witness
+from tidegate.datalog.runtime.execution import MAX_WITNESSES, Fault, Pick, Row, Run, Witness
 
 MAX_FLAT_ROWS = 6  # of one key, in a plain tuple; most keys have no more, and a Bucket is large
 MAX_UNSIFTED = 40  # texts of one key that are quicker to read than to look up by their bytes
@@ -173,6 +173,23 @@ def newest(run: Run, view: View, key: Any, scope: Scope) -> int:
         if scope is None or entry in scope:
             return entry  # type: ignore[no-any-return]
     return -1
+
+
+def alike(run: Run, pick: Pick) -> Collection[int]:
+    """The entries that would have done as well as one that was picked, with it, oldest first."""
+    entry, view, key, scope, row = pick
+    found = run.indexes[view][key]
+    if type(found) is tuple:
+        if len(found) == 2:
+            return (entry,)
+        entries = [found[at - 1] for at in range(1, len(found), 2) if found[at] == row]
+        return entries if scope is None else [each for each in entries if each in scope]
+    group: int | BitMap = found.groups[row] if row else found.members
+    if isinstance(group, int):
+        return (entry,)
+    # In most sessions the scope has no hole, and this is far quicker than an intersection.
+    whole = scope is None or scope.contains_range(found.entries[0], found.entries[-1] + 1)
+    return group if whole else group & scope
 
 
 def last_in(members: BitMap, scope: AbstractBitMap) -> int:

@@ -200,10 +200,9 @@ class Monitor:
                 if role == ALLOW:
                     allowed_by = allowed_by or root
                 elif role == DENY:
-                    cited = reasons.evidence(result, run.messages) if result else ()
-                    found.append(reasons.fired(root, origin, cited))
+                    found.append(reasons.fired(root, origin, result, run))
                 elif role == EXPLAIN and result:
-                    found += reasons.explained(root, origin, result, run.messages)
+                    found += reasons.explained(root, origin, result, run)
                 elif role == TRANSFORM:
                     transforms = _joined(transforms, result)
                 elif role == CHARGE and result:

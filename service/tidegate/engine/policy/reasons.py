@@ -2,23 +2,26 @@
 
 import re
 from fnmatch import fnmatchcase
+from itertools import islice
 from typing import Literal
 
 from msgspec.structs import replace
 
 from tidegate.datalog.runtime.execution import Fault, Rows, Witness
+from tidegate.datalog.runtime.indexes import alike
 from tidegate.engine.policy.build import ALLOW, Built, Root
 from tidegate.engine.policy.charges import Unchargeable
 from tidegate.engine.policy.dispatch import Key
 from tidegate.engine.policy.findings import MissingFindings
 from tidegate.engine.policy.functors.metered import UnreadableCall
+from tidegate.engine.policy.state import State
 from tidegate.engine.policy.strict_reads.inherited import UNCLEAR
-from tidegate.provenance.graph import Message
 from tidegate.wire.actions import Action, HttpRequest, SendMessage, ToolCall
 from tidegate.wire.decision import Evidence, Reason
 
 MAX_RULE_REASONS = 32  # from one `DenialReason` rule; a reply has to fit in a message
 MAX_REASON_CHARS = 2_000  # of a computed reason, which may hold a whole argument
+MAX_ALIKE = 4  # messages that an ask cites beside one that they could stand in for
 MAX_HINTS = 4  # more would bury the nearest
 MAX_PATTERN_CHARS = 200  # of a `@tool_pattern` or `@url_pattern`
 
@@ -27,11 +30,25 @@ NOT_ALLOWED = "No rule allows this action"
 PolicyOrigin = Literal["policy", "floor"]
 
 
-def evidence(witness: Witness, messages: list[Message]) -> tuple[Evidence, ...]:
+def _evidence(witness: Witness, run: State, asks: bool) -> tuple[Evidence, ...]:
+    """The messages of a proof, each with how many its index holds that would have done as well.
+
+    An approver cannot look for those in the log, so an ask cites the oldest of them too.
+    """
+    among: dict[int, int] = {}
+    for each in witness:
+        if isinstance(each, int):
+            among.setdefault(each, 0)
+            continue
+        count = len(others := alike(run, each))
+        among[each[0]] = count if count > 1 else 0
+        if asks:
+            for index in islice(others, MAX_ALIKE):
+                among.setdefault(index, count)
     found = []
-    for index in sorted(set(witness)) if len(witness) > 1 else witness:
-        message = messages[index]
-        found.append(Evidence(message.id, message.about))
+    for index in sorted(among):
+        message = run.messages[index]
+        found.append(Evidence(message.id, message.about, (), "", among[index]))
     return tuple(found)
 
 
@@ -46,9 +63,10 @@ def _of_rule(
     return Reason(kind, text, origin, fix, root.place, cited, rule_id=root.id)
 
 
-def fired(root: Root, origin: PolicyOrigin, cited: tuple[Evidence, ...]) -> Reason:
+def fired(root: Root, origin: PolicyOrigin, witness: Witness, run: State) -> Reason:
     """For an `Unauthorized` rule that holds."""
     notes = root.rule.annotations
+    cited = _evidence(witness, run, notes.ask) if witness else ()
     if notes.ask:
         reason = _of_rule(root, "ask", notes.message, origin, notes.suggestion, cited)
         return _completed(reason, root, "asks for approval of")
@@ -68,9 +86,7 @@ def _completed(reason: Reason, root: Root, does: str) -> Reason:
     return replace(reason, approvers=notes.approvers, role=notes.role, expires_in=notes.expires)
 
 
-def explained(
-    root: Root, origin: PolicyOrigin, rows: Rows, messages: list[Message]
-) -> list[Reason]:
+def explained(root: Root, origin: PolicyOrigin, rows: Rows, run: State) -> list[Reason]:
     """For `DenialReason` rows. An approval covers the asks shown, so too many to show block."""
     listed = sorted(rows, key=lambda row: (row[0] == "ask", row))
     found = [
@@ -80,7 +96,7 @@ def explained(
             text[:MAX_REASON_CHARS],
             origin,
             suggestion[:MAX_REASON_CHARS],
-            evidence(rows[kind, text, suggestion], messages),
+            _evidence(rows[kind, text, suggestion], run, kind == "ask"),
         )
         for kind, text, suggestion in listed[:MAX_RULE_REASONS]
     ]
