@@ -3,35 +3,13 @@ import random
 
 import pytest
 
-from tests.audit.browser import BROWSERS, installed, open_browser
 from tests.audit.logbook import Logbook, check_id, conversation
 from tests.audit.test_outcomes import eventful
-from tidegate.audit.page.render import render_page
 from tidegate.wire.decision import Span
 
 MARKUP = '</script><!--<script>document.title = "ran"</script><img src="x.png" onerror="1"> $data'
 SCROLLER = "document.querySelector('.scroller')"
 SELECTED = '.row[aria-selected="true"] .name'
-
-
-@pytest.fixture(scope="module", params=BROWSERS)
-def browser(request):
-    if not installed(request.param):
-        pytest.skip(f"needs {request.param} and its driver")
-    with open_browser(request.param) as opened:
-        yield opened
-
-
-@pytest.fixture
-def show(browser, tmp_path):
-    def load(book, fragment="", **window):
-        path = tmp_path / "session.html"
-        path.write_text(render_page(book.trail()), "utf-8")
-        browser.load(path.as_uri() + fragment, **window)
-        assert browser.problems() == []
-        return path
-
-    return load
 
 
 def test_it_opens_on_the_denied_call_with_its_evidence_and_path(browser, show):

@@ -17,7 +17,9 @@ def asked(action, param):
     message = book.record("Read this", result_of=("read", {}))
     book.check_action(action)
     book.blame(message)
-    decision = book.reword(question=QUESTION, param=param, spans=(Span(2, 10),), target="eve.test")
+    decision = book.reword(
+        origin="guard", question=QUESTION, param=param, spans=(Span(2, 10),), target="eve.test"
+    )
     return book.trail(), decision
 
 

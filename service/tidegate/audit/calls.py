@@ -22,7 +22,7 @@ _PASSES_FOR_LATIN = re.compile(
 _LATIN = re.compile("[A-Za-z]")
 _WORD = re.compile(r"[\w.@-]+")
 
-_Marks = dict[Path, list[Span]]
+_Marks = dict[Path, list["Spanned"]]
 
 
 class CallField(NamedTuple):
@@ -71,7 +71,7 @@ def fields(action: Action, marked: Iterable[Spanned] = ()) -> list[CallField]:
             values = {"contents": contents, "role": role, "agent": agent}
     marks: _Marks = {}
     for each in marked:
-        marks.setdefault(each.path, []).extend(each.spans)
+        marks.setdefault(each.path, []).append(each)
     found = []
     for key, value in values.items():
         parts = list(_written(value, (key,), marks))
@@ -92,9 +92,9 @@ def spanned(action: Action, reason: Reason) -> list[Spanned]:
         case ToolCall(_, args):
             values = list(leaves(json_or_text(args)))
         case HttpRequest(url, body, headers):
-            parts = {"url": url, "headers": headers, "body": body}
-            inner = (leaf for k, text in parts.items() for leaf in leaves(json_or_text(text), (k,)))
-            values = [*leaves(parts), *(leaf for leaf in inner if len(leaf.path) > 1)]
+            parts: dict[str, object] = {"url": url, "headers": headers, "body": body}
+            parsed = "body" if reason.origin == "guard" else "headers"  # as each of them reads it
+            values = list(leaves(parts | {parsed: json_or_text(str(parts[parsed]))}))
     by_path: dict[str | None, list[Span]] = {}
     for span in reason.spans:
         by_path.setdefault(span.path or reason.param, []).append(span)
@@ -140,7 +140,8 @@ def _written(value: object, path: Path, marks: _Marks) -> Iterator[tuple[str, bo
             yield from _written(item, (*path, step), marks)
         yield "]" if is_list else "}", False
     elif type(value) is str and path in marks:
-        parts = excerpt(value, marks[path], 0, len(value))
+        spans = (span for each in marks[path] if each.text == value for span in each.spans)
+        parts = excerpt(value, spans, 0, len(value))
         inside = ((quoted(part[0])[1:-1], part[1]) for part in parts if not isinstance(part, int))
         yield from (('"', False), *inside, ('"', False))
     else:

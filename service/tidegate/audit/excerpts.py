@@ -17,6 +17,8 @@ def _within(stretches: Iterable[Stretch], length: int) -> list[Stretch]:
 
 def in_setting(ask: Ask, item: Evidence, context: int = sys.maxsize) -> list[Piece]:
     """What an ask carries of the text around a piece of evidence, which may be nothing."""
+    if item.quote and not item.spans:  # the start of its message would pass for it
+        return []
     first = item.spans[0].start if item.spans else 0
     for part in ask.excerpts:
         if part.message == item.message and 0 <= first - part.start < len(part.text):

@@ -92,7 +92,9 @@ def decision_lines(trail: Trail, step: CheckStep) -> Iterator[str]:
     def message_lines(lead: str, message: Message, item: Evidence) -> Iterator[str]:
         head = 0 if item.spans else 4 * EVIDENCE_CONTEXT
         yield f"{lead} #{message.index + 1} {_about(message)} ({message.id}){_share(item)}"
-        if not message.inherited:  # it has none
+        if item.quote and not item.spans:  # as when the sanitizer took it out of the message
+            yield f"  quote: {quoted(item.quote)}"
+        elif not message.inherited:  # it has none
             yield f"  text: {_marked(excerpt(message.text, item.spans, EVIDENCE_CONTEXT, head))}"
         if path := path_to(trail, edges, trail.places[message.id], trail.places[step.check.id]):
             yield f"  path: {_path(path)} -> this call"

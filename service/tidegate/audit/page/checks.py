@@ -18,12 +18,10 @@ def ask_data(ask: Ask) -> JsonObject:
 
     def cited(item: Evidence) -> JsonObject:
         near, whole = (listed(in_setting(ask, item, n), WHOLE) for n in (EVIDENCE_CONTEXT, WHOLE))
-        return {
-            "about": label(item.about or "a message"),
-            "share": item.share,
-            "text": near or ([label(item.quote)] if item.quote else []),
-            "setting": whole if whole != near else None,
-        }
+        found = evidence_data(item)
+        return (
+            found | {"text": near, "setting": whole if whole != near else None} if near else found
+        )
 
     return {
         "kind": "ask",
@@ -57,6 +55,12 @@ def check_data(
             for reason, spanned in zip(reasons, places, strict=True)
         ],
     }
+
+
+def evidence_data(item: Evidence) -> JsonObject:
+    """As the decision alone has it. Its quote may be of text that the sanitizer took out."""
+    text = [{"mark": label(item.quote)}] if item.quote else []
+    return {"about": label(item.about or "a message"), "share": item.share, "text": text}
 
 
 def call_data(action: Action, room: int, marked: Sequence[calls.Spanned] = ()) -> JsonObject:

@@ -7,7 +7,7 @@ from time import time
 
 from tidegate.audit.alike import Kinds
 from tidegate.audit.edges import reduced_edges
-from tidegate.audit.page.checks import call_data, check_data
+from tidegate.audit.page.checks import call_data, check_data, evidence_data
 from tidegate.audit.page.pieces import JsonObject, label, labelled, pieces
 from tidegate.audit.trail import CallStep, CheckStep, MessageStep, Trail
 from tidegate.audit.words import (
@@ -100,11 +100,13 @@ def _check(trail: Trail, step: CheckStep, alike: list[list[Message]], room: int)
     """`alike` has, for each reason, the messages to show beside those that it cites."""
 
     def cited(item: Evidence) -> JsonObject:
-        """With no spans it has no text, and the script takes the start of the message."""
+        """With no `text`, the script takes the start of the message."""
         if (message := trail.message(item.message)) is None:
-            return {"about": label(item.about or "a message"), "text": []}
-        text = {"text": pieces(message.text, item.spans, 0)} if item.spans else {}
-        return {"step": trail.places[message.id], "share": item.share, **text}
+            return evidence_data(item)
+        found = {"step": trail.places[message.id], "share": item.share}
+        if item.spans:
+            return found | {"text": pieces(message.text, item.spans, 0)}
+        return found | evidence_data(item) | {"share": "quoted"} if item.quote else found
 
     decision = step.decision
     facts = {

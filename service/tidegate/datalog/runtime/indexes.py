@@ -4,7 +4,7 @@ A scope is a bitmap of the entries that a question may see, or None for all.
 """
 
 from bisect import bisect_left, bisect_right, insort
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable, Sequence
 from itertools import chain, islice
 from operator import itemgetter
 from typing import Any
@@ -175,7 +175,7 @@ def newest(run: Run, view: View, key: Any, scope: Scope) -> int:
     return -1
 
 
-def alike(run: Run, pick: Pick) -> Collection[int]:
+def alike(run: Run, pick: Pick) -> Sequence[int] | BitMap:
     """The entries that would have done as well as one that was picked, with it, oldest first."""
     entry, view, key, scope, row = pick
     found = run.indexes[view][key]

@@ -16,7 +16,7 @@ from tidegate.provenance.search.keys import RUN_WORDS
 from tidegate.text.decoding import decodings
 from tidegate.text.folding import Folded, folded_words
 from tidegate.text.memo import memoized
-from tidegate.text.spans import merged
+from tidegate.text.spans import Stretch, merged
 from tidegate.text.tokens import around, kind_of, parts, token_texts
 from tidegate.text.work import Work
 
@@ -49,7 +49,14 @@ class Match(NamedTuple):
 def evidence(
     index: TextIndex, value: str, among: AbstractBitMap, work: Work, excused: Excuse | None = None
 ) -> Iterator[Match]:
-    """For each stretch of `value` that one of these texts holds, the oldest place that does.
+    """The `copies`, without their places in the value."""
+    return (match for match, _ in copies(index, value, among, work, excused))
+
+
+def copies(
+    index: TextIndex, value: str, among: AbstractBitMap, work: Work, excused: Excuse | None = None
+) -> Iterator[tuple[Match, Stretch]]:
+    """The oldest place in these texts that holds a stretch of `value`, with that stretch.
 
     `excused(stretch, as_part)` is called with each such stretch, as the value spells it, and a
     true result leaves it out. Callers use it to ignore what a trusted text also says.
@@ -66,10 +73,10 @@ def evidence(
             if decoded.text not in seen:
                 seen.add(decoded.text)
                 work.spend(4 + len(decoded.text) // 2)
-                for match in search.within(Folded(decoded.text)):
+                for match, _ in search.within(Folded(decoded.text)):
                     if search.excuses_tokens(form, decoded.start, decoded.end):
                         break
-                    yield match
+                    yield match, (decoded.start, decoded.end) if form == value else (0, len(value))
 
 
 def merge(matches: Iterable[Match]) -> dict[int, list[tuple[int, int]]]:
@@ -105,7 +112,7 @@ class _EvidenceSearch(NamedTuple):
     work: Work
     excused: Excuse
 
-    def within(self, value: Folded) -> Iterator[Match]:
+    def within(self, value: Folded) -> Iterator[tuple[Match, Stretch]]:
         yield from self._identifiers(value)
         yield from self._runs(value)
 
@@ -113,7 +120,7 @@ class _EvidenceSearch(NamedTuple):
         """Whether the whole tokens around a stretch are excused, and the stretch with them."""
         return self.excused(text[slice(*around(text, start, end, self.work))], False)
 
-    def _identifiers(self, value: Folded) -> Iterator[Match]:
+    def _identifiers(self, value: Folded) -> Iterator[tuple[Match, Stretch]]:
         settled = set()
         for identifier, place, is_part in _identifiers(value.text):
             self.work.spend(2 + len(identifier) // 64)
@@ -133,9 +140,9 @@ class _EvidenceSearch(NamedTuple):
                 continue
             if not self.excused(whole, False):
                 settled.add(stretch)
-                yield hit.match(len(words), identifier)
+                yield hit.match(len(words), identifier), (start, end)
 
-    def _runs(self, value: Folded) -> Iterator[Match]:
+    def _runs(self, value: Folded) -> Iterator[tuple[Match, Stretch]]:
         words = value.words
         self.work.spend(len(words))
         places = self.texts.shared_runs(words, self.among)
@@ -154,8 +161,9 @@ class _EvidenceSearch(NamedTuple):
                 last < min(len(words), len(theirs) - shift) and words[last] == theirs[last + shift]
             ):
                 last += 1
-            if not self.excuses_tokens(value.original, *value.span(*value.extent(first, last))):
-                yield hit.match(last - first)
+            stretch = value.span(*value.extent(first, last))
+            if not self.excuses_tokens(value.original, *stretch):
+                yield hit.match(last - first), stretch
             if last == len(words):
                 return
             # Go on from the shortest run that reaches one word further.
