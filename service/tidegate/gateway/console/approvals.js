@@ -19,7 +19,7 @@ export function approvals(view, box, { ids, roles }) {
 
   const clear = button("button.button", clearFinished, "Clear finished");
   const about = roles.includes("approver")
-    ? "Calls that wait for a person, oldest first."
+    ? `Calls that wait for a person${only ? "" : ", oldest first"}.`
     : "You can read these asks. To answer one takes the role approver.";
   const tool = only ? anchor("a.button", "#/approvals", "All asks") : clear;
   box.classList.add("narrow");
@@ -30,7 +30,10 @@ export function approvals(view, box, { ids, roles }) {
   function clearFinished() {
     for (const [id, card] of cards) {
       if (card.waits) card.disarm();
-      else cards.delete(id) && card.element.remove();
+      else {
+        card.element.remove();
+        cards.delete(id);
+      }
     }
     showClear();
     box.parentElement.focus();
@@ -38,8 +41,10 @@ export function approvals(view, box, { ids, roles }) {
 
   function ending(answer) {
     if (only) {
-      const { text: said } = answer.standings[0];
-      return !cards.size && empty("This ask is not waiting", text(said));
+      if (cards.size) return null;
+      const [{ text: said, standing }] = answer.standings;
+      const hint = standing === "gone" && " Or the link is for another tenant.";
+      return empty("This ask is not waiting", text(said), hint);
     }
     if (!answer.more) {
       return !cards.size && empty("No call is waiting", "A new ask will appear here by itself.");
@@ -75,7 +80,9 @@ class Card {
     this.line = withProperties(make("p.standing"), { role: "status" });
     this.grant = button("button.button.solid.allow.grant", () => this.#review(true), "Grant");
     this.reject = button("button.button.deny.reject", () => this.#review(false), "Reject");
-    this.element = checkView(ask, { actions: make("div.actions", this.line, this.reject, this.grant) });
+    this.element = checkView(ask, {
+      actions: make("div.actions", this.line, this.reject, this.grant),
+    });
     const whole = address(["sessions", ask.session, ask.check]);
     if (roles.includes("admin")) this.element.append(anchor("a.onward", whole, "Open its session"));
     this.disarm();
@@ -126,6 +133,9 @@ class Card {
     this.grant.ariaDisabled = shut || Boolean(granted);
     this.element.dataset.standing = standing;
     this.line.className = `standing ${this.#problem ? "deny" : (HUES[standing] ?? "")}`;
-    redraw(this.line, make("span", this.#busy ? "Sending…" : this.#problem || text(this.#standing.text)));
+    redraw(
+      this.line,
+      make("span", this.#busy ? "Sending…" : this.#problem || text(this.#standing.text)),
+    );
   }
 }

@@ -94,7 +94,7 @@ async def _polled(caller: SignedRequest, id: str, unknown: str = "") -> JsonObje
     try:
         approval = await caller.client.attach(split_decision_id(id)[0]).approval(id)
     except InvalidRequest:
-        said = unknown or "It does not wait: it has been answered, or its session has ended."
+        said = unknown or "It was answered, or has expired, or its session has ended."
         return {"id": id, "standing": "gone", "text": said}
     return _standing(caller, id, approval)
 

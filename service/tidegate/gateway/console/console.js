@@ -31,7 +31,11 @@ function route() {
   const parts = path.split("/");
   try {
     const [name, ...ids] = parts.map(decodeURIComponent);
-    return { name: name || "approvals", ids, query: Object.fromEntries(new URLSearchParams(query)) };
+    return {
+      name: name || "approvals",
+      ids,
+      query: Object.fromEntries(new URLSearchParams(query)),
+    };
   } catch {
     return { name: "", ids: [] };
   }
@@ -57,7 +61,8 @@ async function start(notice = "") {
     make("span.name", make("b", me.principal), ` in ${me.tenant}`),
     button("button", () => end("You have signed out."), "Sign out"),
   );
-  frame = new View(me.token, () => end("Your sign-in has ended. Sign in again to go on."));
+  const onRefused = () => end("Your sign-in has ended. Sign in again to go on.");
+  frame = new View(me.token, onRefused, true); // a hidden tab's title still counts the asks
   frame.repeat(main, watchCaller);
 }
 

@@ -8,7 +8,12 @@ import { number, panel, progress, redraw, submit, table, withProperties } from "
 const PAUSE = 2000; // milliseconds between polls
 const BATCH = 100; // rows
 const MOST = 1000; // as many as the gateway keeps
-const SPANS = { "1h": "Last hour", "24h": "Last 24 hours", "7d": "Last 7 days", "30d": "Last 30 days" };
+const SPANS = {
+  "1h": "Last hour",
+  "24h": "Last 24 hours",
+  "7d": "Last 7 days",
+  "30d": "Last 30 days",
+};
 
 export function decisions(view, box, { query }) {
   const { since = "24h", verdict, rule = "", tool = "", entity = "", shadow = "" } = query;
@@ -38,7 +43,11 @@ export function decisions(view, box, { query }) {
     submit("Filter"),
     make(
       "div.ticks",
-      field("A shadow differs", "shadow", { type: "checkbox", value: shadow || "any", checked: !!shadow }),
+      field("A shadow differs", "shadow", {
+        type: "checkbox",
+        value: shadow || "any",
+        checked: !!shadow,
+      }),
       field("Not enforced", "unenforced", { type: "checkbox", checked: unenforced }),
       Object.keys(query).length > 0 && anchor("a", "#/decisions", "Clear the filters"),
     ),
@@ -63,13 +72,17 @@ export function decisions(view, box, { query }) {
       all > 0 && panel("Over time", overTime(answer, verdict)),
       answer.rules.length > 0 && panel("By rule", byRule(answer, narrowed)),
     );
-    redraw(list, answer.rows.length ? [rowTable(answer.rows), ending(answer.rows.length, all)] : none());
+    redraw(
+      list,
+      answer.rows.length ? [rowTable(answer.rows), ending(answer.rows.length, all)] : none(),
+    );
     return PAUSE;
   });
 
   function ending(shown, all) {
     const more = shown < all && rows < MOST && button("button.button", showMore, "Show more");
-    const said = shown < all ? `The newest ${number(shown)} of ${number(all)}.` : counted(all, "row");
+    const said =
+      shown < all ? `The newest ${number(shown)} of ${number(all)}.` : counted(all, "row");
     const hint = shown < all && !more && " Narrow the filters, or use `tidegate decisions`.";
     return make("div.end", make("p.count", said, hint), more);
   }

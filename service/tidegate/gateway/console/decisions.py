@@ -33,7 +33,7 @@ READ_SECONDS = 0.5  # after which the browser is told the progress, and asks aga
 # The seconds of one bar, and the number of bars.
 SPANS = {"1h": (60, 60), "24h": (1_800, 48), "7d": (10_800, 56), "30d": (43_200, 60)}
 
-Name = Annotated[str, Meta(max_length=1_000)]
+FilterValue = Annotated[str, Meta(max_length=1_000)]
 
 
 class DecisionsWanted(Strict, frozen=True):
@@ -41,10 +41,10 @@ class DecisionsWanted(Strict, frozen=True):
 
     since: Literal["1h", "24h", "7d", "30d"] = "24h"
     verdict: FeedVerdict | None = None
-    rule: Name = ""
-    tool: Name = ""
-    entity: Name = ""
-    shadow: Name = ""
+    rule: FilterValue = ""
+    tool: FilterValue = ""
+    entity: FilterValue = ""
+    shadow: FilterValue = ""
     unenforced: bool = False
     rows: Annotated[int, Meta(ge=0, le=MOST_ROWS)] = 0
 

@@ -35,14 +35,16 @@ export class Listing {
       this.#room += BATCH;
       this.show(...this.latest);
     };
-    const cut = this.read > MOST && ` Only ${number(MOST)} of all ${number(this.read)} were looked at.`;
+    const cut =
+      this.read > MOST && ` Only ${number(MOST)} of all ${number(this.read)} were looked at.`;
     const part = found.length > this.#room && `The first ${number(this.#room)} of `;
     const count = make("p.count", part, counted(found.length, this.noun), ".", cut);
     redraw(
       this.element,
       !this.whole && progress(`Listing: ${counted(this.read, this.noun)} so far…`),
       found.length ? draw(found.slice(0, this.#room)) : this.whole && none,
-      (found.length > 0 || cut) && make("div.end", count, part && button("button.button", more, "Show more")),
+      (found.length > 0 || cut) &&
+        make("div.end", count, part && button("button.button", more, "Show more")),
     );
   }
 }

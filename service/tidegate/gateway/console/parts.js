@@ -40,7 +40,10 @@ export function filters(path, ...children) {
   form.addEventListener("submit", (event) => {
     event.preventDefault();
     const values = [...new FormData(form)].map(([name, value]) => [name, value.trim()]);
-    location.hash = address(path, Object.fromEntries(values));
+    const next = address(path, Object.fromEntries(values));
+    if (next === location.hash)
+      dispatchEvent(new Event("hashchange")); // to read it again
+    else location.hash = next;
   });
   return form;
 }
@@ -55,7 +58,10 @@ export function table(name, columns, rows) {
       cell.dataset.column = columns[index];
       return cell;
     });
-  const head = make("tr", columns.map((column) => make("th", column)));
+  const head = make(
+    "tr",
+    columns.map((column) => make("th", column)),
+  );
   const body = rows.map((cells) => make("tr", row(cells)));
   return make(`table.${name}`, make("thead", head), make("tbody", body));
 }

@@ -32,7 +32,7 @@ async def listing(caller: SignedRequest, _: Strict) -> list[JsonObject]:
             "live": _published(found.live(name)),
             "shadow": _published(found.shadow(name)),
         }
-        for name in (None, *sorted(found.named))
+        for name in (None, *sorted(found.named | found.shadows))
     ]
 
 

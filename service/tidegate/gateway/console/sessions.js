@@ -11,7 +11,7 @@ const LOG_PATIENCE = 600_000; // milliseconds, for a request that reads whole lo
 
 export function sessions(view, box, route) {
   if (route.ids[0]) return session(view, box, route.ids);
-  const { q = "" } = route.query;
+  const { q = "", plain } = route.query;
   const listing = new Listing(view, {
     name: "sessions",
     op: "list_sessions",
@@ -21,9 +21,18 @@ export function sessions(view, box, route) {
   });
   const searching = make("div");
   const caption = "A URL or a text that it read, or its id, owner, entity or policy";
+  const asText = field("As a text, even if it looks like a URL", "plain", {
+    type: "checkbox",
+    checked: !!plain,
+  });
   box.append(
     heading("Sessions", "The most recently used first. Times are UTC."),
-    filters(["sessions"], field(caption, "q", { type: "search", value: q, maxLength: 4096 }), submit("Search")),
+    filters(
+      ["sessions"],
+      field(caption, "q", { type: "search", value: q, maxLength: 4096 }),
+      submit("Search"),
+      make("div.ticks", asText),
+    ),
     searching,
     listing.element,
   );
@@ -33,7 +42,8 @@ export function sessions(view, box, route) {
     if (!listing.whole) await listing.readPage();
     else {
       const some = listing.items.slice(searched, searched + AT_ONCE);
-      const found = await view.ask("search", { wanted: q, sessions: some.map(({ id }) => id) }, LOG_PATIENCE);
+      const asked = { wanted: q, as_text: !!plain, sessions: some.map(({ id }) => id) };
+      const found = await view.ask("search", asked, LOG_PATIENCE);
       some.forEach((item, index) => Object.assign(item, found[index]));
       searched += some.length;
     }
@@ -55,7 +65,11 @@ function sessionTable(items, searched) {
     const [id, owner, entity, policy] = item.names;
     const first = item.sightings?.[0]?.[0];
     return [
-      anchor("a.opens", address(["sessions", item.id, ...(first ? [first] : [])]), named(id, "code")),
+      anchor(
+        "a.opens",
+        address(["sessions", item.id, ...(first ? [first] : [])]),
+        named(id, "code"),
+      ),
       named(owner),
       named(entity),
       named(policy, "code"),
@@ -84,7 +98,11 @@ function session(view, box, [id, step]) {
     const mounted = mountSession(box, data, {
       selected: step,
       onSelect(chosen, { replace }) {
-        history[replace ? "replaceState" : "pushState"](null, "", address(["sessions", id, chosen]));
+        history[replace ? "replaceState" : "pushState"](
+          null,
+          "",
+          address(["sessions", id, chosen]),
+        );
       },
     });
     view.signal.addEventListener("abort", () => mounted.destroy());

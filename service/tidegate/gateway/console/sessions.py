@@ -27,6 +27,7 @@ class SearchWanted(Strict, frozen=True):
 
     wanted: Annotated[str, Meta(max_length=4_096)]
     sessions: Annotated[tuple[str, ...], Meta(max_length=READ_AHEAD)]
+    as_text: bool = False
 
 
 class SessionWanted(Strict, frozen=True):
@@ -39,7 +40,7 @@ async def page(caller: SignedRequest, request: ListSessions) -> Page[JsonObject]
 
 
 async def search(caller: SignedRequest, asked: SearchWanted) -> list[JsonObject]:
-    looking = LogSearch(asked.wanted)
+    looking = LogSearch(asked.wanted, asked.as_text)
 
     def look(session: str, events: list[Event] | InvalidRequest) -> JsonObject:
         try:

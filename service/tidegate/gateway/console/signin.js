@@ -9,7 +9,14 @@ export function signInForm(notice, onSignedIn) {
   const form = make(
     "form.sign-in",
     make("h1", "Sign in"),
-    make("p", "Use the ", make("code", "user"), " and ", make("code", "password"), " of your profile."),
+    make(
+      "p",
+      "Use the ",
+      make("code", "user"),
+      " and ",
+      make("code", "password"),
+      " of your profile.",
+    ),
     said,
     field("User", "user", { required: true, autocomplete: "username" }),
     field("Password", "password", { type: "password", autocomplete: "current-password" }),
@@ -28,7 +35,9 @@ export function signInForm(notice, onSignedIn) {
     try {
       const secret = (await key.files[0]?.text()) ?? password.value.trim();
       const bytes = new TextEncoder().encode(`${user.value.trim()}:${secret}`);
-      await signIn(`Basic ${btoa(Array.from(bytes, (byte) => String.fromCharCode(byte)).join(""))}`);
+      await signIn(
+        `Basic ${btoa(Array.from(bytes, (byte) => String.fromCharCode(byte)).join(""))}`,
+      );
       onSignedIn();
     } catch (error) {
       said.textContent = sentence(error.message);

@@ -18,7 +18,11 @@ export function budgets(view, box, { query: { q = "" } }) {
   });
   box.append(
     heading("Budgets", "What each shared budget has spent for each key, the fullest first."),
-    filters(["budgets"], field("Part of a budget's name, key or owner", "q", { type: "search", value: q }), submit("Filter")),
+    filters(
+      ["budgets"],
+      field("Part of a budget's name, key or owner", "q", { type: "search", value: q }),
+      submit("Filter"),
+    ),
     listing.element,
   );
   view.repeat(box, async () => {
@@ -26,7 +30,11 @@ export function budgets(view, box, { query: { q = "" } }) {
     const none = listing.read
       ? empty("No budget fits", "A key that is masked cannot be found by its hidden part.")
       : empty("Nothing has been charged", "A budget is listed here once a call has spent from it.");
-    listing.show(listing.items.filter((item) => isNamed(item, q)), budgetTable, none);
+    listing.show(
+      listing.items.filter((item) => isNamed(item, q)),
+      budgetTable,
+      none,
+    );
     return listing.whole ? undefined : 0;
   });
 }
@@ -37,15 +45,27 @@ function budgetTable(items) {
     named(key),
     named(owner, "code"),
     spent,
-    make("span.share", meter(share, share >= 1 ? "deny" : share >= NEARLY ? "ask" : "allow"), share >= 1 ? "full" : `${Math.floor(100 * share)}%`),
+    make(
+      "span.share",
+      meter(share, share >= 1 ? "deny" : share >= NEARLY ? "ask" : "allow"),
+      share >= 1 ? "full" : `${Math.floor(100 * share)}%`,
+    ),
     make("time", moment(used)),
   ];
-  return table("budgets", ["Budget", "Key", "Owner", "Spent", "Share", "Last charged"], items.map(cells));
+  return table(
+    "budgets",
+    ["Budget", "Key", "Owner", "Spent", "Share", "Last charged"],
+    items.map(cells),
+  );
 }
 
 export function workers(view, box) {
   const [figures, list] = [make("dl.figures"), make("div")];
-  box.append(heading("Workers", "What they hold and do for this tenant. Times are UTC."), figures, list);
+  box.append(
+    heading("Workers", "What they hold and do for this tenant. Times are UTC."),
+    figures,
+    list,
+  );
   view.repeat(box, async () => {
     const { status, size } = await view.ask("workers");
     const facts = {
@@ -55,7 +75,12 @@ export function workers(view, box) {
       "nats-server": status.server_version,
       Replicas: number(status.replicas),
     };
-    redraw(figures, Object.entries(facts).map(([name, value]) => make("div", make("dt", name), make("dd", value))));
+    redraw(
+      figures,
+      Object.entries(facts).map(([name, value]) =>
+        make("div", make("dt", name), make("dd", value)),
+      ),
+    );
     const cells = (worker) => [
       make("code", worker.id),
       `${worker.host}, pid ${worker.pid}`,
@@ -64,7 +89,16 @@ export function workers(view, box) {
       ...[worker.sessions, worker.pending, worker.operations].map((count = 0) => number(count)),
       (worker.operations_per_second ?? 0).toFixed(1),
     ];
-    const columns = ["Worker", "Host", "Version", "Started", "Sessions", "Pending", "Operations", "Per second"];
+    const columns = [
+      "Worker",
+      "Host",
+      "Version",
+      "Started",
+      "Sessions",
+      "Pending",
+      "Operations",
+      "Per second",
+    ];
     redraw(list, table("workers", columns, status.workers.map(cells)));
     return PAUSE;
   });

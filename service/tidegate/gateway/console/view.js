@@ -22,8 +22,9 @@ export class View {
   #leaving = new AbortController();
 
   // `onRefused` is called when the token no longer signs anybody in.
-  constructor(token, onRefused) {
-    Object.assign(this, { token, onRefused, signal: this.#leaving.signal });
+  // With `unseen`, it goes on in a tab that is hidden.
+  constructor(token, onRefused, unseen = false) {
+    Object.assign(this, { token, onRefused, unseen, signal: this.#leaving.signal });
   }
 
   leave() {
@@ -53,7 +54,7 @@ export class View {
         report(step);
       } catch (error) {
         if (this.signal.aborted) break;
-        if (!(error instanceof Failure)) throw error;
+        if (!(error instanceof Failure)) reportError(error);
         const said = sentence(error.message) + (error.passing ? " Trying again…" : "");
         if (state) Object.assign(state, { textContent: said, className: "state failed" });
         else report(step, `Not up to date. ${said}`);
@@ -67,7 +68,9 @@ export class View {
   async #rest(pause) {
     if (!pause) return;
     await new Promise((done) => setTimeout(done, pause));
-    if (!document.hidden || this.signal.aborted) return;
-    await new Promise((done) => document.addEventListener("visibilitychange", done, { once: true }));
+    if (!document.hidden || this.unseen || this.signal.aborted) return;
+    await new Promise((done) =>
+      document.addEventListener("visibilitychange", done, { once: true }),
+    );
   }
 }
