@@ -80,7 +80,7 @@ def failed(event: HookEvent | None, error: Exception) -> HookReply:
     """The reply to an event that could not be answered."""
     if event is None:
         return blocked("", f"Tidegate cannot read this event: {error}")
-    if event.kind == "refusals":
+    if event.kind == "refusal":
         return {}  # the calls go on counting, which allows nothing
     cause = str(error) if isinstance(error, TidegateError) else repr(error)
     remedy = (
@@ -106,7 +106,7 @@ class _HookedSession:
             return await self._start()
         if event.kind == "call":
             return await self._check()
-        if event.kind != "refusals":
+        if event.kind != "refusal":
             await self._record()
         if event.refused:
             await self._settle(event.refused[-MAX_REFUSALS:])

@@ -3,7 +3,6 @@
 import json
 import os
 import re
-from collections.abc import Iterator
 from hashlib import sha256
 from typing import Any
 
@@ -13,10 +12,8 @@ from tidegate.errors import InvalidRequest
 from tidegate.hook.hosts import HOSTS, HookKind
 from tidegate.text.json import scrub
 
-TRANSCRIPT_TAIL_BYTES = 256 * 1024  # a refusal ends its turn, so it is among the last lines
+TRANSCRIPT_TAIL_BYTES = 256 * 1024  # a refusal mostly ends its turn, so it is among the last lines
 
-# What Claude Code gives the model in place of a result, when a person says no at its prompt.
-_REFUSED = "The user doesn't want to proceed with this tool use."
 _BINARY = re.compile(r"[A-Za-z0-9+/]{4096,}={0,2}")  # an image or a document, in base64
 
 
@@ -63,10 +60,7 @@ def read_event(host: str, body: bytes) -> HookEvent | None:
             if known.events.get(name) == "call":
                 raise InvalidRequest(f"{name} is not an event of {host}: name the host {other}")
         return None
-    refused = tuple(map(_key, _refused_in(name, fields)))
-    if kind == "refusals" and not refused:
-        return None
-    has_call, linked = kind in ("call", "result"), bool(HOSTS[host].prompting)
+    has_call, linked = kind not in ("start", "prompt"), bool(HOSTS[host].prompting)
     if kind == "call" and fields.get("tool_input") is None:
         raise InvalidRequest("the event has no `tool_input`")
     given = fields.get("tool_input", {})
@@ -75,11 +69,12 @@ def read_event(host: str, body: bytes) -> HookEvent | None:
     if host == "gemini" and isinstance(output, dict) and "llmContent" in output:
         failed = bool(output.get("error"))
         output = [output["llmContent"], output["error"]] if failed else output["llmContent"]
+    key = _key(_text(fields, "tool_use_id", required=True) if has_call and linked else body)
     return HookEvent(
         name,
         kind,
         session=f"{host}-{_text(fields, 'session_id', required=True)}",
-        key=_key(_text(fields, "tool_use_id", required=True) if has_call and linked else body),
+        key=key,
         cwd=_text(fields, "cwd"),
         linked=linked,
         agent=_text(fields, "agent_id"),
@@ -90,7 +85,7 @@ def read_event(host: str, body: bytes) -> HookEvent | None:
         by_user=fields.get("source") not in ("system", "poll_event"),
         fresh=kind == "start" and fields.get("source") in ("startup", "clear"),
         prompts=name == "PreToolUse" and fields.get("permission_mode") in HOSTS[host].prompting,
-        refused=refused,
+        refused=(key,) if kind == "refusal" else (),
         transcript=_text(fields, "transcript_path") if linked and kind == "prompt" else "",
     )
 
@@ -98,7 +93,8 @@ def read_event(host: str, body: bytes) -> HookEvent | None:
 def refused_lately(transcript: str) -> tuple[str, ...]:
     """The keys of the calls that a person refused, at the end of a Claude Code transcript.
 
-    No event need follow a refusal. A call that is overlooked here only goes on counting.
+    No event tells of these. Only the host's own mark counts, since a call that was interrupted as
+    it ran gets the same words. One that is overlooked here only goes on counting.
     """
     try:
         with open(transcript, "rb") as file:
@@ -106,31 +102,17 @@ def refused_lately(transcript: str) -> tuple[str, ...]:
             lines = file.read(TRANSCRIPT_TAIL_BYTES).splitlines()
     except (OSError, ValueError):
         return ()
-    found = []
-    for line in lines:
+    found: list[str] = []
+    for line in (line for line in lines if b'"reject"' in line):
         try:
-            blocks = json.loads(line)["message"]["content"] if _REFUSED.encode() in line else ()
-            found += [
-                _key(block["tool_use_id"])
-                for block in blocks
-                if block.get("is_error") and _is_refusal(block.get("content"))
-            ]
+            entry = json.loads(line)
+            (block,) = (each for each in entry["message"]["content"] if "tool_use_id" in each)
+            rejected = entry["permissionDecision"]["decision"] == "reject"
+            if rejected and not entry.get("toolDenialAfterRun"):
+                found.append(_key(block["tool_use_id"]))
         except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
             continue  # the first line is cut, and the format is the host's to change
     return tuple(found)
-
-
-def _refused_in(name: str, fields: dict[str, Any]) -> Iterator[str]:
-    if name == "PermissionDenied":
-        yield _text(fields, "tool_use_id", required=True)
-    elif name == "PostToolBatch" and isinstance(fields.get("tool_calls"), list):
-        for call in fields["tool_calls"]:
-            if isinstance(call, dict) and _is_refusal(call.get("tool_response")):
-                yield _text(call, "tool_use_id")
-
-
-def _is_refusal(response: object) -> bool:
-    return isinstance(response, str) and response.startswith(_REFUSED)
 
 
 def _text(fields: dict[str, Any], name: str, required: bool = False) -> str:

@@ -2,7 +2,7 @@
 
 from typing import Any, Literal, NamedTuple
 
-HookKind = Literal["start", "prompt", "call", "result", "refusals"]
+HookKind = Literal["start", "prompt", "call", "result", "refusal"]
 HookReply = dict[str, Any]  # an empty one says nothing, so the host's own prompts stay
 
 
@@ -27,8 +27,7 @@ HOSTS = {
             "PreSkillShellCommand": "call",
             "PostToolUse": "result",
             "PostToolUseFailure": "result",
-            "PermissionDenied": "refusals",
-            "PostToolBatch": "refusals",
+            "PermissionDenied": "refusal",
         },
         prompting=("default", "acceptEdits"),
     ),
