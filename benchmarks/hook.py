@@ -80,7 +80,7 @@ def run(quick: bool) -> list[Row]:
         rows = [as_command(stack, Path(at), 3 if quick else 20)]
         me = find_profile(stack.agent)
         login = login_name(me.tenant, me.principal), me.password
-        GATEWAY
+        with httpx.Client(base_url=stack.add_gateway(), auth=login, trust_env=False) as http:
             return rows + [over_http(http, steps) for steps in (20, 1_000 if quick else 10_000)]
 
 

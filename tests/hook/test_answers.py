@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import socket
 from pathlib import Path
 
 import pytest
@@ -9,6 +10,7 @@ import pytest
 import tidegate
 from tests.authoring.test_coding_agent import listed
 from tests.hook.agents import PROJECT, UPLOAD, Agent, verdict_of
+from tidegate.bus.profile import Profile
 from tidegate.client.admin import Admin
 from tidegate.hook.answering import MAX_TEXT_CHARS
 from tidegate.wire.operations import Record
@@ -79,6 +81,7 @@ async def test_an_agent_cannot_undo_its_guard(client, command):
     agent = await Agent(client, guarded=(f"{PROJECT}/ci/own.dl",)).start()
     assert await agent.bash(command) == "deny"
     assert await agent.bash("cat ci/own.dl && tidegate policy check ci/own.dl") == "allow"
+    assert await agent.call("Read", {"file_path": f"{PROJECT}/.tidegate/operator.toml"}) == "deny"
 
 
 async def test_a_command_is_judged_from_the_folder_that_the_agent_is_in(client):
@@ -218,4 +221,16 @@ async def test_what_cannot_be_read_blocks_and_other_events_pass(client):
     for body in (*unreadable, agent.event("BeforeTool")):
         assert verdict_of(await agent.deliver(body)) == "deny"
     assert await agent.send("Notification") == {}
-    assert await Agent(client, policy_name="absent").bash("ls") == "deny"
+    unpushed = Agent(client, policy_name="absent")
+    assert "'absent'" in (await unpushed.send("UserPromptSubmit", prompt="Hello"))["reason"]
+    assert await unpushed.bash("ls") == "deny"
+
+
+async def test_a_silent_service_blocks_at_the_deadline(monkeypatch):
+    monkeypatch.setattr("tidegate.hook.answering.DEADLINE_SECONDS", 0.05)
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        url = f"nats://127.0.0.1:{silent.getsockname()[1]}"
+        agent = Agent(tidegate.connect(Profile(url, "default", "agent"), timeout=1))
+        assert await agent.bash("ls") == "deny"
+        assert "For the user: Start the service" in str(agent.reply)
+        await agent.client.close()

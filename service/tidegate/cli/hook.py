@@ -55,9 +55,7 @@ def install(
         raise InvalidRequest(f"{profile} is a worker's profile: give an agent's")
     options = ["--profile", os.path.abspath(profile.expanduser())]
     if policy is not None:
-        from tidegate.engine.policy import compile_policy
-
-        compile_policy(load_policy(policy), {}, new=True)
+        load_policy(policy)  # only the service, which has the operator's functors, can compile it
         options += ["--policy", os.path.abspath(policy)]
     if policy_name is not None:
         options += [f"--policy-name={policy_name}"]

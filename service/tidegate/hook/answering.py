@@ -211,7 +211,7 @@ class _HookedSession:
         try:
             await self.send(*[_UNSEEN] * (len(event.text) > MAX_TEXT_CHARS), record)
         except InvalidRequest:  # it is too large for this service, and would be at every try
-            await self._send(_UNSEEN)
+            await self.send(_UNSEEN)
         if result and event.linked:
             await self._count()
 
