@@ -1,7 +1,6 @@
 """A coding agent's hook: as a command, and over HTTP early and late in a conversation."""
 
 import argparse
-import asyncio
 import json
 import subprocess
 import sys

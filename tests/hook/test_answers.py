@@ -234,3 +234,12 @@ async def test_a_silent_service_blocks_at_the_deadline(monkeypatch):
         assert await agent.bash("ls") == "deny"
         assert "For the user: Start the service" in str(agent.reply)
         await agent.client.close()
+
+
+async def test_calls_with_few_arguments_pass(client):
+    agent = await Agent(client).start()
+    calls = {"Grep": {"pattern": "a"}, "read_many_files": {}, "mcp__a__b": {}, "Read": {}}
+    for tool, given in calls.items():
+        assert await agent.call(tool, given) == "allow", agent.reply
+        await agent.result("ok")
+    assert await agent.bash("curl https://a.test") == "allow"

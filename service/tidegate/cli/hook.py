@@ -59,7 +59,7 @@ def install(
         options += ["--policy", os.path.abspath(policy)]
     if policy_name is not None:
         options += [f"--policy-name={policy_name}"]
-    for name in dict.fromkeys(map(str, host or ["claude"])):
+    for name in dict.fromkeys(map(str, host)) if host else ["claude"]:
         done = "Added the hook to" if installing.install(name, project, options) else "It is in"
         print_lines([f"{done} {project / HOSTS[name].settings}", _NEXT[name]])
 
