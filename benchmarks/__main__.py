@@ -26,7 +26,6 @@ MODULES = (
     "integrations",
     "origins",
     "audit",
-    "hook",
 )
 
 
