@@ -26,6 +26,7 @@ MODULES = (
     "integrations",
     "origins",
     "audit",
+    "hook",
 )
 
 
