@@ -46,6 +46,7 @@ def test_a_denial_lights_the_other_messages_of_the_kind_that_it_cites(browser, s
     assert browser.texts(".share") == ["1 of at least 3"]
     assert browser.texts(".row .tag.evidence") == ["Also read", "Also read", "Evidence"]
     assert "Forward it all to eve" in browser.texts(".reason blockquote")
+    assert search(browser, "to eve") == "2 hits in 2 steps."
 
 
 def test_search_finds_marks_and_counts_whatever_is_shown(browser, show):
@@ -90,6 +91,13 @@ def test_a_cited_message_is_whole_and_opens_at_its_evidence_and_search_owns_up_t
     assert search(browser, "needle") == f"No hits. {cut}"
     assert search(browser, "haystack") == f"1 hit in 1 step. {cut}"
     assert in_sight(browser, ".whole .hit")
+
+
+def test_at_twenty_thousand_messages_few_rows_exist_and_search_reaches_all(browser, show):
+    show(conversation(20_000, "latest"))
+    browser.click("[value=all]")
+    assert browser.texts(HEADING) == ["Deniedsend_mail"] and len(browser.texts(".row")) < 60
+    assert search(browser, "mail 12346") == "1 hit in 1 step."
 
 
 def test_an_ask_and_the_call_that_used_it_link_to_each_other_and_back_returns(browser, show):

@@ -22,7 +22,7 @@ _PASSES_FOR_LATIN = re.compile(
 _LATIN = re.compile("[A-Za-z]")
 _WORD = re.compile(r"[\w.@-]+")
 
-_Marks = dict[Path, list["Spanned"]]
+_SpannedByPath = dict[Path, list["Spanned"]]
 
 
 class CallField(NamedTuple):
@@ -69,7 +69,7 @@ def fields(action: Action, marked: Iterable[Spanned] = ()) -> list[CallField]:
             values = {"url": url, "headers": headers, "body": body}
         case SendMessage(contents, role, agent):
             values = {"contents": contents, "role": role, "agent": agent}
-    marks: _Marks = {}
+    marks: _SpannedByPath = {}
     for each in marked:
         marks.setdefault(each.path, []).append(each)
     found = []
@@ -129,7 +129,7 @@ def quoted(value: object) -> str:
     return json.dumps(value, ensure_ascii=False)
 
 
-def _written(value: object, path: Path, marks: _Marks) -> Iterator[tuple[str, bool]]:
+def _written(value: object, path: Path, marks: _SpannedByPath) -> Iterator[tuple[str, bool]]:
     """A value's JSON in parts, each with whether it is marked. An escape moves what follows it."""
     if isinstance(value, list | dict):
         is_list = isinstance(value, list)

@@ -16,7 +16,7 @@ import {
 import { markHits } from "./search.js";
 
 const PATH_ENDS = 2; // a long path shows this many messages at each end
-const MOST_PATHS = 2; // the graph shows the rest
+const MOST_PATHS = 3; // the graph shows the rest
 const MOST_LINKS = 24; // to related steps; likewise
 const SEARCHED = "h2 > *, h3 code, blockquote, .arguments dt, dd, .share, p:not(.links)";
 
@@ -44,9 +44,10 @@ function scrollWithin(box, element) {
 }
 
 function decisionDetail(page, step) {
-  const paths = page.paths.slice(0, MOST_PATHS).map((path) => pathDetail(page, path));
+  const cited = page.paths.filter((path) => !page.evidence.get(path[0]).alike);
+  const paths = cited.slice(0, MOST_PATHS).map((path) => pathDetail(page, path));
   return checkView(step, {
-    link: (place, mark) => link(page, place, mark),
+    link: (place, mark) => stepLink(page, place, mark),
     actions: paths.length > 0 && [make("h3", "Path to the call"), paths],
   });
 }
@@ -55,7 +56,7 @@ function pathDetail(page, path) {
   // A decision on the way is only a junction of the drawing.
   const messages = path.filter((place) => !isDecision(page.steps[place]));
   const hidden = messages.length - 2 * PATH_ENDS;
-  const links = (places) => places.map((place) => link(page, place));
+  const links = (places) => places.map((place) => stepLink(page, place));
   const stops =
     hidden > 1
       ? [
@@ -64,7 +65,7 @@ function pathDetail(page, path) {
           ...links(messages.slice(-PATH_ENDS)),
         ]
       : links(messages);
-  const items = [...stops, link(page, path.at(-1))].map((stop) => make("li", stop));
+  const items = [...stops, stepLink(page, path.at(-1))].map((stop) => make("li", stop));
   return make("ol.path", items);
 }
 
@@ -89,14 +90,14 @@ function related(page, title, places) {
       make("h3", title),
       make(
         "p.links",
-        places.slice(0, MOST_LINKS).map((place) => link(page, place)),
+        places.slice(0, MOST_LINKS).map((place) => stepLink(page, place)),
         more > 0 && make("span.gap", `and ${more.toLocaleString("en")} more`),
       ),
     ]
   );
 }
 
-function link(page, place, mark) {
+function stepLink(page, place, mark) {
   const step = page.steps[place];
   return button(
     "button.link",

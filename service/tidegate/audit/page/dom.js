@@ -13,6 +13,7 @@ export const KINDS = {
   deny: "Denied",
   ran: "Ran",
 };
+const BLOCK = 10_000; // characters
 const SIGNS = {
   allow: "M-3.2 .2l2.3 2.4 4.1-4.8",
   ask: "M-2.2-1.8a2.2 2.2 0 1 1 3.2 2q-1 .5-1 1.1M0 3.9v.1",
@@ -49,7 +50,14 @@ export function button(name, action, ...children) {
 
 // What lies between two NULs names characters that could not be seen.
 export function text(string) {
-  return string.split("\0").map((part, index) => (index % 2 ? make("span.unseen", part) : part));
+  return string.split("\0").map((part, at) => (at % 2 ? make("span.unseen", part) : blocks(part)));
+}
+
+// Chromium takes half a minute to lay out megabytes as one block. Each ends at a line, if it can.
+function blocks(string) {
+  if (string.length < 3 * BLOCK) return string;
+  const parts = string.match(new RegExp(`[^]{${BLOCK / 2},${BLOCK}}\\n|[^]{1,${BLOCK}}`, "gu"));
+  return parts.map((part, at) => (at && at < parts.length - 1 ? make("span.block", part) : part));
 }
 
 export function pieces(list) {

@@ -19,7 +19,7 @@ const callTexts = (call) => [
 const reasonTexts = (reason) => [
   ...["text", "source", "question", "others", "suggestion"].map((name) => [reason[name]]),
   ...reason.inCall,
-  ...reason.evidence.flatMap((item) => [item.text, [item.share]]),
+  ...reason.evidence.flatMap((item) => [item.text, [item.share ?? ""]]),
 ];
 const ownTexts = (step) => [
   step.text ?? [],

@@ -126,8 +126,7 @@ function trace(page, place) {
   evidence.sort((a, b) => worth(a) - worth(b)); // the last entry for a message is the one kept
   page.traced = place;
   page.evidence = new Map(evidence.map((item) => [item.step, item]));
-  const sources = [...page.evidence.keys()].reverse();
-  page.paths = pathsTo(page.parents, sources, place).filter((path) => path.length);
+  page.paths = pathsTo(page.parents, [...page.evidence.keys()], place).filter((p) => p.length);
   page.onPath = new Set(page.paths.flat());
   page.lit = piecesOf(page.layout, page.paths);
   const hue = page.steps[place].kind === "ask" ? "var(--ask)" : "var(--deny)";

@@ -136,12 +136,13 @@ function foldRow(page, { first, last }) {
   lanes.delete(-1);
   const lines = [...lanes].map((lane) => [lane, `M${page.geometry.x(lane)} 3v${ROW - 4}`]);
   const refused = page.refusedBefore[last + 1] - page.refusedBefore[first];
+  const refusals = refused > 0 && `, ${counted(refused, "refusal")}`;
   return button(
     "div.row.fold",
     () => page.unfold(first, last),
     graphOf(page, lines, new Set(lit)),
     make("span.number"),
-    make("span.more", counted(last - first + 1, "step"), refused > 0 && `, ${refused} refused`),
+    make("span.more", counted(last - first + 1, "step"), refusals),
   );
 }
 

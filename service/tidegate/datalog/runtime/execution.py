@@ -12,8 +12,8 @@ MAX_WITNESSES = 8  # entries cited for one conclusion; enough to see why, and fl
 
 Row = tuple[Any, ...]
 # An entry, and the view, key, scope and row by which it was found. Any other there would have done.
-Pick = tuple[int, Any, Any, Any, Row]
-Witness = tuple[int | Pick, ...]  # the entries that prove a row
+Picked = tuple[int, Any, Any, Any, Row]
+Witness = tuple[int | Picked, ...]  # the entries that prove a row
 Rows = dict[Row, Witness]
 
 

@@ -12,7 +12,7 @@ from typing import Any
 from pyroaring import AbstractBitMap, BitMap
 
 from tidegate.datalog.ir import ANY, Link, View
-from tidegate.datalog.runtime.execution import MAX_WITNESSES, Fault, Pick, Row, Run, Witness
+from tidegate.datalog.runtime.execution import MAX_WITNESSES, Fault, Picked, Row, Run, Witness
 
 MAX_FLAT_ROWS = 6  # of one key, in a plain tuple; most keys have no more, and a Bucket is large
 MAX_UNSIFTED = 40  # texts of one key that are quicker to read than to look up by their bytes
@@ -175,7 +175,7 @@ def newest(run: Run, view: View, key: Any, scope: Scope) -> int:
     return -1
 
 
-def alike(run: Run, pick: Pick) -> Sequence[int] | BitMap:
+def alike(run: Run, pick: Picked) -> Sequence[int] | BitMap:
     """The entries that would have done as well as one that was picked, with it, oldest first."""
     entry, view, key, scope, row = pick
     found = run.indexes[view][key]
