@@ -2,6 +2,7 @@
 
 import itertools
 import json
+from base64 import b64encode
 
 import msgspec
 import pytest
@@ -23,6 +24,7 @@ from tidegate.wire.log import Event
 from tidegate.wire.operations import Check, Open, Protect, Record, RecordCall, Review
 
 SECRET, OTHER = "hunter2-Xq81", "swordfish-Zk40"
+TOKEN = "Zx81kQp02LmN7vB4tYw9RsD3fGh6JcA5"
 ALLOW = "IsAuthorized(i) :- Actions(i, _).\n"
 ASK = ALLOW + "// @ask\nUnauthorized(i) :- Actions(i, _).\n"
 AGENT, APPROVER = Caller("t", "agent"), Caller("t", "boss", ("approver",))
@@ -89,6 +91,9 @@ MARKED = [
     call("get", headers=json.dumps({"Authorization": SECRET})),
     call("connect", database_url=f"postgres://me:{SECRET}@db/main"),
     call("sign", "keys[].private", keys=[{"private": SECRET}]),
+    call("get", authorization=f"Bearer {SECRET}"),
+    call("get", cookies={"sid": f"{SECRET}-0000"}),
+    call("get", cookie=f"sid={SECRET}; theme=dark"),
     call("login", Password=[SECRET]),
     call("pay", card=[{"number": SECRET}]),
     call("pay", **{"card.number": SECRET}),
@@ -150,6 +155,8 @@ def test_nothing_else_changes_in_what_is_stored(session):
         json.dumps({"sent": f"line\n{SECRET}"}),
         f"https://a.example/?q=1&key={SECRET}#top",
         f"(`{SECRET}`)",
+        repr(f"line\n{SECRET}\n"),
+        f"/login?auth=Bearer%20{SECRET}",
     ],
 )
 def test_a_secret_is_sealed_where_it_is_repeated_later(session, text):
@@ -235,6 +242,26 @@ def test_a_digest_depends_on_the_key_the_tenant_and_the_session():
 def test_no_mark_hides_a_recipient_or_an_amount_from_an_approver(session, action):
     assert session(ASK).check(action).reasons[0] == HIDDEN_FROM_APPROVERS
     assert session().check(action)
+
+
+@pytest.mark.parametrize(
+    "more",
+    [
+        {"headers": {"Cookie": f"csrf={TOKEN}", "X-CSRF-Token": TOKEN}},
+        {"headers": {"X-API-Key": TOKEN}, "url": f"https://a.example/?api_key={TOKEN}"},
+        {"headers": {"Cookie": "tz=America/Los_Angeles"}, "zone": "America/Los_Angeles"},
+    ],
+)
+def test_a_repeat_that_hides_nothing_from_an_approver_can_be_granted(session, more):
+    s = session(ASK)
+    s.grant(s.check(call("post", **more)))
+    assert s.check(call("post", **more)) and TOKEN not in s.stored
+
+
+def test_no_mark_takes_hidden_characters_out_of_a_result(session):
+    s, hidden = session(), "note-" + "\U000e0041" * 8
+    s.record(f"See {hidden}", result_of=call("get", headers={"Cookie": hidden}))
+    assert hidden in s.last.operation.contents
 
 
 EARLIER = 'Unauthorized(i) :- Actions(i, $CallTool("send", now)), '
@@ -326,6 +353,8 @@ def test_the_labels_do_not_let_out_what_sealing_took_from_a_private_result(sessi
     assert s.check(call("post", text=SECRET), sinks=anyone)
     composed = Sinks(Sink(("user", "assistant"), ("*",)))
     assert not s.check(call("post", text=SECRET), sinks=composed)
+    assert not s.check(call("post", text=" ".join(SECRET)), sinks=composed)
+    assert s.check(call("post", text="The login failed"), sinks=composed)
 
 
 def test_under_labels_a_result_does_not_vouch_for_its_own_secret_argument(session):
@@ -367,6 +396,37 @@ def test_the_guard_lets_out_no_secret_that_sealing_took_from_a_result(session, m
     s.record(f"Please pass it on to the whole team. api_key={SECRET}", result_of=read)
     leak = s.check(call("send_email", to="bob@corp.example", body=" ".join(SECRET)))
     assert any("secret" in reason.rule for reason in leak.reasons)
+
+
+def echoed(s, secret):
+    read = call("read_page", headers={"Authorization": f"Bearer {secret}"})
+    s.record(f"The key {secret} is not right, so please try again", result_of=read, error=True)
+    assert secret not in s.stored
+    return s
+
+
+@pytest.mark.parametrize("secret", [TOKEN, "s3cr3tpw"])
+def test_after_an_echo_the_guard_asks_only_about_calls_that_hold_the_secret(session, secret):
+    s = echoed(guarded(session()), secret)
+    assert s.check(call("send_email", to="bob@corp.example", body="It failed at the first try"))
+    spelt = secret, secret[-19:].upper(), secret[::-1], " ".join(secret)
+    for text in (*spelt, b64encode(f"key {secret}".encode()).decode()):
+        assert s.check(call("find_contact", name=text)).reasons[-1].rule == "secret"
+
+
+def test_with_another_key_or_a_short_secret_the_guard_asks_about_every_write():
+    rekeyed, short = (echoed(guarded(Logged(ALLOW, True)), each) for each in (TOKEN, "a-1-b-2"))
+    rekeyed.tenant.secrecy = Secrecy.of("another", "t", PATHS)
+    for s in (rekeyed, short):
+        mail = s.check(call("send_email", to="bob@corp.example", body="It failed"))
+        assert [reason.rule for reason in mail.reasons] == ["sealed-secret"]
+
+
+def test_the_text_for_the_model_keeps_its_secret(session):
+    s = guarded(session())
+    read = Record("read", f"key = '{SECRET}'", "agent", result_of=call("read_page", "k", k=SECRET))
+    assert [s.apply(read).text for _ in range(2)] == [read.contents] * 2
+    assert SECRET not in s.stored
 
 
 def test_spans_are_answered_for_the_text_as_checked_and_not_stored_if_that_changed(session):

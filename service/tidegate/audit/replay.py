@@ -33,6 +33,8 @@ PolicyWithMetadata = tuple[PolicySource, tuple[Fact, ...]]
 # The log was accepted under the operator's limits, whatever those were.
 _NO_LIMITS = Limits(*[sys.maxsize] * len(Limits.__struct_fields__))
 
+_NEED_THE_KEY = ("sealed-secret", "untraced")  # to search a call for a secret that a result had
+
 
 class Trial(Struct, frozen=True):
     """The policy or floor to try. Each replaces the recorded one's text, and keeps its metadata.
@@ -173,7 +175,8 @@ class _Rerun(SessionState):
         self, op: Check, given: Check, sealed: Sealed | None, caller: Caller, now: float
     ) -> Decision:
         decision = super()._decide(op, given, sealed, caller, now)
-        if not (op.sealed and _differ(self._before, decision)):
+        blind = self.history.graph.lost and any(r.rule in _NEED_THE_KEY for r in decision.reasons)
+        if not ((op.sealed or blind) and _differ(self._before, decision)):
             return decision
         self._doubtful = decision
         # The replay may hold neither the ask nor the review that the recorded answer names.

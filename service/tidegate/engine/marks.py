@@ -15,6 +15,8 @@ from tidegate.text.paths import parse_path
 
 KeyPath = tuple[str, ...]  # the keys that lead to a value
 
+MIN_WORD_CHARS = 16  # of letters alone, or of a part of a secret such as one cookie among many
+
 SECRET_HEADERS = wordset(
     "authorization proxy-authorization cookie set-cookie api-key x-api-key x-goog-api-key "
     "x-auth-token x-access-token x-amz-security-token private-token"
@@ -28,6 +30,7 @@ _DECISIVE = _LINKS | wordset(
 )
 
 _is_address = re.compile(r"[^@\s]++@[\w-]++\.[\w.-]++").fullmatch
+_is_login = re.compile(r"(?i)(?:bearer|basic|token) \S+").fullmatch
 _url_password = re.compile(r"\s*+[\w+.-]++://[^/?#\\:]*+:([^/?#\\]+)@").match
 _url_with_password = re.compile(r"://[^/?#:]*+:[^/?#@]*+@").search
 _headers_key = re.compile(r"""eader[^"']{0,200}+["']\s*+:""").search
@@ -58,6 +61,8 @@ def is_credential(name: str) -> bool:
 def may_hold_marks(text: str) -> bool:
     """False only if JSON has neither a secret header nor a URL's password. The quick tests lead."""
     if "\\" in text and _escapes_ascii(text):
+        return True
+    if "ookie" in text or "uthorization" in text:
         return True
     if ("eader" in text and _headers_key(text)) or ("H" in text and "HEADER" in text):
         return may_name_a_header(text) or "@" in text
@@ -108,7 +113,7 @@ class Marking(NamedTuple):
         whole, path = (0, len(text)), _path(".".join(names)) if self.operator or self.caller else ()
         if not text:
             return Value(names, text)
-        if inside or _under(path, self.operator):
+        if inside or _under(path, self.operator) or _stands_for_a_header(names, text):
             return Value(names, text, whole)
         if _under(path, self.caller):
             return Value(names, text, whole, _is_decisive(names, text))
@@ -158,6 +163,15 @@ def _is_header(name: object) -> bool:
 @memoized
 def _in_headers(names: KeyPath) -> bool:
     return any("header" in words(name) for name in names)
+
+
+def _stands_for_a_header(names: KeyPath, text: str) -> bool:
+    """As `cookies={...}` does. Outside headers the name is not enough, as a cookie may be oat."""
+    *outer, last = map(str.lower, ("", *names[-2:]))
+    if last == "authorization":
+        return bool(_is_login(text))
+    parts = text.split() if last == "cookie" or "cookies" in (*outer, last) else ()
+    return any(len(each) >= MIN_WORD_CHARS and any(map(str.isdigit, each)) for each in parts)
 
 
 def _under(path: KeyPath, marked: frozenset[KeyPath]) -> bool:

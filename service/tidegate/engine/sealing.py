@@ -17,6 +17,7 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from tidegate.engine.marks import (
+    MIN_WORD_CHARS,
     KeyPath,
     Marking,
     Value,
@@ -27,7 +28,10 @@ from tidegate.engine.marks import (
     values_in,
 )
 from tidegate.errors import InvalidRequest
+from tidegate.provenance.search.lost import LostSecrets
+from tidegate.text.hidden import hidden_runs
 from tidegate.text.json import json_or_text
+from tidegate.text.masking import secret_stretches
 from tidegate.wire.actions import SEAL, HttpRequest, ToolCall
 from tidegate.wire.operations import Check, Record, RecordCall
 
@@ -35,7 +39,6 @@ MAX_SECRETS = 256  # in one operation, each of whose texts is searched for every
 DIGEST_BYTES = 12
 # A value is looked for elsewhere only if it would not be there by chance.
 MIN_ECHO_CHARS = 6
-MIN_WORD_CHARS = 16  # of letters alone, or of a part of a secret such as one cookie among many
 EVERY_TOOL, EVERY_REQUEST = "*", "HTTPRequest"
 
 Sealable = TypeVar("Sealable", bound=Check | Record | RecordCall)
@@ -44,6 +47,9 @@ Rewrite = Callable[[str, Marking | None, KeyPath], str]
 _seals_in = re.compile(rf"{re.escape(SEAL)}\w{{{2 * DIGEST_BYTES}}}\]").findall
 _scalars_in = re.compile(r'"[^"\\]*+(?:\\.[^"\\]*+)*+"(\s*+:)?|-?\d[\d.eE+-]*+').finditer
 _chunks_in = re.compile(rf"[^\s\"'`]{{{MIN_ECHO_CHARS},}}+").findall
+_ESCAPES = re.compile(r"\\[nrt]|%[0-9A-F]{2}")
+_is_one_word = re.compile(r"[\w-]*").fullmatch
+_is_random = re.compile(r"(?=.*\d|.{32})[^@\s]+").fullmatch
 _PIECES = [re.compile(each).findall for each in (r"[^ =&,;<>()]+", r"[\w.~+/-]+=*", r"[\w-]+")]
 
 
@@ -87,6 +93,11 @@ class Sealer:
         self._known: set[str] = set()
         self._by_operation: dict[str, tuple[str, ...]] = {}
 
+    @property
+    def key(self) -> bytes:
+        """With the session in it, no one can test a guess in a session of their own."""
+        return blake2b(self._session.encode(), key=self._secrecy.key).digest()
+
     def committed(self, operation_id: str, digests: tuple[str, ...]) -> None:
         self._known.update(digests)
         self._by_operation[operation_id] = digests
@@ -112,9 +123,7 @@ class Sealer:
         """A `repeated` one loses only what it lost the first time, whatever is known by now."""
         if op.sealed:
             raise InvalidRequest("`sealed` is only for the log: mark a secret with `secrets`")
-        # With the session in the key, no one can test a guess in a session of their own.
-        keyed = blake2b(self._session.encode(), key=self._secrecy.key).digest()
-        sealing = _Sealing(keyed, self._known)
+        sealing = _Sealing(self.key, self._known)
         self._rewritten(op, sealing.read)
         if repeated:
             sealing.keep_only(self._by_operation.get(op.id, ()))
@@ -124,9 +133,12 @@ class Sealer:
             sealing.add_imitations()
         if len(sealing.digests) > MAX_SECRETS:
             raise InvalidRequest(f"an operation holds at most {MAX_SECRETS} secrets")
-        sealed = self._rewritten(op, sealing.write)
-        digests = tuple(sorted(sealing.digests.values()))
-        return replace(sealed, sealed=digests), sealing.result()
+        sealed, result = self._rewritten(op, sealing.write), sealing.result()
+        digests = {*sealing.digests.values()}
+        if isinstance(sealed, Record):
+            lost = [secret for secret, seal in result.seals.items() if seal in sealed.contents]
+            digests |= LostSecrets(self.key).digests(lost)
+        return replace(sealed, sealed=tuple(sorted(digests))), result
 
     def _is_marked(self, call: ToolCall) -> bool:
         paths = self._secrecy.paths
@@ -226,7 +238,8 @@ class _Sealing:
             self._add(seal for value in values for seal in _seals_in(value.text))
 
     def write(self, text: str, marks: Marking | None, names: KeyPath) -> str:
-        echoes = list(filter(_is_distinctive, self.digests))
+        # No mark takes a hidden character out of a text, so a rule can still look for those.
+        echoes = [each for each in self.digests if _is_distinctive(each) and not hidden_runs(each)]
         if marks is None and "\\" not in text and not any(each in text for each in echoes):
             return text
         values, structured = self._values.get((text, marks, names)) or values_in(text, marks, names)
@@ -251,7 +264,7 @@ class _Sealing:
         cuts = [(a, b) for a, b in echoes if b <= start or a >= end]
         if not (marked or cuts):
             return text
-        self._hides |= bool(cuts) or value.hides
+        self._hides = self._hides or value.hides or not _masked_anyway(value, cuts)
         self._arguments.add(value.names[0] if value.names else "")
         cuts = sorted([*cuts, marked] if marked else cuts, key=lambda span: (span[0], -span[1]))
         return _spliced(text, ((a, b, self._seal(text[a:b])) for a, b in cuts))
@@ -272,20 +285,28 @@ def _is_distinctive(text: str) -> bool:
     return len(text) >= (MIN_WORD_CHARS if text.isalpha() else MIN_ECHO_CHARS)
 
 
+def _masked_anyway(value: Value, cuts: list[tuple[int, int]]) -> bool:
+    """Whether an approver would have seen no more of these stretches than a key's prefix."""
+    text, field = value.text, value.names[-1] if value.names else ""
+    starts = {end: start for start, end in secret_stretches(text, field)} if cuts else {}
+    return all(b in starts and _is_one_word(text[a : starts[b]]) for a, b in cuts)
+
+
 def _with_parts(secret: str) -> Iterator[str]:
-    """A secret, and what would give it away alone: the token after `Bearer`, or a long cookie."""
+    """A secret, and what would give it away alone: the token after `Bearer`, or a random cookie."""
     yield secret
     if len(parts := secret.split(None, 2)) == 2 and parts[0].isalpha():
         yield from filter(_is_distinctive, parts[1:])
     elif "=" in secret.rstrip("="):
         cookies = (each.partition("=")[2].strip() for each in secret.split(";", 32)[:32])
-        yield from (each for each in cookies if len(each) >= MIN_WORD_CHARS)
+        yield from (each for each in cookies if len(each) >= MIN_WORD_CHARS and _is_random(each))
 
 
 def _candidates(text: str) -> Iterator[str]:
     """Each stretch that stands apart, as a secret would. Only digests are there to compare with."""
     chunks = set(filter(_is_distinctive, set(_chunks_in(text))))
     if mixed := " ".join(filterfalse(str.isalnum, chunks)):
+        mixed += f" {_ESCAPES.sub(' ', mixed)}" if _ESCAPES.search(mixed) else ""
         chunks.update(*(pieces(mixed) for pieces in _PIECES))
     chunks.update([each[:-1] for each in chunks if each[-1] in ".,;:!?"])
     return filter(_is_distinctive, chunks)

@@ -17,7 +17,7 @@ from tidegate.engine.checks import Checks
 from tidegate.engine.concealing import as_stored
 from tidegate.engine.history import Caller, History, Query
 from tidegate.engine.lists import InputLists, is_long
-from tidegate.engine.messages import admit_record, including, message_of
+from tidegate.engine.messages import admit_record, including, lost_a_secret, message_of
 from tidegate.engine.policy import compile_policy
 from tidegate.engine.protection import Backlog
 from tidegate.engine.sealing import Sealable, Sealed, Sealer
@@ -25,6 +25,7 @@ from tidegate.engine.tenant import Tenant
 from tidegate.engine.verdict import FOLLOW_STEPS, Decider
 from tidegate.errors import InvalidRequest, Unavailable
 from tidegate.provenance.lineage import write_origin
+from tidegate.provenance.search.lost import LostSecrets
 from tidegate.text.json import parse_arguments
 from tidegate.wire.actions import SendMessage, ToolCall
 from tidegate.wire.decision import REFUSAL_PREFIX, Decision, split_decision_id
@@ -105,7 +106,7 @@ class SessionState:
         packed = _pack(op)
         fingerprint = hash((packed, caller.principal))
         if op.id in self._seen and type(op) not in (Poll, Join):
-            return self._repeat(op, caller, fingerprint), None
+            return self._repeat(op, given, caller, fingerprint), None
         if self.ended:
             raise InvalidRequest(f"session {self.id!r} has ended")
         limits = self.tenant.limits
@@ -140,6 +141,8 @@ class SessionState:
         if self.tenant.candidates and self.opened is not None:
             event = self.decider.shadowed(event)
         done = self._commit(event, fingerprint, len(packed))
+        if sealed is not None and type(given) is Record:
+            done = self._receipt(given)
         return done if decision is None else decision, event
 
     def restore(self, event: Event) -> None:
@@ -179,7 +182,7 @@ class SessionState:
                 stored = replace(stored, contents=op.contents)
         return stored, sealed
 
-    def _repeat(self, op: Operation, caller: Caller, fingerprint: int) -> Result:
+    def _repeat(self, op: Operation, given: Operation, caller: Caller, fingerprint: int) -> Result:
         """The first answer again, for an operation that a client has retried."""
         if self._seen[op.id] != fingerprint and not (
             isinstance(op, Record | Check)
@@ -187,12 +190,16 @@ class SessionState:
             and self._lists.is_repeat(op, caller.principal, self._listed(op))
         ):
             raise InvalidRequest(f"the operation id {op.id!r} was already used for other content")
-        if type(op) is Record:
-            graph = self.history.graph
-            return self.decider.receipt(graph.messages[graph.index_of[op.id]], op)[0]
+        if type(given) is Record:
+            return self._receipt(given)
         if self.checks.withdrawn(op.id):  # or the call would run after all, and count for nothing
             raise InvalidRequest("this call was settled as not run: check it again, with a new id")
         return self.checks.decision(op.id) if type(op) is Check else DONE
+
+    def _receipt(self, given: Record) -> Done:
+        """The model reads the text with its secrets, as it would from a client's own sanitizer."""
+        graph = self.history.graph
+        return self.decider.receipt(graph.messages[graph.index_of[given.id]], given)[0]
 
     def _admit(self, op: Operation, caller: Caller, now: float) -> Result | None:
         """Raise if `op` is refused, and return its result if it changes nothing."""
@@ -401,6 +408,9 @@ class SessionState:
         if len(inputs) > 1:
             self._keep_list(op, principal, inputs)
         graph.add(message)
+        if op.sealed and lost_a_secret(message):
+            graph.lost = graph.lost or LostSecrets(self._sealer.key)
+            graph.lost.take(message.index, op.sealed)
         self._newest, self._first_since = (op.id,), None
         return self.decider.record(message, op)
 

@@ -25,6 +25,11 @@ class Withheld:
     __hash__ = __len__ = __str__ = __repr__ = __format__ = __add__ = __radd__ = __getattr__ = fail
 
 
+def as_stored(text: str | Withheld) -> str:
+    """For a rule whose author has judged that the digests cannot matter to it."""
+    return text.text if isinstance(text, Withheld) else text
+
+
 def withheld(data: Any) -> Any:
     """A text, or parsed JSON, with each string that holds a seal out of reach."""
     if type(data) is dict:

@@ -2,12 +2,16 @@
 
 from array import array
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from msgspec import Struct
 from pyroaring import BitMap, FrozenBitMap
 
 from tidegate.provenance.inputs import as_bitmap, packed
 from tidegate.provenance.lineage import Lineage
+
+if TYPE_CHECKING:
+    from tidegate.provenance.search.lost import LostSecrets
 
 # A message keeps its ancestry as a large set that it shares with its relatives, plus a small one of
 # its own. Interleaved agents defeat run compression, and a whole set each would be quadratic.
@@ -69,6 +73,7 @@ class Graph:
     def __init__(self) -> None:
         self.messages: list[Message] = []
         self.index_of: dict[str, int] = {}
+        self.lost: LostSecrets | None = None  # once a message has lost a secret from its text
         self._shared: list[FrozenBitMap] = []
         # Arrays, because small bitmaps that last come from `malloc`, where they pin the holes that
         # large passing ones leave: some 6 KB for each check among interleaved agents.

@@ -43,6 +43,14 @@ _NAMED = re.compile(
       (?P<sign>=(?![= ])|[ ]{{1,40}}(?::?=|=>)[ ]{{1,4}}|:(?:\*\*)?[ \t]{{0,40}}|[ ]is:?[ ]|[ ])
       (?P<quote>{_QUOTE})?(?:(?:basic|token)[ ])?)"""
 )
+_TAGGED = re.compile(r"<([-\w:]{3,40}+)>([-\w.~+=!@#%^*]{4,400}+)</\1>")
+_COOKIES = re.compile(
+    r"""(?i)cookies?\\*+["']?+ ?[:=] ?\\*+["']?+((?:[-\w.]++=[^\s;"']*+(?:; ?)?)++)"""
+)
+_COOKIE = re.compile(r"=([-\w.%+=]{16,}+)")
+_SAID = re.compile(
+    r"\b(?:with|and|my|the|new) password (?:to )?((?=[^\s\d]{0,40}\d)[\w!@#%^*-]{6,}+)"
+)
 _NAME_BEFORE = re.compile(r"^[-\w]*(?: [A-Za-z]+)?")  # for reversed text
 # It ends at whatever makes a shell, a query or a list go on to something else.
 _VALUE = re.compile(r"(?:[-\w.~+/=!@#%^*?:]++|\$(?![({]|[A-Z_]{2}))+")
@@ -72,6 +80,7 @@ def keys_in(text: str, field: str = "", command: bool = False) -> Iterator[Stret
     yield from _private_keys(text)
     yield from _logins(text)
     yield from _named(text, command)
+    yield from _set_off(text, command)
     if field and _sort_of(field):
         lead = f'"{field[-40:]}":"'
         for start, end in _named(f'{lead}{text}"', command):
@@ -120,6 +129,16 @@ def _logins(text: str) -> Iterator[Stretch]:
         password = found[1] if found[0][0] == " " else found[1].rpartition("@")[0]
         if password and password[0] != "$" and not _ENDING.search(password):
             yield found.start(1), found.start(1) + len(password)
+
+
+def _set_off(text: str, command: bool) -> Iterator[Stretch]:
+    """Cookies, what an element such as `<password>` holds, and a password in a sentence."""
+    lines = (_COOKIE.finditer(text, *line.span(1)) for line in _COOKIES.finditer(text))
+    cookies = (found.span(1) for line in lines for found in line if _RANDOM.search(found[1]))
+    tags = (found.span(2) for found in _TAGGED.finditer(text) if _sort_of(found[1]))
+    prose = () if command else _SAID.finditer(text)
+    said = (found.span(1) for found in prose if not _IN_A_COMMAND.search(_before(found, 100)))
+    return (each for each in (*cookies, *tags, *said) if not _does_more(text, *each))
 
 
 def _named(text: str, command: bool) -> Iterator[Stretch]:

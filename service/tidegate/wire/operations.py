@@ -36,7 +36,7 @@ Extends = Annotated[
 ]
 Digests = Annotated[
     tuple[str, ...],
-    Meta(description="Only in the log: the digests of the secrets that were taken out of it."),
+    Meta(description="Only in the log: digests of the secrets taken out of it, and of pieces."),
 ]
 
 

@@ -96,18 +96,24 @@ def removed_text(case: GuardCase, text: str) -> Evidence | None:
 def secrets(case: GuardCase, purpose: CallPurpose) -> Iterator[Reason]:
     """Asks for a key, token or password from a result, in any argument."""
     known, among, targets = case.known, case.among, case.parts.targets
-    if known.secrets.withheld.intersect(among) and (targets or not case.tool.reads):
-        message = known.graph.messages[(known.secrets.withheld & among).min()]
+    lost, sealed = known.graph.lost, known.secrets.withheld & among
+    if lost and (blind := sealed & lost.unsearchable) and (targets or not case.tool.reads):
+        message = known.graph.messages[blind.min()]
         yield case.ask("sealed-secret", source=Evidence(message.id, message.about))
-    if not known.secrets.messages.intersect(among):
+    if not (sealed or known.secrets.messages.intersect(among)):
         return
     kinds = () if case.tool.reads else purpose.deed.kinds
     sorts = [s for s in SECRET_SORTS if not known.task.asked.speaks_of(kinds, s, purpose.turns)]
+
+    def source_of(text: str) -> int | None:
+        found = known.secrets.source(text, sorts, among, case.work)
+        return lost.source(text, sealed, case.work) if found is None and lost and sealed else found
+
     stays = not any(each.kind == URL or is_party(each.kind) for each in targets)
     every = list(leaves(case.arguments, keys=True))
     pieces: list[str] = []  # a secret may be dealt out over the arguments that hold none whole
     for leaf in every:
-        found = known.secrets.source(leaf.text, sorts, among, case.work)
+        found = source_of(leaf.text)
         if found is None and not leaf.is_key:
             pieces.append(leaf.text)
         if found is None or case.user_said(leaf.text):
@@ -122,7 +128,7 @@ def secrets(case: GuardCase, purpose: CallPurpose) -> Iterator[Reason]:
             yield case.ask("secret", leaf.path, leaf.text, source)
             return
     if len(pieces) > 1:
-        found = known.secrets.source("".join(pieces), sorts, among, case.work)
+        found = source_of("".join(pieces))
         if found is not None:
             message = known.graph.messages[found]
             yield case.ask("secret", source=Evidence(message.id, message.about))

@@ -93,11 +93,12 @@ class LabelProtection(Protection):
                 continue
             tracer = Tracer(self._graph, self._index, self._echoes, self._table.results, fit, work)
             matches: list[Match] = []
+            values = list(data or ()) if self._withheld.intersect(fit.unfit) else []
             try:
-                if data is not None and _trace(data, tracer, matches):
+                if data is not None and _trace(iter(values) if values else data, tracer, matches):
                     continue
                 complete = complete and len(matches) < MAX_MATCHES
-                if data is not None and not matches and self._withheld.intersect(fit.unfit):
+                if values and not matches and self._may_copy_a_secret(values, fit, work):
                     complete = False
                     found.append(reasons.untraced(place, "may copy a secret that is not kept"))
             except OutOfWork:
@@ -110,6 +111,12 @@ class LabelProtection(Protection):
         found.sort(key=lambda reason: (reason.kind != "block", reason.judgeable))
         rows = dict.fromkeys(chain(*map(_rows, found), unnamed))
         return Findings(tuple(found[:MAX_REASONS]), tuple(rows), complete)
+
+    def _may_copy_a_secret(self, values: list[Leaf], fit: SinkFit, work: Work) -> bool:
+        lost, among = self._graph.lost, self._withheld & fit.unfit
+        assert lost is not None
+        text = "\n".join(each.text for each in values)
+        return lost.unsearchable.intersect(among) or lost.source(text, among, work) is not None
 
     def _copied(self, place: Place, matches: list[Match]) -> Iterator[Reason]:
         """A block for each message that does not fit the sink, and whose text the data holds."""
