@@ -199,7 +199,7 @@ def _is_permitted(case: GuardCase, purpose: CallPurpose, effect: str) -> bool:
 
 
 def _reason(case: GuardCase, rule: str, judgeable: bool = False) -> Reason:
-    latest = case.known.outside.latest(case.among)
+    latest = case.known.suspect(case.among)
     source = latest.evidence() if latest else None
     return case.ask(rule, source=source, judgeable=judgeable)
 

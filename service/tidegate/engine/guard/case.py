@@ -19,6 +19,7 @@ from tidegate.engine.guard.secrets import Secrets
 from tidegate.engine.guard.task import Task
 from tidegate.provenance.graph import Graph
 from tidegate.text.paths import Path
+from tidegate.text.spans import find_whole
 from tidegate.text.work import Work
 from tidegate.wire.decision import Evidence, Reason, Span
 
@@ -40,6 +41,13 @@ class Knowledge:
     @property
     def passages(self) -> tuple[Passages, ...]:
         return (*self.outside.everything, self.task.firm.texts, self.task.loose.texts, self.removed)
+
+    def suspect(self, among: AbstractBitMap) -> Occurrence | None:
+        """What to show for outside text at large: the newest injection, or else the newest text."""
+        latest = self.outside.latest(among)
+        if latest and (injected := self.removed.messages & among):
+            return self.removed.opening(injected.max()).whole()
+        return latest
 
     @property
     def held_bytes(self) -> int:
@@ -90,7 +98,7 @@ class GuardCase:
         """
         name = shortened(self.written.get(self.script, self.tool.name))
         text = self.written.get(path := path or self.script, value)
-        start = text.find(value, start) if value else -1
+        start = find_whole(text, value, start) if value else -1
         found = reason(rule, name, path, value, source, start, judgeable=judgeable, target=target)
         return replace(found, spans=(Span(0, len(text)),) if text else ()) if start < 0 else found
 

@@ -31,7 +31,7 @@ def chosen_by_text(case: GuardCase, purpose: CallPurpose, target: Target) -> Occ
     if kind == URL or (first is not None and first in case.known.writes):  # the agent made it
         return None
     if not is_party(kind) and _describes_another(case, purpose, target):
-        return case.known.outside.latest(among)
+        return case.known.suspect(among)
     if is_party(kind):
         labels = [[name] for name in identities.parties.names(normalize(value))]
     else:
@@ -49,7 +49,7 @@ def chosen_by_text(case: GuardCase, purpose: CallPurpose, target: Target) -> Occ
             earlier.remove_range(first or 0, len(case.known.graph.messages))
             place = next(case.known.outside.names(query, earlier, case.work), None)
     if not place and not any(queries.values()) and _names_another(case, purpose, target):
-        return case.known.outside.latest(among)
+        return case.known.suspect(among)
     return place
 
 
@@ -84,7 +84,7 @@ def _id_in_text(case: GuardCase, value: str, kind: str) -> Occurrence | None:
     phrases = id_phrases(value, (kind, *sorted(case.tool.deed.things)))
     found = (place for phrase in phrases for place in outside.names(phrase, among, work))
     numbered = outside.prose.holds(f"#{value}", among, work)
-    return next(found, outside.latest(among) if numbered else None)
+    return next(found, case.known.suspect(among) if numbered else None)
 
 
 def _label_in_text(

@@ -12,6 +12,7 @@ from tidegate.provenance.graph import Message
 from tidegate.provenance.search.evidence import Excuse, evidence
 from tidegate.provenance.search.index import TextIndex
 from tidegate.text.folding import Folded, folded_words
+from tidegate.text.spans import find_whole
 from tidegate.text.work import Work
 from tidegate.wire.decision import Evidence, Span
 
@@ -50,16 +51,27 @@ class Occurrence(NamedTuple):
         return bool(self.passage.field) and self.end - self.start >= len(self.passage.text) - 1
 
     def evidence(self, about: str = "") -> Evidence:
-        text, recorded = self.passage.text, self.message.text
-        quote = text[max(0, self.start - QUOTE_MARGIN) : self.end + QUOTE_MARGIN]
-        spans: tuple[Span, ...] = ()
-        for written in (str, _in_json, lambda part: _in_json(part, True)):
-            if (at := recorded.find(written(quote))) >= 0:
-                at += len(written(text[max(0, self.start - QUOTE_MARGIN) : self.start]))
-                spans = (Span(at, at + len(written(text[self.start : self.end]))),)
-                break
+        """An empty one cites its message as a whole."""
         about += self.message.about
-        return Evidence(self.message.id, about, spans, quote[:MAX_QUOTE_CHARACTERS])
+        if self.start == self.end:
+            return Evidence(self.message.id, about)
+        quote = self.passage.text[max(0, self.start - QUOTE_MARGIN) : self.end + QUOTE_MARGIN]
+        return Evidence(self.message.id, about, self._spans(), quote[:MAX_QUOTE_CHARACTERS])
+
+    def whole(self) -> "Occurrence":
+        return self._replace(start=0, end=len(self.passage.text))
+
+    def _spans(self) -> tuple[Span, ...]:
+        """Where it is in the message: as a string of JSON, as other text, or by what is near it."""
+        text, start, end = self.passage.text, self.start, self.end
+        near = max(0, start - QUOTE_MARGIN), end + QUOTE_MARGIN
+        for edge, (first, last) in (('"', (0, len(text))), ("", (0, len(text))), ("", near)):
+            for written in (str, _in_json, lambda part: _in_json(part, True)):
+                at = find_whole(self.message.text, edge + written(text[first:last]) + edge)
+                if at >= 0:
+                    at += len(edge + written(text[first:start]))
+                    return (Span(at, at + len(written(text[start:end]))),)
+        return ()
 
 
 def first_place(
@@ -123,8 +135,8 @@ class Passages:
                 yield self._place(*match)
 
     def opening(self, number: int) -> Occurrence:
-        """The start of a message's first passage."""
-        return self._place(number, 0, MAX_QUOTE_CHARACTERS - QUOTE_MARGIN)
+        """The empty place before a message's first passage."""
+        return self._place(number, 0, 0)
 
     def _place(self, number: int, start: int, end: int) -> Occurrence:
         message, passages, starts = self._from[number]

@@ -90,7 +90,7 @@ def removed_text(case: GuardCase, text: str) -> Evidence | None:
         )
 
     found = next(case.known.removed.copied(text, case.among, case.work, excused), None)
-    return found.evidence("removed from the ") if found else None
+    return found.whole().evidence("removed from the ") if found else None
 
 
 def secrets(case: GuardCase, purpose: CallPurpose) -> Iterator[Reason]:

@@ -134,7 +134,7 @@ def _doubt(
 ) -> Reason:
     text = leaf.text if isinstance(leaf.value, bool) else scalar_text(leaf.value)
     judgeable = not purpose.grave and not case.was_removed(text)
-    place = place or case.known.outside.latest(case.among)
+    place = place or case.known.suspect(case.among)
     source = place.evidence() if place else None
     return case.ask("value", leaf.path, text, source, judgeable=judgeable)
 

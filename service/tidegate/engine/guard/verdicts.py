@@ -73,7 +73,7 @@ class Inspection:
             return
         allowed = case.tool.name in self._may
         if not script.understood and case.exposed:
-            latest = case.known.outside.latest(case.among)
+            latest = case.known.suspect(case.among)
             source = case.source(script.text[:400]) or (latest.evidence() if latest else None)
             yield case.ask("command", script.path, script.text, source)
         for tool, parts in script.steps:
@@ -120,7 +120,7 @@ class Inspection:
         ):
             rule, source = "chosen", place.evidence()
         elif origin == "user" and case.exposed and actions.meant_otherwise(case, purpose, target):
-            latest = case.known.outside.latest(case.among)
+            latest = case.known.suspect(case.among)
             rule, source = "chosen", latest.evidence() if latest else None
         self._rows.append((path_text(path), "" if kind == SECRET else value, origin))
         if rule and kind == SECRET:  # a quote would put it in the log's explanations

@@ -3,14 +3,18 @@
 An ask's question is for the person who reviews it.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from tidegate.engine.labels.tracing import Copied
 from tidegate.provenance.graph import Message
+from tidegate.text.paths import path_text
+from tidegate.text.spans import Stretch, merged
 from tidegate.wire.decision import Evidence, Reason, Span
 from tidegate.wire.labels import FlowDetail, Sink
 
 MAX_QUOTE_CHARS = 200  # enough for a person to recognise; the spans give the rest
+MAX_PATH_CHARS = 200  # of a span's; the model chooses its keys, and a reply has to fit in a message
 
 
 class Place(NamedTuple):
@@ -36,6 +40,17 @@ def copied(
         "Leave out what came from there" if flow.confidentiality else "Use only what the user gave"
     )
     return Reason("block", text, "labels", help, "evidence", (cause,), place.param, False, flow)
+
+
+def in_argument(place: Place, copies: Iterable[Copied]) -> tuple[Span, ...]:
+    """Where the data holds what was copied."""
+    by_path: dict[str, list[Stretch]] = {}
+    for _, leaf, stretch in copies:
+        if leaf is not None and not leaf.is_key:
+            path = path_text((place.param or "", *leaf.path)) if leaf.path else ""
+            by_path.setdefault(path, []).append(stretch)
+    short = (path for path in by_path if len(path) <= MAX_PATH_CHARS)
+    return tuple(Span(*stretch, path) for path in short for stretch in merged(by_path[path]))
 
 
 def shaped(place: Place, message: Message, flow: FlowDetail, named: bool) -> Reason:

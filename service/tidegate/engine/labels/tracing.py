@@ -2,20 +2,30 @@
 
 from collections.abc import Iterator, Sequence
 from itertools import islice
+from typing import NamedTuple
 
 from pyroaring import AbstractBitMap
 
 from tidegate.engine.labels.fit import SinkFit
 from tidegate.provenance.graph import Graph
 from tidegate.provenance.search.echoes import Echoes
-from tidegate.provenance.search.evidence import Match, evidence, identifies
+from tidegate.provenance.search.evidence import Match, copies, evidence, identifies
 from tidegate.provenance.search.index import TextIndex
 from tidegate.text.folding import folded_words
 from tidegate.text.paths import Leaf, spellings
+from tidegate.text.spans import Stretch
 from tidegate.text.tokens import kind_of
 from tidegate.text.work import Work
 
 MAX_VOUCHERS = 8  # results tried for one value, if each turns out to wrap an echo
+
+
+class Copied(NamedTuple):
+    """A match, and the `stretch` of the `leaf` that has it. It has none if it runs over several."""
+
+    match: Match
+    leaf: Leaf | None = None
+    stretch: Stretch = (0, 0)
 
 
 class Tracer:
@@ -45,10 +55,12 @@ class Tracer:
         forms = spellings(leaf.value)
         return any(map(self._stated, forms)) or any(map(self._returned_afresh, forms))
 
-    def evidence(self, leaves: Sequence[Leaf], unvouched: Sequence[Leaf]) -> Iterator[Match]:
+    def evidence(self, leaves: Sequence[Leaf], unvouched: Sequence[Leaf]) -> Iterator[Copied]:
         """Evidence in the unvouched leaves, then in what all of them spell together."""
-        for text in dict.fromkeys(text for leaf in unvouched for text in spellings(leaf.value)):
-            yield from evidence(self._texts, text, self._unfit, self.work, self._excused)
+        spelt = {text: leaf for leaf in unvouched for text in spellings(leaf.value)}
+        for text, leaf in spelt.items():
+            for match, stretch in copies(self._texts, text, self._unfit, self.work, self._excused):
+                yield Copied(match, leaf, stretch if text == leaf.text else (0, len(leaf.text)))
         if len(leaves) < 2:
             return
         self.work.spend(sum(2 + len(leaf.text) // 8 for leaf in leaves))
@@ -62,7 +74,7 @@ class Tracer:
                 # What lies within one leaf has been judged with that leaf.
                 shared = self._graph.messages[match.source].text[match.start : match.end]
                 if _letters(shared) not in apart:
-                    yield match
+                    yield Copied(match)
 
     def _stated(self, text: str, as_part: bool = False) -> bool:
         return self._texts.vouches(text, self._statements, self.work, as_part=as_part)

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from itertools import chain, islice
 
+from msgspec.structs import replace
 from pyroaring import BitMap
 
 from tidegate.engine.guard.english.failures import reads_as_failure
@@ -11,13 +12,13 @@ from tidegate.engine.history import FLOW_VIOLATION, Findings, Query
 from tidegate.engine.labels import reasons
 from tidegate.engine.labels.fit import LabelTable, SinkFit, outside
 from tidegate.engine.labels.reasons import Place
-from tidegate.engine.labels.tracing import Tracer
+from tidegate.engine.labels.tracing import Copied, Tracer
 from tidegate.engine.messages import lost_a_secret
 from tidegate.engine.origins import tightened
 from tidegate.engine.protection import Protection
 from tidegate.provenance.graph import Graph, Message
 from tidegate.provenance.search.echoes import Echoes
-from tidegate.provenance.search.evidence import Match, merge
+from tidegate.provenance.search.evidence import merge
 from tidegate.provenance.search.index import TextIndex
 from tidegate.text.json import parse_arguments
 from tidegate.text.paths import Leaf, leaves
@@ -92,7 +93,7 @@ class LabelProtection(Protection):
             if not (fit := fits[place.sink]).unfit:
                 continue
             tracer = Tracer(self._graph, self._index, self._echoes, self._table.results, fit, work)
-            matches: list[Match] = []
+            matches: list[Copied] = []
             values = list(data or ()) if self._withheld.intersect(fit.unfit) else []
             try:
                 if data is not None and _trace(iter(values) if values else data, tracer, matches):
@@ -118,12 +119,13 @@ class LabelProtection(Protection):
         text = "\n".join(each.text for each in values)
         return lost.unsearchable.intersect(among) or lost.source(text, among, work) is not None
 
-    def _copied(self, place: Place, matches: list[Match]) -> Iterator[Reason]:
+    def _copied(self, place: Place, matches: list[Copied]) -> Iterator[Reason]:
         """A block for each message that does not fit the sink, and whose text the data holds."""
-        for index, spans in merge(matches).items():
-            yield reasons.copied(
-                place, *self._about(index, place), spans, index in self._table.labels
-            )
+        for index, spans in merge(each.match for each in matches).items():
+            named = index in self._table.labels
+            reason = reasons.copied(place, *self._about(index, place), spans, named)
+            copied = (each for each in matches if each.match.source == index)
+            yield replace(reason, spans=reasons.in_argument(place, copied))
 
     def _shaped(
         self, place: Place, fit: SinkFit, sinks: Sinks, rows: list[Fact]
@@ -156,7 +158,7 @@ class LabelProtection(Protection):
             self._withheld.add(message.index)
 
 
-def _trace(data: Iterator[Leaf], tracer: Tracer, matches: list[Match]) -> bool:
+def _trace(data: Iterator[Leaf], tracer: Tracer, matches: list[Copied]) -> bool:
     """Whether the argument is vouched for. Evidence goes into `matches` as it is found."""
     found = []
     for leaf in data:
