@@ -4,7 +4,11 @@ import pytest
 
 from tests.audit.logbook import ALLOW, Logbook, check_id
 from tidegate.audit.cases import case_files
+from tidegate.engine.sealing import Secrecy
+from tidegate.engine.session import SessionState
 from tidegate.errors import InvalidRequest
+from tidegate.wire.guard import GuardSettings
+from tidegate.wire.operations import Protect
 
 CALL = "get", {"headers": {"Authorization": "Bearer test-12345"}}
 ONCE = 'Unauthorized(i) :- Actions(i, $CallTool("next", _)), !PriorCall(_, "get", _).\n'
@@ -32,3 +36,15 @@ def test_a_case_says_that_it_has_digests_or_that_they_do_not_suffice():
     assert "with digests in place of its secrets" in "".join(files(ALLOW).values())
     with pytest.raises(InvalidRequest, match="only digests"):
         files(ALLOW + TEST_KEYS)
+
+
+def test_an_ask_for_want_of_the_key_is_no_change():
+    book = Logbook()
+    book.tenant.secrecy = Secrecy.of("key", "acme", {})
+    book._session = SessionState(book.tenant, book.id)
+    book.open().apply(Protect("guard", GuardSettings()))
+    book.record("Save a note", role="user")
+    book.record("The key test-12345 is not right, so try again", result_of=CALL)
+    assert book.check("save_note", {"text": "It failed"})
+    (saved,) = book.replay()
+    assert (saved.changed, saved.doubtful.verdict) == (False, "ask")

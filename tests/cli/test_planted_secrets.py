@@ -53,6 +53,7 @@ async def every_message(stack):
 async def test_planted_secrets_are_found_nowhere_and_reload_and_approvals_work(
     make_stack, cli, monkeypatch, tmp_path
 ):
+    monkeypatch.delenv("OTEL_SDK_DISABLED", raising=False)  # the integrations' tests set it
     spans, provider, printed = InMemorySpanExporter(), TracerProvider(shutdown_on_exit=False), []
     provider.add_span_processor(SimpleSpanProcessor(spans))
     monkeypatch.setattr(tracing, "spans", Spans(tracer := provider.get_tracer("test")))
