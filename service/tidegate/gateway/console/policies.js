@@ -58,7 +58,7 @@ function policy(view, box, name, revision) {
   view.repeat(box, async () => {
     const { title, live, shadow, changes, ...shown } = await view.ask("policy", { name, revision });
     const about = live
-      ? ["Revision ", make("code", live.revision), `, put in force ${since(live)}.`]
+      ? ["Revision ", make("code", live.revision), ` was put in force ${since(live)}.`]
       : "None is in force.";
     top.append(
       heading(
