@@ -6,6 +6,7 @@ import { address, anchor, empty, field, filters, heading, moment, named } from "
 import { number, panel, progress, redraw, submit, table, withProperties } from "./parts.js";
 
 const PAUSE = 2000; // milliseconds between polls
+const LATE = 120; // seconds; workers look at even an idle tenant's feed every minute
 const BATCH = 100; // rows
 const MOST = 1000; // as many as the gateway keeps
 const SPANS = {
@@ -19,8 +20,8 @@ export function decisions(view, box, { query }) {
   const { since = "24h", verdict, rule = "", tool = "", entity = "", shadow = "" } = query;
   const unenforced = Boolean(query.unenforced);
   const wanted = { since, verdict: verdict || null, rule, tool, entity, shadow, unenforced };
-  const [charts, list] = [make("div.charts"), make("div")];
-  let [rows, paused, latest] = [BATCH, false, null];
+  const [late, charts, list] = [make("p.note.ask"), make("div.charts"), make("div")];
+  let [rows, paused, current] = [BATCH, false, false];
 
   const pause = button("button.button", togglePause, "Pause");
   function togglePause() {
@@ -30,7 +31,7 @@ export function decisions(view, box, { query }) {
 
   function showMore() {
     rows = Math.min(rows + BATCH, MOST);
-    latest = null; // so that the next turn draws, even if paused
+    current = false; // so that the next turn draws, even if paused
   }
 
   const form = filters(
@@ -53,18 +54,20 @@ export function decisions(view, box, { query }) {
     ),
   );
   const about = "Every check and review, newest first. Times are UTC.";
-  box.append(heading("Decisions", about, pause), form, charts, list);
+  box.append(heading("Decisions", about, pause), form, late, charts, list);
 
   const reading = feedProgress();
   view.repeat(box, async () => {
-    if (paused && latest) return PAUSE / 4;
+    if (paused && current) return PAUSE / 4;
     const answer = await view.ask("decisions", { ...wanted, rows });
     if (answer.left) {
-      if (!latest) redraw(list, reading(answer.left));
+      if (!current) redraw(list, reading(answer.left));
       return 0;
     }
-    if (paused && latest) return PAUSE / 4;
-    latest = answer;
+    if (paused && current) return PAUSE / 4;
+    current = true;
+    const minutes = counted(Math.round(answer.lag / 60), "minute");
+    redraw(late, answer.lag > LATE && `The feed is behind: it may lack the last ${minutes}.`);
     const narrowed = (each) => address(["decisions"], { ...query, rule: each.rule });
     const all = total(Object.values(answer.verdicts).flat());
     redraw(

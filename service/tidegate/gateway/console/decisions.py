@@ -28,6 +28,7 @@ MOST_COUNTS = 1_000  # in one bar; an agent that brings its own policy can inven
 MOST_RULES = 8  # in the chart
 MOST_TALLIES = 16  # each has a few megabytes, and a temporary file
 IDLE_SECONDS = 900.0
+LAG_SECONDS = 30.0  # between looks at how far the feed is behind the logs
 READ_SECONDS = 0.5  # after which the browser is told the progress, and asks again
 
 # The seconds of one bar, and the number of bars.
@@ -53,6 +54,7 @@ class FeedTally:
     def __init__(self, wanted: DecisionsWanted) -> None:
         self.used = time.monotonic()
         self._wanted, self._cursor = wanted, 0
+        self._lag, self._lag_due = 0.0, self.used
         self._lock, self._seen = asyncio.Lock(), SeenRows()
         weakref.finalize(self, self._seen.close)
         self._width, self._bars = SPANS[wanted.since]
@@ -76,6 +78,13 @@ class FeedTally:
                 del self._counts[bar]
             newest = [r for r in reversed(self._newest.values()) if r.time >= where.since][:rows]
             return self._charts(first) | {"left": page.left, "rows": list(map(_row, newest))}
+
+    async def lag(self, admin: Admin) -> float:
+        """Only a first page tells it, so this asks for one that starts now."""
+        if time.monotonic() >= self._lag_due:
+            page = await admin.read(ReadFeed(FeedFilter(since=time.time())), FeedPage)
+            self._lag, self._lag_due = page.lag, time.monotonic() + LAG_SECONDS
+        return self._lag
 
     def _filter(self, since: float) -> FeedFilter:
         wanted = self._wanted
@@ -143,9 +152,10 @@ class Tallies:
         recent = heapq.nlargest(MOST_TALLIES, self._kept.items(), lambda item: item[1].used)
         self._kept = {k: each for k, each in recent if time.monotonic() - each.used < IDLE_SECONDS}
         tally = self._kept.get(key) or FeedTally(wanted)
-        answer = await tally.advance(Admin(caller.client), wanted.rows)
+        admin = Admin(caller.client)
+        answer = await tally.advance(admin, wanted.rows)
         self._kept[key] = tally  # only now, so that a caller who is refused displaces nothing
-        return answer
+        return answer | {"lag": await tally.lag(admin)}
 
 
 def _row(row: FeedRow) -> JsonObject:

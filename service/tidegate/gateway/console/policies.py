@@ -57,7 +57,9 @@ async def policy(caller: SignedRequest, wanted: PolicyWanted) -> JsonObject:
 
 
 def _published(each: Published | None) -> JsonObject | None:
-    return each and {"revision": each.revision, "by": each.by, "time": each.time, "how": each.how}
+    if each is None:
+        return None
+    return {"revision": each.revision, "by": each.by, "time": each.time, "how": each.how}
 
 
 def _files(stored: StoredRevision) -> SourceFiles:
