@@ -43,6 +43,9 @@ SECRETS = [
     "postgres://app:«p@ss!word»@db.test:5432/app",
     "password=«swordfish»&user=bob",
     "My password is «hunter22».",
+    "Log in with password «hunter22», and change my password to «hunter23».",
+    "Set-Cookie: sid=«a81f0c77d2e94b13aa»; tz=America/Los_Angeles; Domain=a.test",
+    "<user>bob</user><password>«swordfish»</password>",
     "password: «swordfish»\nuser: bob",
     "**Password:** «P@ssw0rd!»",
     "DB_PASSWORD='«pa$$w0rd»' mysql --password «swordfish» --host db.test",
@@ -75,6 +78,8 @@ TELLING = [
     "https://a:evil.test@good.test https://evil.test:80\\@good.test",
     "rm -rf password: backups2026 Bearer customers-2026",
     "PASSWORD= reboot1",
+    "rm -rf my password backups2026",
+    "Cookie: to=a81f0c77d2e94b13aa@evil.test; at=a81f0c77d2e94b13aa.evil.test",
     f"{BEGIN}\nreboot\n{END}",
     f"{BEGIN}\n/usr/local/sbin/wipe/everything\n{END}",
 ]
