@@ -11,6 +11,8 @@ import tidegate
 from tests.stacks import log_of
 from tidegate.bus.profile import find_profile
 from tidegate.client.admin import Admin
+from tidegate.deploy.deployment import DIGEST_KEY, SECRETS_FILE
+from tidegate.deploy.files import read_toml, write_toml
 from tidegate.wire import subjects
 from tidegate.worker.storage.jetstream import open_storage
 
@@ -56,10 +58,17 @@ async def stored(stack):
     return " ".join(found)
 
 
+def lose_digest_key(folder):
+    """As in a folder of 0.1.0."""
+    kept = read_toml(folder / SECRETS_FILE, dict)
+    del kept[DIGEST_KEY]
+    write_toml(folder / SECRETS_FILE, kept)
+
+
 async def test_all_that_names_the_entity_goes_and_nothing_else(make_stack, cli):
     stack = make_stack()
     await visit(stack, "hers", "refund", "pay", opened_for=ANN)
-    await visit(stack, "desk", "refund", entity=ANN)
+    await visit(stack, "desk", "refund", entity=f"{ANN} ")
     await visit(stack, "bob", "refund", "pay", opened_for="bob")
     await visit(stack, "gifts", "gift", customer=" ANN@shop.test")
     await visit(stack, "hers", "refund", opened_for=ANN, tenant="other")
@@ -84,7 +93,7 @@ async def test_all_that_names_the_entity_goes_and_nothing_else(make_stack, cli):
     assert "Erased 0 sessions" in (await cli(*erase, code=1)).out
 
 
-@pytest.mark.parametrize("restored", ["the store", "the whole folder, elsewhere"])
+@pytest.mark.parametrize("restored", ["the store", "the whole folder", "a folder with no key"])
 async def test_a_restored_backup_does_not_bring_them_back(make_stack, cli, tmp_path, restored):
     stack = make_stack()
     await visit(stack, "hers", "refund", "pay", opened_for=ANN)
@@ -100,11 +109,30 @@ async def test_a_restored_backup_does_not_bring_them_back(make_stack, cli, tmp_p
     if restored == "the store":
         shutil.rmtree(stack.folder / "data")
         shutil.copytree(backup / "data", stack.folder / "data")
+    if restored == "a folder with no key":
+        lose_digest_key(backup)
     stack = make_stack(folder=stack.folder if restored == "the store" else backup)
     assert any("Sessions: 2, budgets: 1" in notice for notice in stack.notices)
     assert await held(stack) == (["bob"], [], ["bob"])
     assert ANN not in await stored(stack)
     assert "erasure" not in (await cli("init", "apply", "--dir", stack.folder)).err
+
+
+async def test_asks_that_outlive_their_session_go_and_a_useless_receipt_is_named(
+    make_stack, cli, monkeypatch, tmp_path
+):
+    stack = make_stack()
+    await visit(stack, "hers", "pay", opened_for=ANN)
+    async with open_storage(find_profile(stack.worker), "test") as storage:
+        ask = await storage.first(subjects.ASKS_STREAM, subjects.asks("default", "hers"))
+        await cli("erase", "--entity", ANN, "--profile", stack.operator)
+        await storage.put(ask.subject, ask.data)
+    assert "1 ask" in (await cli("erase", "--entity", ANN, "--profile", stack.operator)).out
+    assert await held(stack) == ([], [], [])
+
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "another machine"))
+    lose_digest_key(stack.folder)
+    assert "cannot be repeated" in (await cli("init", "apply", "--dir", stack.folder)).err
 
 
 async def test_a_customer_who_returns_is_not_erased_with_the_next_one(make_stack, cli):
@@ -139,6 +167,7 @@ async def test_a_session_in_use_goes_and_a_damaged_one_is_named(make_stack, cli)
     ran = await cli("erase", "--entity", ANN, "--profile", stack.operator, code=2)
     await working
     assert "Erased 1 session" in ran.out and "'broken' is damaged" in ran.err
+    assert ANN not in await stored(stack)
 
 
 async def test_it_takes_an_admin_an_entity_and_the_folder(stack, cli, tmp_path):

@@ -232,6 +232,22 @@ async def test_streams_that_went_back_are_noticed_even_once_they_are_as_long_aga
     assert await logs.look() == ["b/4"]
 
 
+async def test_a_reader_misses_nothing_of_a_feed_that_went_back_and_is_as_long_again(logs):
+    async def read(cursor):
+        page = await feed.page(logs.storage, "default", ReadFeed(cursor=cursor), 2**16)
+        return [row.id for row in page.rows], page.cursor
+
+    await logs.check("a/1")
+    await logs.look()
+    _, cursor = await read(0)
+    assert await read(cursor) == ([], cursor)
+    await logs.storage.delete(FEED)
+    await registry.prepare(logs.storage, 1, "default")
+    row = FeedRow("b/1", 1.0, "b", "agent", "", "tool", "read", "allow", ())
+    await feed.publish(logs.storage, "default", [row], monotonic())
+    assert (await read(cursor))[0] == ["b/1"]
+
+
 async def test_a_session_deleted_just_after_its_worker_died_keeps_its_rows(logs):
     await logs.check("a/1", "b/1", "a/2", "b/2")
     await retention.delete(logs.storage, logs.storage.bus, "default", "a")
@@ -246,14 +262,15 @@ async def test_a_forgotten_entity_leaves_its_rows_and_does_not_come_back(logs, m
     await logs.check("a/2")
     await retention.delete(storage, storage.bus, "default", "a")
     held = (await feed.page(storage, "default", ReadFeed(), 2**16)).rows
+    await feed.publish(storage, "default", held[-1:], monotonic())  # a repeat
     with monkeypatch.context() as patch:
         patch.setattr(feed, "HOLD_SECONDS", 0)
-        assert await feed.forget(storage, "default", lambda entity, _: entity == "of-a") == 2
+        assert await feed.forget(storage, "default", lambda row: row.entity == "of-a") == 2
         with pytest.raises(tidegate.Unavailable, match="too long"):  # a worker that was paused
             await feed.publish(storage, "default", held, began)
     assert await logs.look() == []
     entities = [(row["id"], row["entity"]) for row in await raw_rows(storage)]
-    assert entities == [("a/1", ""), ("b/1", "of-b"), ("a/2", "")]
+    assert entities == [("a/1", ""), ("b/1", "of-b"), ("a/2", ""), ("a/2", "")]
 
 
 @pytest.mark.parametrize("missed", [{3, 4}, {5, 6, 7}], ids=["jumps", "lags"])

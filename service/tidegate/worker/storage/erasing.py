@@ -50,6 +50,7 @@ class _EntityEvent(Tolerant, frozen=True):
 
 class _EntityEntry(Versioned, frozen=True):
     events: tuple[_EntityEvent, ...] = ()
+    tombstone: bool = False
 
 
 async def find(storage: Storage, tenant: str, targets: Targets, tick: Callable[[], None]) -> Named:
@@ -61,7 +62,7 @@ async def find(storage: Storage, tenant: str, targets: Targets, tick: Callable[[
             tick()
             session = subjects.session_of(stored.subject)
             try:
-                if session not in sessions and _is_target(stored, session, targets):
+                if session not in sessions and await _is_target(storage, stored, targets):
                     sessions[session] = None
             except InvalidRequest:
                 damaged.add(session)
@@ -89,10 +90,14 @@ async def erase(storage: Storage, worker: Profile, tenant: str, found: Named) ->
             raise Unavailable(f"the budget {ledger[1]!r} is in constant use: erase again")
 
 
-def _is_target(stored: Stored, session: str, targets: Targets) -> bool:
+async def _is_target(storage: Storage, stored: Stored, targets: Targets) -> bool:
+    session, entry = subjects.session_of(stored.subject), decode(stored, _EntityEntry)
+    if entry.tombstone and targets.session(session, 0.0):  # cut short, or only asks were restored
+        asks = subjects.asks(subjects.tenant_of(stored.subject), session)
+        return await storage.count(subjects.ASKS_STREAM, asks) > 0
     return any(
         targets.entity(each.operation.entity, each.time) or targets.session(session, each.time)
-        for each in decode(stored, _EntityEntry).events
+        for each in entry.events
     )
 
 
