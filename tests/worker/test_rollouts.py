@@ -46,12 +46,12 @@ def direct(own, monkeypatch):
         def __init__(self, requests):
             self.requests = requests
 
-        async def _read(self, request, kind):
+        async def read(self, request, kind):
             return await self.requests.answer(request)
 
         async def _change(self, request, kind):
-            await self._read(request(None), kind)
-            return await self._read(request(None), kind)  # as if the first answer were lost
+            await self.read(request(None), kind)
+            return await self.read(request(None), kind)  # as if the first answer were lost
 
     @asynccontextmanager
     async def connected(tenant="default", functors=None, **settings):
@@ -128,7 +128,8 @@ async def test_a_rollback_and_a_promotion_are_checked_like_a_push(direct):
 
 async def test_the_floor_of_a_released_tenant_has_a_history_apart_from_a_policy_named_floor(direct):
     async with direct("floors") as admin:
-        storage, source = admin.requests.storage, PolicySource(NO_SEND, "old.dl")
+        storage = admin.requests.storage
+        source = PolicySource(f"// @id of the ticket: 12\n{NO_SEND}", "old.dl")  # no push takes it
         await registry.write_revision(storage, "floors", wire.StoredRevision("old", source))
         floor = {"name": "old.dl", "revision": "old", "by": "bob", "time": 1.5}
         released = {"version": 1, "roles": {"ann": ["admin"]}, "floor": floor}

@@ -84,7 +84,8 @@ class Answers(Struct, gc=False):
             if name not in least.transforms:
                 return PolicyAnswer(both, (*reasons, _ungranted(name)))
         charges = least.charges + own.charges
-        return PolicyAnswer(both, reasons, least.transforms, charges, own.ids + least.ids)
+        ids = own.ids if own.ids == least.ids else own.ids + least.ids  # each has one at most
+        return PolicyAnswer(both, reasons, least.transforms, charges, ids)
 
 
 def _ungranted(transform: str) -> Reason:

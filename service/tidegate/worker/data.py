@@ -143,9 +143,9 @@ class DataRequests:
         await asyncio.sleep(CONFIRM_SECONDS)
 
 
-async def refuse_unfit(tenant: TenantState, source: PolicySource) -> None:
+async def refuse_unfit(tenant: TenantState, source: PolicySource, *, new: bool) -> None:
     """Raise unless a policy can be published: the data sets that it reads are there, and fit it."""
-    policy = await asyncio.to_thread(compile_policy, source, tenant.engine.functors, new=True)
+    policy = await asyncio.to_thread(compile_policy, source, tenant.engine.functors, new=new)
     if policy.readings:
         await tenant.confirm(monotonic())
         await tenant.data.load(policy.readings, background=True)

@@ -124,14 +124,14 @@ class PolicyRequests:
 
     async def _pushed(self, name: str | None, push: wire.PushPolicy | wire.SetFloor) -> Published:
         source = await self.tenant.compiled(push.source)
-        await refuse_unfit(self.tenant, source)
+        await refuse_unfit(self.tenant, source, new=True)
         stored = wire.StoredRevision(revision_of(source, push.metadata), source, push.metadata)
         await registry.write_revision(self.storage, self.tenant.name, stored)
         return self._published(name, stored, "push")
 
     async def _stored(self, name: str | None, revision: str, how: wire.How) -> Published:
         stored = await registry.read_revision(self.storage, self.tenant.name, revision)
-        await refuse_unfit(self.tenant, stored.source)
+        await refuse_unfit(self.tenant, stored.source, new=False)
         return self._published(name, stored, how)
 
     def _published(self, name: str | None, stored: wire.StoredRevision, how: wire.How) -> Published:

@@ -80,6 +80,12 @@ def test_an_allow_names_the_rule_of_the_policy_and_of_the_floor_even_on_a_shared
     assert book.check("send").allowed_by_ids == (*ids(send), "floor.any")
 
 
+def test_an_id_that_allows_in_both_the_policy_and_the_floor_is_given_once():
+    book = Logbook().open(both := f"// @id: any\n{ALLOW}")
+    book.tenant.floor = book.publish(both)
+    assert book.check("read").rule_ids == ("any",)
+
+
 def test_rules_that_share_an_id_are_reported_as_one():
     other = 'Unauthorized(i) :- Arg(i, "to", _).'
     policy = f"{ALLOW}// @id: mail\n{NO_SEND}// @id: 'mail'\n{other}"
