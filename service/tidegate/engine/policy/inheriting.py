@@ -15,6 +15,7 @@ from tidegate.engine.policy.monitor import Monitor
 from tidegate.engine.policy.reasons import PolicyOrigin, unclear_inheritance
 from tidegate.provenance.graph import Graph
 from tidegate.wire.budgets import Charge
+from tidegate.wire.decision import Reason
 
 COPY_BYTES = 400  # of memory, by estimate, for a message in a second graph
 
@@ -80,12 +81,17 @@ class TwofoldMonitor(Monitor):
         own, whole = self._without.evaluate(self._own.query(query)), self._with.evaluate(query)
         if own == whole:
             return own
-        reasons = tuple(dict.fromkeys((*own.reasons, *whole.reasons)))
+        reasons = tuple({_gist(each): each for each in (*own.reasons, *whole.reasons)}.values())
         allowed_by = whole.allowed_by and own.allowed_by
         # One transform hands out a credential and another makes a call safe: neither is stricter.
         if own.transforms != whole.transforms:
             reasons += (unclear_inheritance(self._origin),)
         return PolicyAnswer(allowed_by, reasons, own.transforms, _dearer(own, whole), own.ids)
+
+
+def _gist(reason: Reason) -> object:
+    """The whole history may only have more messages that fit beside the newest one cited."""
+    return replace(reason, evidence=()), reason.evidence and reason.evidence[-1].message
 
 
 def _dearer(*answers: PolicyAnswer) -> tuple[Charge, ...]:
