@@ -11,6 +11,7 @@ from tests.cli.commands import started
 from tests.stacks import Rig
 from tests.worker.support import storage_of
 from tidegate.cli.decisions import parse_since
+from tidegate.client.feed import RowCounts
 from tidegate.wire.feed import FeedRow
 from tidegate.wire.log import Shadowed
 from tidegate.worker.storage import feed
@@ -140,3 +141,10 @@ def test_since_takes_spans_dates_and_times():
     for text in ("7", "1month", "1M", "-1d", ""):
         with pytest.raises(tidegate.InvalidRequest):
             parse_since(text, 0)
+
+
+def test_each_of_two_shadows_is_counted_with_its_own_rules():
+    shadows = Shadowed("r2", "allow", ("any",)), Shadowed("f2", "deny", ("no-reads",), floor=True)
+    tally = RowCounts(["shadow", "shadow-rule"])
+    tally.add([row("a", "read", "allow", shadows=shadows)])
+    assert tally.counts == {("same", ""): 1, ("floor: allow -> deny", "no-reads"): 1}

@@ -33,7 +33,7 @@ GROUPS: dict[str, Callable[[FeedRow], Iterable[str]]] = {
     "policy": lambda row: (row.policy,),
     "day": lambda row: (time.strftime("%Y-%m-%d", time.gmtime(row.time)),),
     "hour": lambda row: (time.strftime("%Y-%m-%dT%H:00Z", time.gmtime(row.time)),),
-    "shadow": lambda row: {shadow_outcome(row, each) for each in row.shadows},
+    "shadow": lambda row: {"floor: " * s.floor + shadow_outcome(row, s) for s in row.shadows},
     "shadow-rule": lambda row: {id for each in row.differing for id in each.rule_ids},
 }
 
@@ -89,8 +89,15 @@ class RowCounts:
             raise InvalidRequest(f"cannot count by {unknown[0]!r}: choose from {', '.join(GROUPS)}")
         self.counts: Counter[tuple[str, ...]] = Counter()
         self._groups = [GROUPS[name] for name in by]
+        self._by_shadow = "shadow" in by
 
     def add(self, rows: Sequence[FeedRow]) -> None:
+        if self._by_shadow:  # each alone, so that one's outcome is not put beside the other's rules
+            rows = [
+                replace(row, shadows=row.shadows[n : n + 1])
+                for row in rows
+                for n in range(len(row.shadows) or 1)
+            ]
         columns = [[group(row) or ("",) for row in rows] for group in self._groups]
         self.counts.update(key for keys in map(product, *columns) for key in keys)
 

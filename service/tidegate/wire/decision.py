@@ -120,7 +120,7 @@ class Decision(Tolerant, frozen=True, tag_field="type", tag="decision"):
     `remembered` holds the reviews whose remembered targets lifted a reason. If those alone
     allowed the call, `approval` is the first of them. `charges` are its shared budgets. `data`
     has the name and the version of each data set that the policy or the floor reads.
-    `allowed_by_ids` has the id of each rule that `allowed_by` gives the place of.
+    `allowed_by_ids` has the ids of the rules that `allowed_by` gives the places of, each once.
 
     An ask waits until `expires`, in Unix seconds, and `replaces` names the check of the earlier ask
     that it ended. A call whose ask still waits is given that ask, with its `id`.
