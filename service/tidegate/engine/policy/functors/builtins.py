@@ -7,6 +7,7 @@ from typing import Any
 from msgspec import Struct
 
 from tidegate.engine.policy.functors import json, text, unicode
+from tidegate.engine.withheld import as_stored
 
 
 class Builtin(Struct, frozen=True):
@@ -53,6 +54,7 @@ BUILTINS: dict[str, Builtin] = {
     "str_starts_with": Builtin((_S, _S), _N, text.starts_with),
     "str_to_lower": Builtin((_S,), _S, str.lower),
     "str_len": Builtin((_S,), _N, len),
+    "as_stored": Builtin((_S,), _S, as_stored),
     "url_host": Builtin((_S,), _S, text.url_host),
     "registrable_domain": Builtin((_S,), _S, text.registrable_domain),
     "plain_mail_address": Builtin((_S,), _S, text.plain_mail_address),

@@ -15,7 +15,7 @@ from tidegate.datalog.runtime.operations import CHARS_READ_PER_STEP
 from tidegate.engine.policy.functors.builtins import BUILTINS, read_line
 from tidegate.engine.policy.functors.json import BY_KEY, NOT_JSON, Unreadable, read_json
 from tidegate.engine.policy.state import State
-from tidegate.engine.withheld import Withheld, withheld
+from tidegate.engine.withheld import Withheld, as_stored, withheld
 
 STRICT: Final = 16  # joins the flags in `reads`, for whatever may raise `UnreadableCall`
 
@@ -28,7 +28,7 @@ MIN_REMEMBERED_CHARS = 256  # a shorter text is quicker to go through again
 MAX_REMEMBERED_CHARS = 262_144  # parsed JSON is several times its text
 MAX_REMEMBERED_TEXTS = 8  # parsed, between a session's checks: its latest lookups
 
-_QUICK = {"str_starts_with", "str_contains", "str_len"}  # not worth remembering
+_QUICK = {"str_starts_with", "str_contains", "str_len", "as_stored"}  # not worth remembering
 _TEXT_TESTS = {"str_to_lower", "count_urls", "plain_mail_address", "plain_path"}
 _TEXT_TESTS |= {"normalize_cmd", "cmd_effects", "patch_effects"}
 _NEVER_UNREADABLE = _QUICK | _TEXT_TESTS | {name for name in BUILTINS if "unicode" in name}
@@ -157,7 +157,7 @@ def _on_shell(name: str, strict: bool) -> Callable[..., Any]:
 
 def _scanning(call: Callable[..., Any]) -> Callable[..., Any]:
     def read(run: State, text: str, *more: str) -> Any:
-        run.spend(len(text) // CHARS_READ_PER_STEP)
+        run.spend(0 if call is as_stored else len(text) // CHARS_READ_PER_STEP)
         return call(text, *more)
 
     return read
