@@ -53,7 +53,6 @@ async def every_message(stack):
 async def test_planted_secrets_are_found_nowhere_and_reload_and_approvals_work(
     make_stack, cli, monkeypatch, tmp_path
 ):
-    monkeypatch.delenv("OTEL_SDK_DISABLED", raising=False)  # the integrations' tests set it
     spans, provider, printed = InMemorySpanExporter(), TracerProvider(shutdown_on_exit=False), []
     provider.add_span_processor(SimpleSpanProcessor(spans))
     monkeypatch.setattr(tracing, "spans", Spans(tracer := provider.get_tracer("test")))
@@ -105,7 +104,9 @@ async def test_planted_secrets_are_found_nowhere_and_reload_and_approvals_work(
     ):
         await show(*words)
     replayed = json.loads(await show("replay"))
-    assert (replayed["changes"], replayed["doubtful"]) == ([], 1)
+    assert (replayed["changes"], replayed["doubtful"], replayed["unread"]) == ([], 1, 0)
+    (floor := tmp_path / "floor.dl").write_text("IsAuthorized(i) :- Actions(i, _).")
+    assert json.loads(await show("replay", "--floor", floor))["unread"] > 0
     for words in (
         ["sessions", "show", "s", "--html", "-"],
         ["explain", ask.id, "--case", tmp_path / "c"],

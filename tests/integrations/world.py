@@ -13,7 +13,6 @@ os.environ.update(
     OPENAI_AGENTS_DISABLE_TRACING="1",
     LANGSMITH_TRACING="false",
     LANGCHAIN_TRACING_V2="false",
-    OTEL_SDK_DISABLED="true",
     PYDANTIC_AI_NO_BANNER="1",
     FASTMCP_CHECK_FOR_UPDATES="off",
 )

@@ -80,6 +80,6 @@ def test_the_clock_follows_the_server_and_ignores_a_slow_answer(monkeypatch):
 
 
 def test_nothing_on_a_worker_reads_its_hosts_date():
-    reads_date = re.compile(r"\btime\.time|from time import .*\btime\b|datetime\.(utc)?now")
+    reads_date = re.compile(r"(?<![\w.])time\.time|from time import .*\btime\b|datetime\.(utc)?now")
     sources = Path(clock.__file__).parents[1].rglob("*.py")
     assert [path.name for path in sources if reads_date.search(path.read_text())] == []

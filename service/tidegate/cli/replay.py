@@ -46,10 +46,12 @@ class ReplayReport(Struct):
     """What `replay` found. `failed` names the sessions that it could not replay.
 
     `doubtful` lists the decisions that come out otherwise, but were replayed on secrets' digests.
+    `unread` counts the other checks with secrets, of which a new policy has seen only the digests.
     """
 
     sessions: int = 0
     decisions: int = 0
+    unread: int = 0
     doubtful: Spool[str] = field(default_factory=lambda: Spool(str))
     changes: Spool[Replayed] = field(default_factory=lambda: Spool(Replayed))
     failed: list[str] = field(default_factory=list)
@@ -103,7 +105,7 @@ def replay_command(
     with_admin(profile, run)
     if as_json:
         counts = f'{{"sessions":{report.sessions},"decisions":{report.decisions},'
-        counts += f'"doubtful":{len(report.doubtful)},"changes":'
+        counts += f'"doubtful":{len(report.doubtful)},"unread":{report.unread},"changes":'
         print_array(report.changes, counts, f',"failed":{json.dumps(report.failed)}}}')
     else:
         print_lines(_report_lines(report))
@@ -139,6 +141,8 @@ async def _replay_one(
         if each.doubtful is not None:
             shift = f"{_outcome(each.before)} -> {_outcome(each.doubtful)}"
             report.doubtful.add(f"{shift}?  {shlex.quote(each.before.id)}")
+        elif each.check.sealed and (trial.policy or trial.floor or trial.data):
+            report.unread += 1
         if each.changed and reveal:
             report.changes.add(each)
         elif each.changed:
@@ -165,6 +169,9 @@ def _report_lines(report: ReplayReport) -> Iterator[str]:
     if report.doubtful:
         more = counted(len(report.doubtful), "decision")
         yield f"{more} marked ? may change or not: the log has only digests of their secrets"
+    if report.unread:
+        more = counted(report.unread, "decision")
+        yield f"{more} had secrets, which a new rule cannot read here: try it as a shadow"
     if report.failed:
         yield f"{counted(len(report.failed), 'session')} could not be replayed"
 
