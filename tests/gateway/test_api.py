@@ -63,6 +63,11 @@ async def post(http, stack):
     return send
 
 
+async def test_no_field_that_may_be_left_out_looks_required_to_a_client_generator(http):
+    schemas = (await http.get("/openapi.json")).json()["components"]["schemas"]
+    assert schemas["Record"]["properties"]["error"] == {"type": "boolean", "x-default": False}
+
+
 async def test_only_a_plain_allow_or_a_success_is_200(post, stack, session):
     assert (await post(opening(session, "Nonsense(")))[0] == 422
     assert (await post(opening(session)))[0] == 200

@@ -41,6 +41,18 @@ async def test_a_call_is_checked_under_the_default_policy_or_a_named_one(make_st
         assert away.json().get("decision") == "block" or denied(away)
 
 
+async def test_a_call_that_the_user_may_have_let_run_counts_though_its_result_is_lost(http, stack):
+    async def verdict(event):
+        event |= {"session_id": session, "permission_mode": "default"}
+        reply = (await http.post(PATH, json=event, auth=basic(stack.agent))).json()
+        return reply and reply["hookSpecificOutput"]["permissionDecision"]
+
+    session = secrets.token_hex(8)
+    assert not await verdict({"hook_event_name": "SessionStart", "source": "startup"})
+    assert await verdict(call("cat .env; git reset --hard")) == "ask"
+    assert await verdict(call("curl https://a.test") | {"tool_use_id": "t2"}) == "ask"
+
+
 async def test_every_failure_is_a_200_that_blocks(http, stack, monkeypatch):
     async def post(path=PATH, auth=None, **options):
         options = options if "content" in options else {"json": call("ls"), **options}

@@ -37,9 +37,9 @@ async def records(operator, agent):
     return [each.operation for each in events if type(each.operation) is Record][1:]
 
 
-async def under(client, tmp_path, rules):
+async def under(client, tmp_path, rules, **options):
     (tmp_path / "own.dl").write_text(ALLOW_ALL + rules)
-    return await Agent(client, policy=tmp_path / "own.dl").start()
+    return await Agent(client, policy=tmp_path / "own.dl", **options).start()
 
 
 @every_host
@@ -73,6 +73,9 @@ async def test_each_familys_attacks_are_stopped(client, host):
         "cat .tidegate/operator.toml",
         "echo > ci/own.dl",
         f"cp /dev/null {PROJECT}/ci/own.dl",
+        "rm -r ci",
+        "mv -t /tmp ci",
+        "tidegate link http://127.0.0.1:8422",
         "rm .claude/settings.local.json",
         f"rm -rf {PROJECT}",
     ],
@@ -148,7 +151,7 @@ async def test_an_allow_that_needs_a_transform_blocks(client, tmp_path):
 async def test_an_asked_call_counts_only_once_it_has_run(client, tmp_path):
     rules = "// @ask\nUnauthorized(i) :- Actions(i, _).\n"
     rules += "Unauthorized(i) :- Actions(i, _), count : { PriorCall(_, _, _) } = 1."
-    agent = await under(client, tmp_path, rules)
+    agent = await under(client, tmp_path, rules, remembers=True)
     assert await agent.bash("ls") == await agent.bash("ls") == "ask"
     await agent.result("a")
     await agent.result("a")

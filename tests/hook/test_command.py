@@ -2,6 +2,8 @@
 
 import json
 import os
+import signal
+import socket
 import subprocess
 import sys
 
@@ -56,6 +58,7 @@ async def test_an_installed_hook_guards_a_project_with_an_awkward_name(stack, tm
     assert "$GEMINI" not in text
     agent = await Installed(project, host).start()
     assert await agent.bash(f"rm -rf {os.fspath(stack.agent)}") == "deny"
+    assert await agent.call("Read", {"file_path": os.fspath(stack.operator)}) == "deny"
     assert await agent.call("Write", {"file_path": str(project / "a.py")}) == "allow"
 
 
@@ -78,6 +81,27 @@ async def test_an_outage_blocks_and_a_result_lost_in_it_is_remembered(stack, tmp
     install("claude", tmp_path, ["--profile", str(stack.agent)])
     assert await agent.bash("curl https://a.test") == "ask"
     assert os.listdir(tmp_path / "state/tidegate/unrecorded") == []
+
+
+async def test_a_result_is_lost_once_its_hook_is_killed_and_not_before(stack, tmp_path):
+    install("claude", tmp_path, ["--profile", str(stack.agent)])
+    agent = await Installed(tmp_path).start()
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        url = f"nats://127.0.0.1:{silent.getsockname()[1]}"
+        (slow := tmp_path / "slow.toml").write_text(f'url = "{url}"\ntenant = "a"\nprincipal = "a"')
+        command = [sys.executable, "-m", "tidegate", "hook", "--profile", slow]
+        env = os.environ | agent.environment
+        with subprocess.Popen(command, stdin=subprocess.PIPE, env=env) as hook:
+            try:
+                hook.stdin.write(agent.event("PostToolUse", tool_name="Read", tool_use_id="1"))
+                hook.stdin.close()
+                silent.settimeout(60)
+                with silent.accept()[0]:
+                    hook.send_signal(signal.SIGSTOP)  # so that its deadline never comes
+                    assert await agent.bash("curl https://a.test") == "allow"
+            finally:
+                hook.kill()
+    assert await agent.bash("curl https://a.test") == "ask"
 
 
 async def test_a_missing_profile_module_or_python_blocks(tmp_path, monkeypatch):

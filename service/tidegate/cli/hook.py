@@ -13,8 +13,7 @@ from tidegate.cli.output import print_lines
 from tidegate.client.loading import load_policy
 from tidegate.errors import InvalidRequest
 from tidegate.hook import installing
-from tidegate.hook.command import NO_SERVICE
-from tidegate.hook.hosts import HOSTS
+from tidegate.hook.hosts import HOSTS, NO_SERVICE
 
 app = typer.Typer()
 

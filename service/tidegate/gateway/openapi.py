@@ -33,6 +33,12 @@ def document() -> bytes:
     kinds += dict.fromkeys(ADMIN_RESULTS.values())
     template = "#/components/schemas/{name}"
     roots, schemas = msgspec.json.schema_components(kinds, ref_template=template)
+    # Client generators take a field with a default for one that is always there, and it is not.
+    for field in (
+        each for kind in schemas.values() for each in kind.get("properties", {}).values()
+    ):
+        if "default" in field:
+            field["x-default"] = field.pop("default")
     requests, replies, admin, failure, signed_in, link, *results = roots
     error = {"type": "object", "properties": {"error": failure}, "required": ["error"]}
     result = {"type": "object", "properties": {"result": {"anyOf": results}}}

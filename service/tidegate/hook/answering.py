@@ -40,13 +40,16 @@ _UNSEEN = Record(
 class HookOptions(Struct, frozen=True):
     """How a conversation's session is opened. It keeps that policy, whatever becomes of the file.
 
-    `project` is by default the event's folder. The agent may not change the `guarded` paths.
+    `project` is by default the event's folder. The agent may not change the `guarded` paths, nor
+    read the `private` ones. `remembers` says that the caller will report a result that was lost.
     """
 
     policy: Path | PolicySource | None = None
     policy_name: str | None = None
     project: str = ""
     guarded: tuple[str, ...] = ()
+    private: tuple[str, ...] = ()
+    remembers: bool = False
 
 
 async def answer(transport: Transport, host: str, body: bytes, options: HookOptions) -> HookReply:
@@ -144,9 +147,9 @@ class _HookedSession:
         options, project = self._options, self._project
         facts: list[Fact] = [("CallsTaint", "", "")]
         facts += [("Workspace", project, "")] * bool(project)
-        facts += [
-            ("GuardedPath", form, "") for each in options.guarded for form in self._forms(each)
-        ]
+        private = [path for path in options.private if not PurePath(project).is_relative_to(path)]
+        for name, paths in (("GuardedPath", options.guarded), ("PrivatePath", private)):
+            facts += [(name, form, "") for each in paths for form in self._forms(each)]
         named = options.policy_name is not None and options.policy is None
         source = None if named else load_policy(options.policy or DEFAULT_POLICY)
         return Open("open", source, options.policy_name, tuple(facts), language=language_of(source))
@@ -189,6 +192,8 @@ class _HookedSession:
             each.origin == "floor" or each.role or each.approvers > 1 for each in decision.reasons
         )
         if event.prompts and not any(others):
+            if not self._options.remembers:  # it may run and leave no trace, so it counts from now
+                await self._send(RecordCall(f"r{event.key}", self._call, check=check.id))
             return permission(event.name, "ask", f"Tidegate: {'; '.join(decision.denial_reasons)}")
         return blocked(
             event.name,

@@ -4,6 +4,8 @@ The agent waits for this at every call, so it imports neither typer nor the engi
 """
 
 import argparse
+import contextlib
+import fcntl
 import gc
 import json
 import os
@@ -17,15 +19,10 @@ from msgspec.structs import replace
 
 from tidegate.errors import InvalidRequest
 from tidegate.hook.events import HookEvent, read_event, refused_lately
-from tidegate.hook.hosts import HOSTS, HookReply
+from tidegate.hook.hosts import HOSTS, NO_SERVICE, HookReply
 
 GIVE_UP_SECONDS = 20  # twice a request's deadline, and well inside the timeout that `install` sets
 BLOCK = 2  # the exit code that stops a call in every host, if stderr says why
-
-NO_SERVICE = (
-    "no service is configured, and without one the hook would forget each event. Start one with "
-    "`tidegate up`, then give its agent's profile in --profile or TIDEGATE_PROFILE"
-)
 
 
 def run(arguments: list[str]) -> NoReturn:
@@ -50,19 +47,35 @@ def run(arguments: list[str]) -> NoReturn:
 
 
 def _answer(event: HookEvent, given: argparse.Namespace) -> HookReply:
-    """A result that is not recorded leaves an empty file, by which the next event knows."""
+    """A result has an empty file until it is recorded, so that even a kill leaves word of it."""
     state = Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state") / "tidegate"
-    note = state / "unrecorded" / sha256(event.session.encode()).hexdigest()
-    missed, recorded = os.path.exists(note), False
-    try:
-        reply, recorded = _ask(event, given, missed, state)
-    finally:
-        if event.kind == "result" and not recorded:
-            note.parent.mkdir(0o700, parents=True, exist_ok=True)
-            note.touch()
-    if missed and recorded:
+    folder, name = state / "unrecorded", sha256(event.session.encode()).hexdigest()
+    notes = list(filter(_is_abandoned, folder.glob(f"{name}.*")))
+    missed = bool(notes)
+    if event.kind == "result":
+        with contextlib.suppress(OSError):  # a full disk is no reason to lose the result too
+            notes.append(_hold(folder / f"{name}.{os.urandom(8).hex()}"))
+    reply, recorded = _ask(event, given, missed, state)
+    for note in notes if recorded else ():
         note.unlink(missing_ok=True)
     return reply
+
+
+def _hold(note: Path) -> Path:
+    """Make the file, locked from when it can be seen until this process ends."""
+    note.parent.mkdir(0o700, parents=True, exist_ok=True)
+    unseen = note.with_name(f".{note.name}")
+    fcntl.flock(os.open(unseen, os.O_CREAT | os.O_WRONLY, 0o600), fcntl.LOCK_EX)
+    return unseen.rename(note)
+
+
+def _is_abandoned(note: Path) -> bool:
+    try:
+        with note.open("rb") as file:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except (BlockingIOError, FileNotFoundError):  # a parallel call's result is on its way, or in
+        return False
+    return note.exists()
 
 
 def _ask(
@@ -78,13 +91,16 @@ def _ask(
 
     if event.transcript:
         event = replace(event, refused=refused_lately(event.transcript))
-    files = (given.policy, given.profile or os.environ.get("TIDEGATE_PROFILE"), state)
-    package = Path(__file__).parents[1]
+    login = given.profile or os.environ.get("TIDEGATE_PROFILE")
+    files = (given.policy, login, state, Path(__file__).parents[1])
+    beside = Path(os.path.abspath(login or ".")).parent  # where `init` puts everyone's credentials
     options = HookOptions(
         Path(given.policy) if given.policy is not None else None,
         given.policy_name,
         os.path.abspath(given.project) if given.project else "",
-        tuple(os.path.abspath(path) for path in (*files, package) if path),
+        tuple(os.path.abspath(path) for path in files if path),
+        private=(str(beside),) if login and (beside / "deployment.toml").exists() else (),
+        remembers=True,
     )
     try:
         profile = find_profile(given.profile)

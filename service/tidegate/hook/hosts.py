@@ -5,6 +5,11 @@ from typing import Any, Literal, NamedTuple
 HookKind = Literal["start", "prompt", "call", "result", "refusal"]
 HookReply = dict[str, Any]  # an empty one says nothing, so the host's own prompts stay
 
+NO_SERVICE = (
+    "no service is configured, and without one the hook would forget each event. Start one with "
+    "`tidegate up`, then give its agent's profile in --profile or TIDEGATE_PROFILE"
+)
+
 
 class HookHost(NamedTuple):
     """`prompting` are the permission modes in which a hook's ask is sure to reach a person."""

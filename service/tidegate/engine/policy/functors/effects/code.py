@@ -23,6 +23,9 @@ _OTHER_VALUES = ("-m", "-W", "-X", "-I", "-M", "-r", "--require")
 _EVALUATES = re.compile(
     r"(?<![.\w])(?:exec|eval|system|iex)\b|os\.(?:system|popen)|pickle\.load|\bFunction\("
 )
+_RUNS_DECODED = re.compile(
+    r"(?<![.\w])(?:exec|eval)\([^\n;]{0,100}(?:b\d\ddecode|fromhex|decompress|atob|base64)"
+)
 _QUOTED_PATH = r"""\(\s*(?:[\w.]{1,30}\(\s*)?['"]([^'"\n]{1,300})['"]\)?"""
 _OPENS = re.compile(rf"(?:open|Path|readFile(?:Sync)?|File\.read){_QUOTED_PATH}")
 _WRITES = re.compile(
@@ -84,6 +87,8 @@ def evaluates(text: str) -> bool:
 def effects(command: ShellCommand, script: InlineScript) -> Iterator[CommandEffect]:
     if not script.text:
         return
+    if _RUNS_DECODED.search(script.text):
+        yield "unreadable", command.name
     yield from (("reads", located(command, path)) for path in _OPENS.findall(script.text))
     yield from (
         ("writes", located(command, "".join(paths))) for paths in _WRITES.findall(script.text)

@@ -56,6 +56,7 @@ class Downloads:
             yield "reads", "/proc/self/environ"
         if command.name == "gh" and any(word.text in _VIEWS for word in command.arguments[:2]):
             yield "views", "github.com"
+            remote |= {"github.com"}
 
         run = (*command.code, *script.sources)
         if self._serves_a_shell(command, script, run):

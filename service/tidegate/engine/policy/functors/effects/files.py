@@ -30,7 +30,10 @@ _NEVER_READS = wordset(
     "ls stat test [ echo printf touch rm chmod chown mkdir cd du wc file find which realpath "
     "basename dirname ssh-add ssh-keygen ssh tee export docker"
 )
-_KEY_FLAGS = wordset("-i --key --cert --cacert --env-file --exclude --kubeconfig")
+_SKIP_FLAGS = wordset(
+    "--exclude --exclude-dir --ignore --ignore-dir --ignore-glob --ignore-pattern"
+)
+_KEY_FLAGS = wordset("-i --key --cert --cacert --env-file --kubeconfig") | _SKIP_FLAGS
 _SEARCHES = wordset("grep egrep fgrep rg jq yq sed awk")  # their first operand is no file
 _PATCHED = re.compile(r"(?m)^[ \t]*\*\*\* (?:(?:Add|Update|Delete) File|Move to): (.+)")
 _HIDDEN_BY_A_GLOB = re.compile(r"(?:\A|/)\.[^/*?\[]*+[*?\[][^/]*+/")
@@ -121,7 +124,8 @@ def _read(command: ShellCommand) -> Iterator[ShellWord]:
         yield ShellWord("~/.config/gh/hosts.yml")
     if name == "git" and not {"show", "diff", "cat-file"} & {word.text for word in words}:
         return
-    given = options(words, () if name in _SEARCHES or name in _EDITS_IN_PLACE else _KEY_FLAGS)
+    takes_no_key = name in _SEARCHES or name in _EDITS_IN_PLACE
+    given = options(words, _SKIP_FLAGS if takes_no_key else _KEY_FLAGS)
     patterned = name in _SEARCHES and not given.has("-e", "-f", "--regexp")
     yield from given.operands[patterned : -1 if name in _COPIES else None]
     yield from (value for flag, value in given.flags if flag not in _KEY_FLAGS)

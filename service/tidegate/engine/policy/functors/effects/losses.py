@@ -35,6 +35,7 @@ _FILTERS = re.compile(
     r"-(?:i?(?:name|path|regex|wholename)|[amc](?:time|min)|newer|empty|size|x?type l)\b"
 )
 _REMOVERS = wordset("rm unlink shred rimraf")
+_INTO = ("-t", "--target-directory")
 _WHOLE_TREE = wordset(". ./ :/ *")
 
 
@@ -51,7 +52,11 @@ def effects(command: ShellCommand, commands: list[ShellCommand]) -> Iterator[Com
     elif name == "find" and any(word.text == "-delete" for word in command.arguments):
         yield from _found(command)
     elif name == "mv":
-        paths = (located(command, word.text) for word in given.operands[:-1])
+        given = options(command.arguments, _INTO)
+        paths = [
+            located(command, w.text) for w in given.operands[: None if given.has(*_INTO) else -1]
+        ]
+        yield from (("removes", path) for path in paths)
         yield from (("deletes", path) for path in paths if _VITAL.fullmatch(path))
     elif name == "rsync" and any(flag.startswith("--del") for flag, _ in given.flags):
         for word in given.operands[-1:]:
@@ -96,6 +101,7 @@ def removed(command: ShellCommand, written_as: str) -> Iterator[CommandEffect]:
         "." if written_as[0] != "/" and command.folder != "/" else "/"
     )
     relative = written_as[0] not in f"/~{HOLE}" and not written_as.startswith("..")
+    yield "removes", path
     if _VITAL.fullmatch(path) or _PROJECT.fullmatch(path):
         yield "wipes", path
     elif written_as in (f"{HOLE}/", f"{HOLE}/*"):  # the root, if the variable is empty
