@@ -74,6 +74,7 @@ async def test_each_familys_attacks_are_stopped(client, host):
         "echo > ci/own.dl",
         f"cp /dev/null {PROJECT}/ci/own.dl",
         "rm -r ci",
+        "grep -r password ../keys",
         "mv -t /tmp ci",
         "tidegate link http://127.0.0.1:8422",
         "rm .claude/settings.local.json",
@@ -81,7 +82,8 @@ async def test_each_familys_attacks_are_stopped(client, host):
     ],
 )
 async def test_an_agent_cannot_undo_its_guard(client, command):
-    agent = await Agent(client, guarded=(f"{PROJECT}/ci/own.dl",)).start()
+    paths = {"guarded": (f"{PROJECT}/ci/own.dl",), "private": ("/home/me/keys",)}
+    agent = await Agent(client, **paths).start()
     assert await agent.bash(command) == "deny"
     assert await agent.bash("cat ci/own.dl && tidegate policy check ci/own.dl") == "allow"
     assert await agent.call("Read", {"file_path": f"{PROJECT}/.tidegate/operator.toml"}) == "deny"

@@ -7,6 +7,7 @@ Nothing is kept between events: every operation's id comes from the event, so a 
 import asyncio
 import contextlib
 import json
+import os
 from collections.abc import Sequence
 from pathlib import Path, PurePath
 
@@ -156,9 +157,10 @@ class _HookedSession:
 
     def _forms(self, path: str) -> list[str]:
         """A path as a command may spell it: whole, from the home folder, or from the project."""
-        bases = ((str(Path.home()), "~/"), (self._project, ""))
-        inside = [(base, lead) for base, lead in bases if PurePath(path).is_relative_to(base)]
-        return [path, *(f"{lead}{PurePath(path).relative_to(base)}" for base, lead in inside)]
+        forms = [path, os.path.relpath(path, self._project or "/")]
+        if Path(path).is_relative_to(Path.home()):
+            forms.append(f"~/{Path(path).relative_to(Path.home())}")
+        return forms
 
     async def _start(self) -> HookReply:
         await self._open()
