@@ -30,9 +30,7 @@ _NEVER_READS = wordset(
     "ls stat test [ echo printf touch rm chmod chown mkdir cd du wc file find which realpath "
     "basename dirname ssh-add ssh-keygen ssh tee export docker"
 )
-_SKIP_FLAGS = wordset(
-    "--exclude --exclude-dir --ignore --ignore-dir --ignore-glob --ignore-pattern"
-)
+_SKIP_FLAGS = wordset("--exclude --exclude-dir --ignore-dir --ignore-glob --ignore-pattern")
 _KEY_FLAGS = wordset("-i --key --cert --cacert --env-file --kubeconfig") | _SKIP_FLAGS
 _SEARCHES = wordset("grep egrep fgrep rg jq yq sed awk")  # their first operand is no file
 _PATCHED = re.compile(r"(?m)^[ \t]*\*\*\* (?:(?:Add|Update|Delete) File|Move to): (.+)")
