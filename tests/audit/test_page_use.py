@@ -186,3 +186,53 @@ def test_an_ask_is_shown_alone_with_all_of_its_call_and_its_evidence_in_its_sett
     assert browser.texts("blockquote .gap") == ["… 797 characters …"]
     browser.click(".more")
     assert browser.texts("blockquote") == [mail]
+
+
+def as_drawn(browser):
+    """The letters and digits of each argument's last line, from left to right."""
+    return browser.run(r"""[...document.querySelectorAll(".arguments dd")].map((value) => {
+        const [walker, range, found] = [document.createTreeWalker(value, 4), new Range(), []];
+        for (let node = walker.lastChild(); node && found.length < 20; node = walker.previousNode())
+            for (const hit of [...node.data.matchAll(/[\p{L}\d]/gu)].slice(-20)) {
+                range.setStart(node, hit.index);
+                range.setEnd(node, hit.index + 1);
+                found.push([range.getBoundingClientRect(), hit[0]]);
+            }
+        const lowest = Math.max(...found.map(([box]) => box.top));
+        const line = found.filter(([box]) => box.top > lowest - 8);
+        return line.sort(([a], [b]) => a.left - b.left).map(([, each]) => each).join("");
+    })""")
+
+
+def test_right_to_left_letters_reverse_their_own_words_and_nothing_else(browser, show):
+    a, b, c, d = "\u05d0\u05d1\u05d2\u05d3"
+    values = {
+        "DE89 \u05f3 12 34 \u05f3": "DE891234",
+        f"cat {a} > {b}": f"cat{a}{b}",
+        f"Re: {a}{b} 12, {c}{d}": f"Re{d}{c}12{b}{a}",
+        f"{a}{b} ({c}) 1 2 {d}": f"{d}21{c}{b}{a}",
+    }
+    book = Logbook().open()
+    book.check("run", {f"v{n}": each for n, each in enumerate([*values, {a: 1, b: 2}])})
+    show(book, "#op1")
+    assert as_drawn(browser) == [*values.values(), f"{a}1{b}2"]
+    assert browser.texts(".arguments dd")[:-1] == [f'"{each}"' for each in values]
+
+    book.check("run", {"v": f"{a}x" * 6_000 + " " * 200 + "\u05f3 12 34"})
+    book.check("run", {"v": "x \u05f3\u00a0 12 34"})
+    for step in ("#op2", "#op3"):
+        show(book, step)
+        assert as_drawn(browser)[0].endswith("1234")
+
+
+def test_a_value_cannot_draw_outside_its_place_on_a_phone(browser, show):
+    book = Logbook().open()
+    book.check("run", {"body": "hi" + " " * 300 + "to", "pile": "a" + "\u0301\u0489" * 200})
+    show(book, "#op1", width=320)
+    name, value = browser.run("""[".arguments dt", ".arguments dd"].map((selector) => {
+        const range = new Range();
+        range.selectNodeContents(document.querySelector(selector));
+        return range.getBoundingClientRect().left;
+    })""")
+    assert value > name + 8
+    assert browser.texts(".arguments dd")[1] == '"a' + "\u0301\u0489" * 3 + 'more accents"'

@@ -55,6 +55,15 @@ async def test_an_approver_sees_the_whole_call_with_nothing_hidden(stack, agent)
     await session.end()
 
 
+async def test_an_ask_names_its_sessions_entity_and_warns_of_phonetic_letters(stack, agent):
+    async with agent.session(POLICY, entity="customer-7") as session:
+        await session.record("Please pay me", result_of=("mail", {}))
+        await session.check_tool_call("pay", {"to": "\u0261mail.test", "by": "zo\u00eb"})
+        listed = await run(stack.operator, "approvals", "list")
+    assert ["entity", "customer-7"] in map(str.split, listed.out.split("\n"))
+    assert "look-alike letters in \\u0261mail.test\n" in listed.out
+
+
 async def test_an_approver_sees_evidence_from_deep_in_a_long_message(stack, agent):
     async with agent.session(ALLOW) as session:
         guard = Guard("Reply", [ToolSpec("send", target_fields=("to",))], session=session)

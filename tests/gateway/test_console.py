@@ -115,6 +115,7 @@ def test_one_tap_on_a_phone_lets_a_waiting_agent_go_on(service, browser, visit):
         shows(browser, ".arguments", "900")
         browser.click(READY)
         assert verdicts.result() == ("ask", "allow")
+    assert browser.run("document.querySelector('.facts + .actions') !== null")
     browser.wait("document.querySelector('.card').dataset.standing !== 'pending'")
     assert browser.problems() == []
 
@@ -152,6 +153,11 @@ def test_no_button_moves_as_asks_come_and_go(service, browser, visit):
 
         go(browser, f"approvals/{quote(first.id, safe='')}")
         shows(browser, ".state", "This ask is not waitingRejected by reviewer")
+        with connect(service, "operator") as operator:
+            blocking.run(operator.approve(second.id))
+        assert tidegate.check_tool_call("wire", {"n": 1})
+        go(browser, f"approvals/{quote(second.id, safe='')}")
+        shows(browser, ".state", ", and used.")
     assert browser.problems() == []
 
 

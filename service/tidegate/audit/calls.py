@@ -15,9 +15,10 @@ from tidegate.wire.decision import Reason, Span
 
 GLANCE = 400  # code points of a call
 
-# Greek, Cyrillic, Armenian, Cherokee, full-width and mathematical letters, and the dotless i.
 _PASSES_FOR_LATIN = re.compile(
-    "[\u0131\u0370-\u058f\u13a0-\u13ff\uff21-\uff5a\U0001d400-\U0001d7ff]"
+    "[\u0370-\u058f\u13a0-\u13ff\u2c80-\u2cff\ua4d0-\ua4ff"  # Greek, Cyrillic and others
+    "\u0131\u01c0\u0237\u0251\u0261\u0269\u026a\u1d00-\u1d2b\ua731"  # dotless and phonetic letters
+    "\u2100-\u217f\uff10-\uff5a\U0001d400-\U0001d7ff]"  # symbols, numerals, wide and mathematical
 )
 _LATIN = re.compile("[A-Za-z]")
 _WORD = re.compile(r"[\w.@-]+")

@@ -1,5 +1,7 @@
 """An ask as approvers are shown it."""
 
+from msgspec.structs import replace
+
 from tidegate.engine.approvals import AskState
 from tidegate.engine.session import SessionState
 from tidegate.provenance.graph import Graph, Message
@@ -15,11 +17,12 @@ MAX_EXCERPTS = 16  # of one ask, so that they cannot outgrow a NATS message
 def listing(session: SessionState, ask: AskState, now: float) -> Ask | None:
     """None unless it can still be reviewed."""
     approval, event = ask.status(now), ask.event
-    if session.ended or approval.standing != "pending":
+    if session.opened is None or session.ended or approval.standing != "pending":
         return None
     cited = _excerpts(session.history.graph, ask.decision)
     when, progress = (event.time, approval.expires), (approval.granted_by, approval.needs)
-    return Ask(session.id, event.principal, *when, ask.check, ask.decision, cited, *progress)
+    check = replace(ask.check, entity=ask.check.entity or session.opened.entity)
+    return Ask(session.id, event.principal, *when, check, ask.decision, cited, *progress)
 
 
 def _excerpts(graph: Graph, decision: Decision) -> tuple[Excerpt, ...]:

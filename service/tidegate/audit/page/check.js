@@ -1,6 +1,13 @@
 // A call with its reasons and their evidence. It needs no session, so an approver is shown it too.
 
-import { KINDS, button, factList, make, passage, pieces, text } from "./dom.js";
+import { KINDS, button, factList, make, passage, pieces, text, wrap } from "./dom.js";
+
+const RTL = String.raw`[\u0590-\u08ff\ufb1d-\ufdff\ufe70-\ufefc\u{10800}-\u{10fff}\u{1e800}-\u{1efff}]`;
+const BETWEEN = String.raw`[ .,:!?\u200c\u200d-]{0,3}`;
+const RTL_PROSE = new RegExp(`^"${RTL}{2}[^A-Za-z]*$`, "u");
+// A phrase is right-to-left words, with at most one number between two of them.
+const AFTER_PHRASE = new RegExp(`(?<=${RTL})(?!${BETWEEN}(\\d{1,20}${BETWEEN})?${RTL}).`, "gu");
+const MOST_PHRASES = 5000; // in one value; more elements would stall the page
 
 // `link(place, mark)` makes a link to a step of the session, where there is one.
 export function checkView(check, { link, actions } = {}) {
@@ -11,8 +18,8 @@ export function checkView(check, { link, actions } = {}) {
     callView(check.call),
     check.notes.map((note) => make(`p.note.${note.hue ?? ""}`, text(note.text), linked(note))),
     check.reasons.map((reason) => reasonView(reason, link)),
-    actions,
     factList(check.facts),
+    actions,
   );
 }
 
@@ -20,11 +27,17 @@ export function heading(kind, title) {
   return make("h2", make("span.verdict", KINDS[kind]), make("code", text(title)));
 }
 
+// Left alone, one right-to-left letter would reverse the numbers, signs and JSON that follow it.
+function valueView(value) {
+  const element = make("dd", pieces(value));
+  if (RTL_PROSE.test(element.textContent.replaceAll("\\n", ""))) return element;
+  const ends = wrap(element, AFTER_PHRASE, "span.rightward", MOST_PHRASES);
+  element.classList.toggle("all-rightward", ends === MOST_PHRASES);
+  return element;
+}
+
 export function callView(call) {
-  const rows = call.fields.map(([name, value]) => [
-    make("dt", text(name)),
-    make("dd", pieces(value)),
-  ]);
+  const rows = call.fields.map(([name, value]) => [make("dt", text(name)), valueView(value)]);
   return [
     rows.length > 0 && make("dl.arguments", rows),
     call.lookAlikes &&

@@ -48,9 +48,12 @@ export function button(name, action, ...children) {
   return element;
 }
 
-// What lies between two NULs names characters that could not be seen.
+// What lies between two NULs names characters that could not be seen. A pile of accents would
+// cover other text, and no script has more than six on a letter.
 export function text(string) {
-  return string.split("\0").map((part, at) => (at % 2 ? make("span.unseen", part) : blocks(part)));
+  const level = (pile) => `${[...pile].slice(0, 6).join("")}\0more accents\0`;
+  const parts = string.replace(/\p{M}{7,}/gu, level).split("\0");
+  return parts.map((part, at) => (at % 2 ? make("span.unseen", part) : blocks(part)));
 }
 
 // Chromium takes half a minute to lay out megabytes as one block. Each ends at a line, if it can.
@@ -72,6 +75,32 @@ export function passage(name, list) {
   const element = make(name, pieces(list));
   element.dir = "auto";
   return element;
+}
+
+// Puts the first hits in elements, and counts them. One may run across the edge of some evidence.
+export function wrap(block, pattern, name, most) {
+  const walker = document.createTreeWalker(block, NodeFilter.SHOW_TEXT);
+  const nodes = [];
+  while (walker.nextNode()) nodes.push(walker.currentNode);
+  const hits = [];
+  for (const hit of block.textContent.matchAll(pattern)) {
+    if (hits.push([hit.index, hit.index + hit[0].length]) === most) break;
+  }
+  let offset = 0;
+  for (const node of nodes) {
+    const { data } = node;
+    const parts = [];
+    let at = 0;
+    for (const [first, last] of hits) {
+      const [start, end] = [Math.max(first - offset, 0), Math.min(last - offset, data.length)];
+      if (start >= end) continue;
+      parts.push(data.slice(at, start), make(name, data.slice(start, end)));
+      at = end;
+    }
+    if (parts.length) node.replaceWith(...parts, data.slice(at));
+    offset += data.length;
+  }
+  return hits.length;
 }
 
 export function factList(facts) {

@@ -1,6 +1,6 @@
 // Finding words in all that the steps show, and marking them.
 
-import { KINDS, counted, make, plain } from "./dom.js";
+import { KINDS, counted, plain, wrap } from "./dom.js";
 
 const MOST_MARKED = 2000; // hits in one text; the count has them all
 
@@ -66,27 +66,4 @@ export function searcher(steps, heading) {
   };
 }
 
-// A hit may run across elements, as it does across the edge of a piece of evidence.
-export function markHits(block, pattern) {
-  const walker = document.createTreeWalker(block, NodeFilter.SHOW_TEXT);
-  const nodes = [];
-  while (walker.nextNode()) nodes.push(walker.currentNode);
-  const hits = [];
-  for (const hit of block.textContent.matchAll(pattern)) {
-    if (hits.push([hit.index, hit.index + hit[0].length]) === MOST_MARKED) break;
-  }
-  let offset = 0;
-  for (const node of nodes) {
-    const { data } = node;
-    const parts = [];
-    let at = 0;
-    for (const [first, last] of hits) {
-      const [start, end] = [Math.max(first - offset, 0), Math.min(last - offset, data.length)];
-      if (start >= end) continue;
-      parts.push(data.slice(at, start), make("mark.hit", data.slice(start, end)));
-      at = end;
-    }
-    if (parts.length) node.replaceWith(...parts, data.slice(at));
-    offset += data.length;
-  }
-}
+export const markHits = (block, pattern) => wrap(block, pattern, "mark.hit", MOST_MARKED);

@@ -106,8 +106,10 @@ def _standing(caller: SignedRequest, id: str, approval: Approval) -> JsonObject:
             said = f"Granted by {granters}. It still needs {describe(approval.needs)}."
         case "pending":
             said = f"It needs {describe(approval.needs)}."
-        case "granted" | "used":
-            said = f"Granted by {granters}{person}. The call may run once."
+        case "granted":
+            said = f"Granted by {granters}{person}, for one call."
+        case "used":
+            said = f"Granted by {granters}{person}, and used."
         case "rejected":
             said = f"Rejected by {approval.reviewer}{person}."
         case "expired":
