@@ -92,6 +92,8 @@ MARKED = [
     call("connect", database_url=f"postgres://me:{SECRET}@db/main"),
     call("sign", "keys[].private", keys=[{"private": SECRET}]),
     call("get", authorization=f"Bearer {SECRET}"),
+    call("get", AUTHORIZATION=f"Bearer {SECRET}"),
+    call("get", HEADERS={"X-API-KEY": SECRET}),
     call("get", cookies={"sid": f"{SECRET}-0000"}),
     call("get", cookie=f"sid={SECRET}; theme=dark"),
     call("login", Password=[SECRET]),
