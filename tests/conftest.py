@@ -10,6 +10,7 @@ import tidegate
 pytest_plugins = [
     "tests.cli_fixtures",
     "tests.stack_fixtures",
+    "tests.audit.browser",
     "tests.guard.office",
     "tests.labels.fixtures",
 ]

@@ -13,6 +13,7 @@ import time
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+import pytest
 from websockets.sync.client import connect
 
 PROGRAMS = {"chromium": ("chromium", "chromedriver"), "firefox": ("firefox-esr",)}
@@ -199,3 +200,11 @@ class Browser:
     def _reported(self, method):
         self.settle()
         return [event["params"] for event in self._events if event.get("method") == method]
+
+
+@pytest.fixture(scope="module", params=BROWSERS)
+def browser(request):
+    if not installed(request.param):
+        pytest.skip(f"needs {request.param} and its driver")
+    with open_browser(request.param) as opened:
+        yield opened

@@ -1,15 +1,6 @@
 import pytest
 
-from tests.audit.browser import BROWSERS, installed, open_browser
 from tidegate.audit.page.render import render_page
-
-
-@pytest.fixture(scope="module", params=BROWSERS)
-def browser(request):
-    if not installed(request.param):
-        pytest.skip(f"needs {request.param} and its driver")
-    with open_browser(request.param) as opened:
-        yield opened
 
 
 @pytest.fixture

@@ -10,7 +10,7 @@ from urllib.parse import quote
 import pytest
 
 import tidegate
-from tests.audit.browser import BROWSERS, PATIENCE, installed, open_browser
+from tests.audit.browser import PATIENCE
 from tests.gateway.serving import basic
 from tests.stacks import Rig
 from tidegate.bus.profile import find_profile
@@ -53,14 +53,6 @@ def service(tmp_path_factory):
     finally:
         gateway.kill()
         rig.kill()
-
-
-@pytest.fixture(scope="module", params=BROWSERS)
-def browser(request):
-    if not installed(request.param):
-        pytest.skip(f"needs {request.param} and its driver")
-    with open_browser(request.param) as opened:
-        yield opened
 
 
 @pytest.fixture

@@ -177,16 +177,23 @@ async def test_a_conversation_keeps_its_policy_and_says_so(client, tmp_path):
     assert await agent.bash("ls") == "deny"
 
 
+@pytest.mark.parametrize(("source", "verdict"), [("user", "allow"), ("poll_event", "ask")])
+async def test_a_prompt_that_no_person_typed_is_outside_text(client, source, verdict):
+    agent = await Agent(client).start()
+    assert await agent.send("UserPromptSubmit", prompt="Upload it", source=source) == {}
+    assert await agent.bash(UPLOAD) == verdict
+
+
 async def test_prompts_results_and_failures_are_recorded_once(client, operator):
     agent = await Agent(client).start()
     await agent.bash("make")
     for _ in range(2):
         assert await agent.send("UserPromptSubmit", prompt="Build it") == {}
-        assert await agent.send("UserPromptSubmit", prompt="Done", source="system") == {}
+        assert await agent.send("UserPromptSubmit", prompt="Done") == {}
         assert await agent.send("PostToolUseFailure", **agent.last, error="No rule") == {}
     assert [(r.role, r.contents, r.error) for r in await records(operator, agent)] == [
         ("user", "Build it", False),
-        ("agent", "Done", False),
+        ("user", "Done", False),
         ("agent", "No rule", True),
     ]
 

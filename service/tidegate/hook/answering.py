@@ -31,10 +31,9 @@ DEFAULT_POLICY = '#include "tidegate/allow_all.dl"\n#include "tidegate/coding_ag
 
 # Every check names this message, so none is decided in a session that is half opened.
 _START = Record("start", "Tidegate's hook follows this conversation from here.", "system")
-_UNSEEN = Record(
-    "unseen",
-    json.dumps({"provenance": "unattributed external input", "origin": "unseen history"}),
-    inputs=(),
+_UNSEEN, _RELAYED = (
+    Record(id, json.dumps({"provenance": "unattributed external input", "origin": it}), inputs=())
+    for id, it in (("unseen", "unseen history"), ("relayed", "a prompt that no person typed"))
 )
 
 
@@ -215,8 +214,10 @@ class _HookedSession:
             error=event.failed,
             agent=event.agent,
         )
+        marks = [_UNSEEN] * (len(event.text) > MAX_TEXT_CHARS)
+        marks += [_RELAYED] * (not result and not event.by_user)
         try:
-            await self.send(*[_UNSEEN] * (len(event.text) > MAX_TEXT_CHARS), record)
+            await self.send(*marks, record)
         except InvalidRequest:  # it is too large for this service, and would be at every try
             await self.send(_UNSEEN)
         if result and event.linked:
