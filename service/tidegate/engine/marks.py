@@ -62,10 +62,12 @@ def may_hold_marks(text: str) -> bool:
     """False only if JSON has neither a secret header nor a URL's password. The quick tests lead."""
     if "\\" in text and _escapes_ascii(text):
         return True
-    text = text.lower()
-    if "cookie" in text or "authorization" in text:
+    # Lowering a long text would take three times as long as all of these.
+    if "ookie" in text or "uthorization" in text:
         return True
-    if "header" in text and _headers_key(text):
+    if "O" in text and ("OOKIE" in text or "UTHORIZATION" in text):
+        return True
+    if ("eader" in text and _headers_key(text)) or ("H" in text and "HEADER" in text):
         return may_name_a_header(text) or "@" in text
     return "@" in text and "://" in text and _url_with_password(text) is not None
 
