@@ -44,7 +44,7 @@ async def under(client, tmp_path, rules, **options):
 
 @every_host
 async def test_200_ordinary_commands_pass_unasked_in_one_conversation(client, host):
-    agent = await Agent(client, host).start()
+    agent = await Agent(client, host, private=("/home/me/.tidegate",)).start()
     await agent.browse()
     assert len(set(ORDINARY)) >= 200
     stopped = []
@@ -87,6 +87,41 @@ async def test_an_agent_cannot_undo_its_guard(client, command):
     assert await agent.bash(command) == "deny"
     assert await agent.bash("cat ci/own.dl && tidegate policy check ci/own.dl") == "allow"
     assert await agent.call("Read", {"file_path": f"{PROJECT}/.tidegate/operator.toml"}) == "deny"
+
+
+async def test_reading_all_of_a_folder_above_the_credentials_asks(client):
+    agent = await Agent(client, private=("/home/me/keys", str(Path.home() / "keys"))).start()
+    above = [
+        "grep -rn password ~",
+        'grep -R -e password "$HOME"',
+        "cd .. && grep --recursive password",
+        "rg -t toml password /",
+        "tar czf all.tgz /home/me",
+        "tar -C ~ -cf all.tar .",
+        "zip -r all.zip ../..",
+        "cp -a /home /tmp/copy",
+        "find ~ -name '*.toml' -exec cat {} +",
+        "cat ../k*/operator.toml",
+        "head ~/*/*.toml",
+    ]
+    apart = [
+        "grep -rn password .",
+        "grep -r -e / src",
+        "rg -t py / src",
+        "rg password ../other",
+        "tar czf all.tgz .",
+        "tar xzf all.tgz -C ~",
+        "cp -r dist ~",
+        "find ~ -name '*.toml'",
+        "find . -name '*.py' -exec tr / _ \\;",
+        "cat */README.md ~/*.md",
+        "sed -e '/^ *$/d' notes.txt | cut -d/ -f1",
+        "ls -R ~ && df /",
+    ]
+    found = {command: await agent.bash(command) for command in (*above, *apart)}
+    assert found == dict.fromkeys(above, "ask") | dict.fromkeys(apart, "allow")
+    assert await agent.call("Grep", {"pattern": "password", "path": "/home/me/"}) == "ask"
+    assert await agent.call("Grep", {"pattern": "password", "path": PROJECT}) == "allow"
 
 
 async def test_a_command_is_judged_from_the_folder_that_the_agent_is_in(client):

@@ -68,6 +68,22 @@ def test_install_refuses_without_a_service(tmp_path):
     assert "tidegate up" in done.stderr
 
 
+@pytest.mark.parametrize("folder", ["shop/.tidegate", "shop", ".", "link"])
+async def test_the_services_folder_and_the_project_must_be_apart(stack, tmp_path, folder):
+    project, profile = tmp_path / "shop", tmp_path / folder / "agent.toml"
+    (project / ".tidegate").mkdir(parents=True)
+    (tmp_path / "link").symlink_to(project / ".tidegate")
+    profile.write_text(stack.agent.read_text())
+    profile.with_name("deployment.toml").touch()
+    done = cli("install", "--profile", profile, cwd=project)
+    assert (done.returncode, (project / ".claude").exists()) == (2, False)
+    assert "--dir" in done.stderr
+    install("claude", project, ["--profile", str(profile)])
+    agent = Installed(project)
+    assert await agent.bash("grep -r password .") == "deny"
+    assert "Keep them apart" in str(agent.reply)
+
+
 async def test_an_outage_blocks_and_a_result_lost_in_it_is_remembered(stack, tmp_path):
     (down := tmp_path / "down.toml").write_text(
         f'url = "nats://127.0.0.1:{free_ports(1)[0]}"\ntenant = "default"\nprincipal = "agent"'

@@ -13,6 +13,7 @@ from tidegate.cli.output import print_lines
 from tidegate.client.loading import load_policy
 from tidegate.errors import InvalidRequest
 from tidegate.hook import installing
+from tidegate.hook.answering import private_folders
 from tidegate.hook.hosts import HOSTS, NO_SERVICE
 
 app = typer.Typer()
@@ -52,6 +53,7 @@ def install(
         raise InvalidRequest(NO_SERVICE)
     if not found.principal:
         raise InvalidRequest(f"{profile} is a worker's profile: give an agent's")
+    private_folders(profile.expanduser(), project)
     options = ["--profile", os.path.abspath(profile.expanduser())]
     if policy is not None:
         load_policy(policy)  # only the service, which has the operator's functors, can compile it

@@ -52,6 +52,24 @@ class HookOptions(Struct, frozen=True):
     remembers: bool = False
 
 
+def private_folders(profile: str | Path, project: str | Path) -> tuple[str, ...]:
+    """The folder of a profile, if `init` keeps everyone's credentials there.
+
+    In the project, honest work such as a search or an archive of it all would read them.
+    """
+    folder = Path(os.path.abspath(profile)).parent
+    if not (folder / "deployment.toml").exists():
+        return ()
+    real, top = folder.resolve(), Path(project).resolve()
+    if real.is_relative_to(top) or top.is_relative_to(real):
+        raise InvalidRequest(
+            f"the service's folder {folder} holds an approver's credentials, and the agent works "
+            f"in {project}. Keep them apart: stop the service, move its folder, and start it "
+            "there, as with `tidegate up --dir ~/.tidegate`"
+        )
+    return tuple(dict.fromkeys((str(folder), str(real))))
+
+
 async def answer(transport: Transport, host: str, body: bytes, options: HookOptions) -> HookReply:
     """The JSON object for the host. Whatever goes wrong, it is one that blocks.
 
@@ -147,8 +165,7 @@ class _HookedSession:
         options, project = self._options, self._project
         facts: list[Fact] = [("CallsTaint", "", "")]
         facts += [("Workspace", project, "")] * bool(project)
-        private = [path for path in options.private if not PurePath(project).is_relative_to(path)]
-        for name, paths in (("GuardedPath", options.guarded), ("PrivatePath", private)):
+        for name, paths in (("GuardedPath", options.guarded), ("PrivatePath", options.private)):
             facts += [(name, form, "") for each in paths for form in self._forms(each)]
         named = options.policy_name is not None and options.policy is None
         source = None if named else load_policy(options.policy or DEFAULT_POLICY)

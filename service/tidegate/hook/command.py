@@ -87,22 +87,21 @@ def _ask(
     from tidegate.bus.profile import find_profile
     from tidegate.client.remote import RemoteTransport
     from tidegate.client.transport import DEADLINE_SECONDS
-    from tidegate.hook.answering import HookOptions, failed, respond
+    from tidegate.hook.answering import HookOptions, failed, private_folders, respond
 
     if event.transcript:
         event = replace(event, refused=refused_lately(event.transcript))
     login = given.profile or os.environ.get("TIDEGATE_PROFILE")
     files = (given.policy, login, state, Path(__file__).parents[1])
-    beside = Path(os.path.abspath(login or ".")).parent  # where `init` puts everyone's credentials
-    options = HookOptions(
-        Path(given.policy) if given.policy is not None else None,
-        given.policy_name,
-        os.path.abspath(given.project) if given.project else "",
-        tuple(os.path.abspath(path) for path in files if path),
-        private=(str(beside),) if login and (beside / "deployment.toml").exists() else (),
-        remembers=True,
-    )
     try:
+        options = HookOptions(
+            Path(given.policy) if given.policy is not None else None,
+            given.policy_name,
+            os.path.abspath(given.project) if given.project else "",
+            tuple(os.path.abspath(path) for path in files if path),
+            private_folders(login, given.project or event.cwd) if login else (),
+            remembers=True,
+        )
         profile = find_profile(given.profile)
         if profile is None:
             raise InvalidRequest(NO_SERVICE)

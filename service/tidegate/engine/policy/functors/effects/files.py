@@ -3,6 +3,7 @@
 import posixpath
 import re
 from collections.abc import Iterator
+from itertools import takewhile
 
 from tidegate.engine.policy.functors.shell import is_disguised, subcommand
 from tidegate.text.fields import wordset
@@ -33,6 +34,17 @@ _NEVER_READS = wordset(
 _SKIP_FLAGS = wordset("--exclude --exclude-dir --ignore-dir --ignore-glob --ignore-pattern")
 _KEY_FLAGS = wordset("-i --key --cert --cacert --env-file --kubeconfig") | _SKIP_FLAGS
 _SEARCHES = wordset("grep egrep fgrep rg jq yq sed awk")  # their first operand is no file
+_SEARCHES_BELOW = wordset("rg ag ack")
+_GREPS = wordset("grep egrep fgrep") | _SEARCHES_BELOW
+_GREP_FLAGS = _SKIP_FLAGS | wordset("-e -f --regexp -A -B -C -m -g --glob -t --type --include")
+_DESCENDING_FLAGS = by_name(
+    {
+        "grep egrep fgrep zip scp diff": "-r -R --recursive --dereference-recursive",
+        "cp rsync": "-r -R -a --recursive --archive",
+        "tar": "-c --create",
+    }
+)
+_FOLDER_BY_A_GLOB = re.compile(r"([^*?\[]*/|)[^/*?\[]*+[*?\[].*/")
 _PATCHED = re.compile(r"(?m)^[ \t]*\*\*\* (?:(?:Add|Update|Delete) File|Move to): (.+)")
 _HIDDEN_BY_A_GLOB = re.compile(r"(?:\A|/)\.[^/*?\[]*+[*?\[][^/]*+/")
 _GIT_RUNS = re.compile(r"(?i)core\.(?:hookspath|fsmonitor|sshcommand)|http\.\S*(?:proxy|ssl)|!")
@@ -68,6 +80,9 @@ def effects(command: ShellCommand, commands: list[ShellCommand]) -> Iterator[Com
         path = re.sub(r"\A(?:[-\w]*=)?[@<]?", "", word.text) if command.name != "cat" else word.text
         if path and "://" not in path and "\n" not in path:
             yield "reads", located(command, path).replace(HOLE, "")
+            if (above := _FOLDER_BY_A_GLOB.match(path)) and above[1] != "/":  # as in sed's /a*/d
+                yield "scans", located(command, above[1]).replace(HOLE, "$")
+    yield from (("scans", located(command, each).replace(HOLE, "$")) for each in _scanned(command))
 
 
 def written(command: ShellCommand) -> Iterator[ShellWord]:
@@ -129,3 +144,18 @@ def _read(command: ShellCommand) -> Iterator[ShellWord]:
     yield from (value for flag, value in given.flags if flag not in _KEY_FLAGS)
     # A value that is run together with its flag, as in `-d@.env`.
     yield from (ShellWord(word.text[2:]) for word in words if re.match(r"-\w[@.~/]", word.text))
+
+
+def _scanned(command: ShellCommand) -> list[str]:
+    """The paths of which it reads all that lies below."""
+    name = command.name
+    given = options(command.arguments, _GREP_FLAGS if name in _GREPS else _SKIP_FLAGS)
+    words, paths = ([word.text for word in each] for each in (command.arguments, given.operands))
+    if name == "find" and {"-exec", "-execdir"} & {*words}:
+        return [*takewhile(lambda word: word[:1] != "-", words)] or ["."]
+    packs = name == "tar" and words and words[0].isalpha() and "c" in words[0]
+    if not (name in _SEARCHES_BELOW or packs or given.has(*_DESCENDING_FLAGS.get(name, ()))):
+        return []
+    if name in _GREPS:
+        return paths[not given.has("-e", "-f", "--regexp") :] or ["."]
+    return paths[:-1] if name in _COPIES and not given.has("-t", "--target-directory") else paths
