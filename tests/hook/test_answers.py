@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import secrets
 import socket
 from pathlib import Path
 
@@ -16,6 +17,7 @@ from tidegate.hook.answering import MAX_TEXT_CHARS
 from tidegate.wire.operations import Record
 
 ALLOW_ALL = '#include "tidegate/allow_all.dl"\n'
+ASK_ALWAYS = "// @ask\nUnauthorized(i) :- Actions(i, _)."
 ORDINARY = Path(__file__).with_name("ordinary_commands.txt").read_text().splitlines()
 every_host = pytest.mark.parametrize("host", ["claude", "codex", "gemini"])
 
@@ -177,6 +179,27 @@ async def test_the_user_cannot_answer_an_ask_that_names_its_approvers(client, tm
     )
     assert await agent.bash("ls") == "deny"
     assert "approvals grant" in str(agent.reply)
+
+
+async def test_the_user_cannot_wave_a_call_past_a_shared_budget(client, operator, tmp_path):
+    rules = f"""
+        Budget("{secrets.token_hex(8)}", 1, 0).
+        Charge(i, name, "all", 1) :- Actions(i, _), Budget(name, _, _).
+    """
+    agent = await under(client, tmp_path, rules + ASK_ALWAYS)
+    found = []
+    for command in ("ls", "pwd"):
+        assert await agent.bash(command) == "deny"
+        await operator.approve(str(agent.reply).split("approvals grant ")[1].split("`")[0])
+        found.append(await agent.bash(command))
+    assert found == ["allow", "deny"]
+    assert "above 1" in str(agent.reply)
+
+
+async def test_the_user_cannot_wave_a_call_past_its_transform(client, tmp_path):
+    assert await (await under(client, tmp_path, ASK_ALWAYS)).bash("ls") == "ask"
+    rules = 'ApplyTransform(i, "redact") :- Actions(i, _).\n'
+    assert await (await under(client, tmp_path, rules + ASK_ALWAYS)).bash("ls") == "deny"
 
 
 async def test_an_allow_that_needs_a_transform_blocks(client, tmp_path):

@@ -59,7 +59,8 @@ class Answers(Struct, gc=False):
         if review is None and left:
             if futile := out_of_reach(answer.charges):  # no approval could let it run
                 return Decision(id, "deny", (*futile, *reasons), (), "", policy, floor)
-            return Decision(id, "ask", left, (), "", policy, floor, "", remembered)
+            ask = Decision(id, "ask", left, (), "", policy, floor, "", remembered)
+            return replace(ask, conditional=bool(answer.charges or transforms))
         if review is None:
             approval = remembered[0]
         elif review.grant:

@@ -205,11 +205,12 @@ class _HookedSession:
             return blocked(event.name, f"Tidegate's hook cannot apply the transforms {needs}.")
         if decision.verdict == "deny":
             return blocked(event.name, decision.feedback)
-        # Whoever sits at the agent holds no role, and cannot answer for the operator.
+        # Whoever sits at the agent holds no role, and cannot answer for the operator. And their
+        # yes runs the call with no further check, so no budget would be charged.
         others = (
             each.origin == "floor" or each.role or each.approvers > 1 for each in decision.reasons
         )
-        if event.prompts and not any(others):
+        if event.prompts and not any(others) and not decision.conditional:
             if not self._options.remembers:  # it may run and leave no trace, so it counts from now
                 await self._send(RecordCall(f"r{event.key}", self._call, check=check.id))
             return permission(event.name, "ask", f"Tidegate: {'; '.join(decision.denial_reasons)}")

@@ -123,7 +123,8 @@ class Decision(Tolerant, frozen=True, tag_field="type", tag="decision"):
     `allowed_by_ids` has the ids of the rules that `allowed_by` gives the places of, each once.
 
     An ask waits until `expires`, in Unix seconds, and `replaces` names the check of the earlier ask
-    that it ended. A call whose ask still waits is given that ask, with its `id`.
+    that it ended. A call whose ask still waits is given that ask, with its `id`. An ask is
+    `conditional` if a yes is not enough: the allow would charge a budget or need a transform.
     """
 
     id: str
@@ -140,6 +141,7 @@ class Decision(Tolerant, frozen=True, tag_field="type", tag="decision"):
     expires: float = 0.0
     replaces: str = ""
     allowed_by_ids: tuple[str, ...] = ()
+    conditional: bool = False
 
     @property
     def rule_ids(self) -> tuple[str, ...]:
