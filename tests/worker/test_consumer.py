@@ -10,6 +10,7 @@ from tidegate.errors import Unavailable
 from tidegate.wire import subjects
 from tidegate.worker.storage import consumer
 from tidegate.worker.storage.consumer import PAGE_BYTES, PAGE_MESSAGES, PageReader
+from tidegate.worker.storage.scanning import read_all
 
 STREAM = subjects.log_stream("other")
 
@@ -119,4 +120,37 @@ async def test_a_pull_that_finds_no_consumer_yet_is_sent_again(storage, subject,
         return post(subjects.log("nobody", "listens").encode(), body, reply)
 
     monkeypatch.setattr(storage.bus, "post", astray_once)
+    assert await read(storage, subject) == [bodies]
+
+
+async def test_a_read_from_any_place_among_many_logs_is_whole(storage, monkeypatch):
+    """2.9.10 often miscounts what is pending here, and leaves a pull for too many unanswered."""
+    monkeypatch.setattr(consumer, "PULL_SECONDS", 2.0)
+    order = "aabbabaababccccccddeececdcedddeeffffffggggghhhghhghhhigjgjjgjgjjjj"
+    own = {letter: subjects.log("other", secrets.token_hex(8)) for letter in order}
+    before = (await storage.describe(STREAM)).state.last_seq
+    for number, letter in enumerate(order):
+        await storage.put(own[letter], b"%d" % number)
+    for skipped in [*range(len(order) + 1)] * 3:
+        runs = read_all(storage, STREAM, subjects.logs("other"), before + skipped + 1)
+        found = [int(each.data) async for run in runs for each in run]
+        assert found == list(range(skipped, len(order)))
+    for each in own.values():
+        await storage.purge(STREAM, each)
+
+
+@pytest.mark.parametrize("statuses", [True, False])
+async def test_a_count_of_pending_messages_that_is_too_high_does_not_break_the_read(
+    storage, subject, monkeypatch, statuses
+):
+    monkeypatch.setattr(consumer, "PULL_SECONDS", 2.0)
+    bodies = await plant(storage, subject, [10] * 3)
+
+    def overcounting(hand_over, to, reply, header, data):
+        if reply:
+            hand_over(to, reply + b"9", header, data)
+        elif statuses and to.endswith(b".1"):
+            hand_over(to, reply, header, data)
+
+    intercept(monkeypatch, overcounting)
     assert await read(storage, subject) == [bodies]

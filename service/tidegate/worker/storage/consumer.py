@@ -6,6 +6,7 @@ nats-py's `fetch` bounds only the count. A few hundred large entries at once wou
 
 import asyncio
 import contextlib
+from collections.abc import Awaitable, Callable
 
 import msgspec
 from msgspec import Struct
@@ -32,13 +33,24 @@ class Stored(Struct, frozen=True, gc=False):
     sequence: int
     data: bytes
     time: float = 0.0  # the server's, but not on what `Storage.last` gives
-    left: int = 0  # how many more its consumer had, if one delivered it
+    left: int = 0  # how many more its consumer counted, if one delivered it
 
 
 class PageReader:
-    """Pulls from one consumer. First subscribe `on_message` to `inbox`.*, and set `left`."""
+    """Pulls from one consumer. First subscribe `on_message` to `inbox`.*, and set `left`.
 
-    def __init__(self, bus: Bus, pull_subject: str) -> None:
+    Some servers count too many as left, and never answer a pull for those. So when a pull is
+    silent or ends early, `first_from` asks the stream's leader for the next message.
+    """
+
+    def __init__(
+        self,
+        bus: Bus,
+        pull_subject: str,
+        start: int,
+        first_from: Callable[[int], Awaitable[Stored | None]],
+    ) -> None:
+        self._next, self._first_from = start, first_from
         self.inbox = bus.new_inbox()
         self._bus = bus
         self._pull_subject = pull_subject.encode()
@@ -59,8 +71,11 @@ class PageReader:
                     await self._pull(PAGE_MESSAGES, size or PAGE_BYTES)
             if self._status == _NO_MORE_BYTES and not self._page:
                 await self._pull(1, 0)  # 0 is no limit
+        ended = self.left and self._status in _NO_MORE_MESSAGES
+        if ended and (not self._page or await self._first_from(self._next) is None):
+            self.left = 0
         page, self._page = self._page, []
-        if self._missed_one or not (page or not self.left or self._status in _NO_MORE_MESSAGES):
+        if self._missed_one or (self.left and not page):
             raise Unavailable("JetStream stopped in the middle of a read")
         return page
 
@@ -76,6 +91,9 @@ class PageReader:
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(self._pulled.wait(), PULL_SECONDS / PULL_TICKS)
                 return
+            if await self._first_from(self._next) is None:
+                self.left = 0
+                return
 
     def on_message(self, subject: bytes, reply: bytes, header: bytes, data: bytes) -> None:
         if not reply:  # a status
@@ -88,6 +106,7 @@ class PageReader:
         self._received += 1
         self._missed_one |= count != self._received
         self._page.append(Stored(subject.decode(), sequence, data, time / 1e9, self.left))
+        self._next = sequence + 1
         # No status need follow a pull that is used up exactly, so count as the server does.
         self._messages_due -= 1
         self._bytes_due -= len(subject) + len(reply) + len(header) + len(data)

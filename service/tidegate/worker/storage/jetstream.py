@@ -4,6 +4,7 @@ import secrets
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Collection
 from contextlib import asynccontextmanager
 from datetime import datetime
+from functools import partial
 from time import monotonic
 from typing import Any, TypeVar
 
@@ -261,7 +262,7 @@ class Storage:
     ) -> AsyncGenerator[list[Stored], None]:
         """Pages of a subject's messages from the sequence `start`. Use it in `aclosing`.
 
-        They may come from a replica that lags, and so stop short.
+        They may stop short: a replica can lag, and 2.9 can count too few as pending.
         """
         name = secrets.token_hex(8)
         config = ConsumerConfig(
@@ -275,7 +276,10 @@ class Storage:
             num_replicas=1,
             inactive_threshold=30,  # seconds, in case this worker dies before deleting it
         )
-        reader = PageReader(self.bus, f"{self._prefix}.CONSUMER.MSG.NEXT.{stream}.{name}")
+        pull = f"{self._prefix}.CONSUMER.MSG.NEXT.{stream}.{name}"
+        reader = PageReader(
+            self.bus, pull, max(start, 1), partial(self.first, stream, subject or ">")
+        )
         subscription = await self._call(self.bus.listen(f"{reader.inbox}.*", reader.on_message))
         try:
             reader.left = (await self._call(self.js.add_consumer(stream, config))).num_pending or 0
