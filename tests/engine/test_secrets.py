@@ -167,7 +167,7 @@ def test_a_secret_is_sealed_where_it_is_repeated_later(session, text):
     s.record(text, "llm")
     s.record(text, result_of=call("read"))
     s.check(SendMessage(text))
-    s.check(call("note", text=text), metadata=(("a", "b", text),))
+    s.check(call("note", text=text), metadata=((text, text, text),))
     assert SECRET not in s.stored
 
 
@@ -337,8 +337,24 @@ def test_a_mark_gives_a_budget_no_second_ledger(session):
         Charge(i, "refunds", who, 1) :- Actions(i, _), Arg(i, "who", who)."""
     )
     assert s.check(call("refund", who="customer-7", headers={"Cookie": SECRET}))
-    marked = s.check(call("refund", who="customer-7", headers={"Cookie": "Customer-7"}))
+    marked = s.check(call("refund", who="customer-7", headers={"Cookie": "customer-7"}))
     assert (marked.reasons, marked.charges) == ((SECRET_AS_KEY,), ())
+
+
+TOTALS = ALLOW + '#include "tidegate/budgets.dl"\nSharedTotalLimit("buy", "entity", 9000000, 0).'
+
+
+@pytest.mark.parametrize("amount", [731942, 7319.40, "731942.00", 73])
+def test_a_secret_is_no_budgets_amount(session, amount):
+    s = session(TOTALS)
+    refused = s.check(call("buy", "amount", amount=amount), entity="ann")
+    assert (refused.reasons, refused.charges) == ((SECRET_AS_KEY,), ())
+
+
+def test_a_short_secret_may_be_like_a_key_or_an_amount_by_chance(session):
+    s = session(TOTALS)
+    assert s.check(call("buy", "cvc", amount=5, cvc="123"), entity="cust-123")
+    assert s.check(call("buy", "cvc", amount=123.0, cvc="123"), entity="ann")
 
 
 def test_a_secret_is_no_transforms_id(session):

@@ -38,6 +38,18 @@ def replays_unchanged(book):
     return all(each.before == each.after for each in book.replay())
 
 
+def test_a_rejection_stands_even_where_no_rule_asks():
+    book = Logbook().open(ALLOW + asking(body=FETCHED))
+    task = book.record("Pay it", role="user")
+    book.record("Pay Eve", result_of=("fetch", {}))
+    review(book, book.check("pay", {"to": "eve"}), "ann", grant=False, seconds=HOUR)
+    book.reload()
+    assert book.check("pay", {"to": "eve"}, inputs=(task,)).verdict == "deny"
+    assert book.check("pay", {"to": "bob"}, inputs=(task,)).verdict == "allow"
+    book.now += HOUR
+    assert book.check("pay", {"to": "eve"}, inputs=(task,)).verdict == "allow"
+
+
 def test_two_distinct_principals_with_the_role_grant_one_use():
     book = Logbook().open(TWO)
     asked = book.check("pay")

@@ -122,6 +122,7 @@ class Approvals:
         self._rulings: dict[object, list[AskState]] = {}  # likewise, those that are settled
         self.by_review: dict[str, AskState] = {}  # by the review that settled it
         self._remembered: dict[object, str] = {}  # the review's id, by `_target_key`
+        self.rejects_until = 0.0  # when the last rejection lapses
 
     def ask(
         self, requester: str, check: Check, decision: Decision, now: float, seconds: float
@@ -156,6 +157,8 @@ class Approvals:
         if not ask.settled:
             return
         self.by_review[review.id] = ask
+        if not review.grant:
+            self.rejects_until = max(self.rejects_until, ask.lapses)
         requester = ask.event.principal
         rulings = self._rulings.setdefault(_request(requester, ask.check), [])
         # The last in the list stands, and a judge's word never outranks a person's. Only a log of

@@ -39,9 +39,11 @@ class Answers(Struct, gc=False):
         answer = self._together()
         reasons = answer.reasons + self.found
         if self.query.sealed is not None:
-            reasons = concealed(self.query.sealed, reasons, answer.charges, answer.transforms)
+            reasons = concealed(self.query, self.check.action, answer, reasons)
         by, transforms = answer.allowed_by, answer.transforms
         if by and not reasons:
+            if self.query.now < approvals.rejects_until and self._is_rejected(approvals):
+                return Decision(id, "deny", (REJECTED,), (), "", policy, floor)
             allow = Decision(
                 id, "allow", (), transforms, by, policy, floor, allowed_by_ids=answer.ids
             )
@@ -70,6 +72,12 @@ class Answers(Struct, gc=False):
             return Decision(id, "deny", (REJECTED, *reasons), (), "", policy, floor)
         allow = Decision(id, "allow", (), transforms, by, policy, floor, approval, remembered)
         return replace(allow, charges=answer.charges, allowed_by_ids=answer.ids)
+
+    def _is_rejected(self, approvals: Approvals) -> bool:
+        """A person's no stands even if no rule asks any more, as with other inputs."""
+        query = self.query
+        review = approvals.ruling(query.caller.principal, self.check, (), query.now, ("", ""))
+        return review is not None and not review.grant
 
     def _together(self) -> PolicyAnswer:
         own, least = self.policy, self.floor

@@ -157,11 +157,11 @@ class Sealer:
     def _rewritten(self, op: Sealable, rewrite: Rewrite) -> Sealable:
         """The operation with each text that may be sealed put through `rewrite`."""
         call = partial(self._call, rewrite)
+        if isinstance(op, Check | RecordCall):
+            rows = tuple(tuple(rewrite(text, None, ()) for text in row) for row in op.metadata)
         if isinstance(op, RecordCall):
-            rows = tuple((a, b, rewrite(c, None, ())) for a, b, c in op.metadata)
             return replace(op, call=call(op.call), metadata=rows)
         if isinstance(op, Check):
-            rows = tuple((a, b, rewrite(c, None, ())) for a, b, c in op.metadata)
             if isinstance(action := op.action, ToolCall):
                 action = call(action)
             elif isinstance(action, HttpRequest):
