@@ -9,6 +9,7 @@ import pytest
 
 import tidegate
 from tests.stacks import log_of
+from tests.worker.support import eventually
 from tidegate.bus.profile import find_profile
 from tidegate.client.admin import Admin
 from tidegate.deploy.deployment import DIGEST_KEY, SECRETS_FILE
@@ -44,6 +45,11 @@ async def held(stack, tenant="default"):
             [each.session async for each in admin.asks()],
             sorted([each.key async for each in admin.budgets()]),
         )
+
+
+async def is_busy(stack, sessions):
+    opened, _, budgets = await held(stack)
+    return len(opened) == sessions and budgets
 
 
 async def stored(stack):
@@ -168,6 +174,24 @@ async def test_a_session_in_use_goes_and_a_damaged_one_is_named(make_stack, cli)
     await working
     assert "Erased 1 session" in ran.out and "'broken' is damaged" in ran.err
     assert ANN not in await stored(stack)
+
+
+async def test_a_check_that_an_erasure_cuts_off_leaves_no_budget(make_stack, cli):
+    stack = make_stack(workers=2)
+    policy = POLICY + 'SharedCallLimit("look", "entity", 100000, 0).'
+
+    async def work(client, pause):
+        session = await client.session(policy, entity=ANN, end_on_exit=False).open()
+        with suppress(tidegate.InvalidRequest):
+            while await session.check_tool_call("look"):
+                await asyncio.sleep(pause)
+
+    async with tidegate.connect(stack.agent) as client:
+        working = asyncio.gather(*(work(client, number / 10) for number in range(1, 8)))
+        await eventually(lambda: is_busy(stack, 7))
+        await cli("erase", "--entity", ANN, "--profile", stack.operator)
+        await working
+    assert await held(stack) == ([], [], [])
 
 
 async def test_it_takes_an_admin_an_entity_and_the_folder(stack, cli, tmp_path):

@@ -129,8 +129,9 @@ class Erasures:
         ]
 
     async def _carry_out(self, storage: Storage, found: Named) -> None:
-        await erasing.erase(storage, self._worker, self._tenant, found)
-        found.rows = await feed.forget(storage, self._tenant, self._row)
+        await erasing.erase_sessions(storage, self._worker, self._tenant, found)
+        found.rows = await feed.forget(storage, self._tenant, self._row)  # it waits for workers
+        await erasing.erase_budgets(storage, self._tenant, found)
         state, mark = await self._state(storage), subjects.erasures(self._tenant)
         await room.with_reserve(
             storage, lambda: storage.update(mark, _CarriedOut, lambda *_: state)

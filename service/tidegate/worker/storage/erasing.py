@@ -73,7 +73,7 @@ async def find(storage: Storage, tenant: str, targets: Targets, tick: Callable[[
     return found
 
 
-async def erase(storage: Storage, worker: Profile, tenant: str, found: Named) -> None:
+async def erase_sessions(storage: Storage, worker: Profile, tenant: str, found: Named) -> None:
     bus = await open_bus(worker, subjects.WORKER_INBOX, "tidegate erase")  # to tell the workers
     try:
         for session in found.sessions:
@@ -81,6 +81,10 @@ async def erase(storage: Storage, worker: Profile, tenant: str, found: Named) ->
         await bus.round_trip()
     finally:
         await bus.shut()
+
+
+async def erase_budgets(storage: Storage, tenant: str, found: Named) -> None:
+    """A worker that has yet to drop an erased session can still charge, so this comes last."""
     for ledger in found.budgets:
         for _ in range(ERASE_TRIES):
             newest = await ledgers.last(storage, subjects.ledger(tenant, *ledger))
