@@ -169,7 +169,8 @@ async def test_an_ask_that_might_reach_nobody_waits_for_an_approver(client, oper
     agent = await Agent(client, host).start()
     assert await agent.bash("git reset --hard", permission_mode=mode) == "deny"
     await operator.approve(str(agent.reply).split("approvals grant ")[1].split("`")[0])
-    assert await agent.bash("git reset --hard", permission_mode=mode) == "allow"
+    reworded = {"command": "git reset --hard", "description": "Start again"}
+    assert await agent.call(agent.shell, reworded, permission_mode=mode) == "allow"
     assert await agent.bash("git reset --hard", permission_mode=mode) == "deny"
 
 

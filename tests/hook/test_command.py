@@ -99,6 +99,22 @@ async def test_an_outage_blocks_and_a_result_lost_in_it_is_remembered(stack, tmp
     assert os.listdir(tmp_path / "state/tidegate/unrecorded") == []
 
 
+async def test_a_call_that_the_user_let_run_counts_though_its_result_is_lost(stack, tmp_path):
+    (tmp_path / "once.dl").write_text(
+        '#include "tidegate/allow_all.dl"\n// @ask\nUnauthorized(i) :- Actions(i, _).\n'
+        'Unauthorized(i) :- Actions(i, _), PriorCall(_, "deploy", a), @json_get_int(a, "n") = 7.'
+    )
+    options = ["--policy", str(tmp_path / "once.dl"), "--profile"]
+    install("claude", tmp_path, [*options, str(stack.agent)])
+    agent = await Installed(tmp_path).start()
+    assert await agent.call("deploy", {"n": 7}) == "ask"
+    install("claude", tmp_path, [*options, str(tmp_path / "gone.toml")])
+    assert (await agent.send("PostToolUse", **agent.last, tool_response="a"))["decision"] == "block"
+    install("claude", tmp_path, [*options, str(stack.agent)])
+    assert await agent.call("deploy", {"n": 8}) == "deny"
+    assert "once.dl" in str(agent.reply)
+
+
 async def test_a_result_is_lost_once_its_hook_is_killed_and_not_before(stack, tmp_path):
     install("claude", tmp_path, ["--profile", str(stack.agent)])
     agent = await Installed(tmp_path).start()

@@ -84,14 +84,19 @@ async def answer(transport: Transport, host: str, body: bytes, options: HookOpti
 
 
 async def respond(
-    transport: Transport, event: HookEvent, options: HookOptions, missed: bool = False
+    transport: Transport,
+    event: HookEvent,
+    options: HookOptions,
+    missed: Sequence[HookEvent | None] = (),
 ) -> HookReply:
-    """As `answer`, but it raises. `missed` says that an earlier result went unrecorded."""
+    """As `answer`, but it raises. `missed` are the results that went unrecorded, where known."""
     conversation = _HookedSession(transport, event, options)
     try:
         async with asyncio.timeout(DEADLINE_SECONDS):
             if missed:
                 await conversation.send(_UNSEEN)
+            for lost in filter(None, missed):
+                await _HookedSession(transport, lost, options).count()
             return await conversation.respond()
     except TimeoutError:
         raise Unavailable(f"no answer came in {DEADLINE_SECONDS:g} seconds") from None
@@ -238,13 +243,14 @@ class _HookedSession:
             await self.send(*marks, record)
         except InvalidRequest:  # it is too large for this service, and would be at every try
             await self.send(_UNSEEN)
-        if result and event.linked:
-            await self._count()
+        if result:
+            await self.count()
 
-    async def _count(self) -> None:
+    async def count(self) -> None:
         """Count a call that a person let run when asked. An allowed one counts already."""
         key = self._event.key
-        for check in (f"c{key}", None):  # there was none if the hook came in after the call
+        # There was no check if the hook came in after the call.
+        for check in (f"c{key}", None) if self._event.linked else ():
             with contextlib.suppress(InvalidRequest):
                 await self._send(RecordCall(f"r{key}", self._call, check=check))
                 return

@@ -15,6 +15,7 @@ from hashlib import sha256
 from pathlib import Path
 from typing import NoReturn
 
+import msgspec
 from msgspec.structs import replace
 
 from tidegate.errors import InvalidRequest
@@ -47,26 +48,35 @@ def run(arguments: list[str]) -> NoReturn:
 
 
 def _answer(event: HookEvent, given: argparse.Namespace) -> HookReply:
-    """A result has an empty file until it is recorded, so that even a kill leaves word of it."""
+    """A result has a file until it is recorded, so that even a kill leaves word of it."""
     state = Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state") / "tidegate"
     folder, name = state / "unrecorded", sha256(event.session.encode()).hexdigest()
     notes = list(filter(_is_abandoned, folder.glob(f"{name}.*")))
-    missed = bool(notes)
+    missed = list(map(_read, notes))
     if event.kind == "result":
         with contextlib.suppress(OSError):  # a full disk is no reason to lose the result too
-            notes.append(_hold(folder / f"{name}.{os.urandom(8).hex()}"))
+            notes.append(_hold(folder / f"{name}.{os.urandom(8).hex()}", event))
     reply, recorded = _ask(event, given, missed, state)
     for note in notes if recorded else ():
         note.unlink(missing_ok=True)
     return reply
 
 
-def _hold(note: Path) -> Path:
+def _hold(note: Path, event: HookEvent) -> Path:
     """Make the file, locked from when it can be seen until this process ends."""
     note.parent.mkdir(0o700, parents=True, exist_ok=True)
     unseen = note.with_name(f".{note.name}")
-    fcntl.flock(os.open(unseen, os.O_CREAT | os.O_WRONLY, 0o600), fcntl.LOCK_EX)
+    fcntl.flock(file := os.open(unseen, os.O_CREAT | os.O_WRONLY, 0o600), fcntl.LOCK_EX)
+    with contextlib.suppress(OSError):  # even an empty one tells of the loss
+        os.write(file, msgspec.json.encode(replace(event, text="")))
     return unseen.rename(note)
+
+
+def _read(note: Path) -> HookEvent | None:
+    try:
+        return msgspec.json.decode(note.read_bytes(), type=HookEvent)
+    except (OSError, ValueError):
+        return None
 
 
 def _is_abandoned(note: Path) -> bool:
@@ -79,7 +89,7 @@ def _is_abandoned(note: Path) -> bool:
 
 
 def _ask(
-    event: HookEvent, given: argparse.Namespace, missed: bool, state: Path
+    event: HookEvent, given: argparse.Namespace, missed: list[HookEvent | None], state: Path
 ) -> tuple[HookReply, bool]:
     """The reply, and whether the service gave it."""
     import asyncio

@@ -15,6 +15,8 @@ from tidegate.text.json import scrub
 TRANSCRIPT_TAIL_BYTES = 256 * 1024  # a refusal mostly ends its turn, so it is among the last lines
 
 _BINARY = re.compile(r"[A-Za-z0-9+/]{4096,}={0,2}")  # an image or a document, in base64
+# The model words a command's `description` anew each time, so no review would fit its retry.
+_DESCRIBED = ("Bash", "PowerShell", "run_shell_command")
 
 
 class HookEvent(Struct, frozen=True):
@@ -64,6 +66,8 @@ def read_event(host: str, body: bytes) -> HookEvent | None:
     if kind == "call" and fields.get("tool_input") is None:
         raise InvalidRequest("the event has no `tool_input`")
     given = fields.get("tool_input", {})
+    if fields.get("tool_name") in _DESCRIBED and isinstance(given, dict):
+        given.pop("description", None)
     output = fields.get("prompt" if kind == "prompt" else "tool_response", fields.get("error", ""))
     failed = name == "PostToolUseFailure"
     if host == "gemini" and isinstance(output, dict) and "llmContent" in output:
