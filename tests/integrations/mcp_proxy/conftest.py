@@ -11,6 +11,12 @@ from tidegate.integrations.mcp.proxy.messages import decode, encode
 from tidegate.integrations.mcp.proxy.relay import Relay
 
 
+@pytest.fixture(autouse=True)
+def patient_discovery(monkeypatch):
+    """After 10 s the official client tries another handshake, as if a slow server were old."""
+    monkeypatch.setattr("mcp.client.session.DISCOVER_TIMEOUT_SECONDS", 60.0)
+
+
 class End:
     """The host or the server, as a test plays it. `send` and `receive` are the relay's side."""
 
