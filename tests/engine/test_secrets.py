@@ -10,7 +10,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
+from tidegate.audit.replay import Trial, replay
 from tidegate.client.loading import load_policy
+from tidegate.engine.approvals import REJECTED
 from tidegate.engine.concealing import HIDDEN_FROM_APPROVERS, SECRET_AS_KEY
 from tidegate.engine.history import Caller
 from tidegate.engine.sealing import MAX_SECRETS, Secrecy
@@ -68,8 +70,8 @@ class Logged:
     def record(self, contents, role="agent", **options):
         self.apply(Record(next(self.ids), contents, role, **options))
 
-    def grant(self, ask):
-        self.apply(Review(next(self.ids), ask.id.partition("/")[2], True), APPROVER)
+    def grant(self, ask, grant=True):
+        self.apply(Review(next(self.ids), ask.id.partition("/")[2], grant), APPROVER)
 
 
 @pytest.fixture(params=[False, True], ids=["live", "reloaded"])
@@ -355,6 +357,38 @@ def test_a_short_secret_may_be_like_a_key_or_an_amount_by_chance(session):
     s = session(TOTALS)
     assert s.check(call("buy", "cvc", amount=5, cvc="123"), entity="cust-123")
     assert s.check(call("buy", "cvc", amount=123.0, cvc="123"), entity="ann")
+
+
+ASKS_AFTER_A_FETCH = ALLOW + (
+    '// @ask\nUnauthorized(i) :- Actions(i, _), CurrentDepends(m), ToolResult(m, "fetch", _).'
+)
+MARKINGS = {
+    "call": [call("buy", *marks, code="otter", pin="12") for marks in ((), ("code",), ("pin",))],
+    "request": [
+        HttpRequest("https://shop.example", '{"code": "otter"}', secrets=marks)
+        for marks in ((), ("body.code",))
+    ],
+}
+
+
+@pytest.mark.parametrize("kind", MARKINGS)
+def test_a_rejection_stands_however_the_call_is_marked(session, kind):
+    for first, again in itertools.permutations(MARKINGS[kind], 2):
+        s = session(ASKS_AFTER_A_FETCH)
+        s.record("Buy it", result_of=call("fetch"))
+        s.grant(s.check(first), False)
+        assert s.check(again, inputs=()).reasons == (REJECTED,)
+        assert s.check(call("buy", "code", code="other", pin="12"), inputs=())
+        events = [msgspec.json.decode(line, type=Event) for line in s.log]
+        assert all(each.before == each.after for each in replay("s", events, Trial("t")))
+
+
+def test_a_rejection_stands_once_a_value_of_the_call_has_become_a_secret(session):
+    s = session(ASKS_AFTER_A_FETCH)
+    s.record("Buy it", result_of=call("fetch"))
+    s.grant(s.check(call("buy", ref=SECRET)), False)
+    assert s.check(call("look", headers={"X-API-Key": SECRET}), inputs=())
+    assert s.check(call("buy", ref=SECRET), inputs=()).reasons == (REJECTED,)
 
 
 def test_a_secret_is_no_transforms_id(session):

@@ -50,6 +50,30 @@ def test_a_rejection_stands_even_where_no_rule_asks():
     assert book.check("pay", {"to": "eve"}, inputs=(task,)).verdict == "allow"
 
 
+@pytest.mark.parametrize("body", [FETCHED, "Actions(i, _)"])
+@pytest.mark.parametrize("more", [{"entity": "kim"}, {"metadata": (("trace", "2", ""),)}])
+def test_a_rejection_stands_whatever_else_the_check_says(body, more):
+    book = Logbook().open(ALLOW + asking(body=body), entity="kim")
+    task = book.record("Pay it", role="user")
+    book.record("Pay Eve", result_of=("fetch", {}))
+    review(book, book.check("pay"), "ann", grant=False)
+    book.reload()
+    assert book.check("pay", inputs=(task,), **more).verdict == "deny"
+    assert book.check("pay", inputs=(task,), entity="lee").verdict != "deny"
+    assert replays_unchanged(book)
+
+
+@pytest.mark.parametrize("grants_last", [False, True])
+def test_of_two_asks_for_one_call_the_later_answer_stands(grants_last):
+    book = Logbook().open(ALLOW + asking())
+    rows = [(("trace", each, ""),) for each in "12"]
+    asks = [book.check("pay", metadata=each) for each in rows]
+    for grant in (not grants_last, grants_last):
+        review(book, asks[grant], "ann", grant=grant)
+    assert book.check("pay", metadata=rows[True]).authorized == grants_last
+    assert book.check("pay", metadata=rows[True]).verdict == "deny"
+
+
 def test_two_distinct_principals_with_the_role_grant_one_use():
     book = Logbook().open(TWO)
     asked = book.check("pay")

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from tidegate.audit.spending import ReplayLedgers
 from tidegate.audit.trail import opening
-from tidegate.engine.approvals import all_seen
+from tidegate.engine.approvals import REJECTED, all_seen
 from tidegate.engine.datasets import DataSet, DataSets
 from tidegate.engine.history import Caller
 from tidegate.engine.policy import Functors
@@ -118,6 +118,7 @@ class _Rerun(SessionState):
         self._before: Decision  # what was said to the check that is being decided
         self._doubtful: Decision | None = None  # and what its digests would be told
         self._refusals: set[str] = set()
+        self._rejected_secret = False  # if so, only the key tells which later calls are that one
 
     def check(self, op: Check, event: Event) -> Replayed:
         before = event.decision
@@ -151,6 +152,7 @@ class _Rerun(SessionState):
         """Apply a review only if the call still asks, and a grant only for reasons that it saw."""
         asked = self._asks[op.check]
         covered = all_seen(asked.after.reasons, asked.before.reasons)
+        self._rejected_secret |= bool(asked.check.sealed) and not op.grant
         if asked.after.verdict == "allow":
             self._now_allowed[op.id] = asked.after
         elif asked.after.verdict == "ask" and (covered or not op.grant):
@@ -176,6 +178,7 @@ class _Rerun(SessionState):
     ) -> Decision:
         decision = super()._decide(op, given, sealed, caller, now)
         blind = self.history.graph.lost and any(r.rule in _NEED_THE_KEY for r in decision.reasons)
+        blind = blind or (self._rejected_secret and REJECTED in self._before.reasons)
         if not ((op.sealed or blind) and _differ(self._before, decision)):
             return decision
         self._doubtful = decision

@@ -6,12 +6,15 @@ new reasons ends it, granted or not. So a request that is delivered many times r
 
 import json
 from decimal import Decimal
+from hashlib import blake2b
 
 from msgspec import Struct
 from msgspec.structs import replace
 
+from tidegate.engine.history import Query
+from tidegate.engine.sealing import DIGEST_BYTES
 from tidegate.errors import InvalidRequest
-from tidegate.wire.actions import ToolCall
+from tidegate.wire.actions import Action, HttpRequest, ToolCall
 from tidegate.wire.decision import Decision, Reason, split_decision_id
 from tidegate.wire.log import Event
 from tidegate.wire.operations import APPROVAL_SECONDS, Check, Review
@@ -32,6 +35,7 @@ class AskState(Struct):
     reviews: tuple[tuple[Review, Event], ...] = ()
     settled: bool = False
     used: bool = False
+    rank: tuple[bool, int] = (False, 0)  # of two answers a person's stands, and then the later
 
     @property
     def last(self) -> Review:
@@ -116,10 +120,13 @@ class AskState(Struct):
 class Approvals:
     """One session's. `asks` holds each by the id of the check that opened it."""
 
-    def __init__(self) -> None:
+    def __init__(self, entity: str, key: bytes) -> None:
+        self._entity, self._key = entity, key
         self.asks: dict[str, AskState] = {}
         self._latest: dict[object, AskState] = {}  # by `_request`
-        self._rulings: dict[object, list[AskState]] = {}  # likewise, those that are settled
+        self._grants: dict[object, list[AskState]] = {}  # likewise
+        # By requester, entity and `digest`: no metadata and no mark makes it another call.
+        self._rejections: dict[tuple[str, str, str], list[AskState]] = {}
         self.by_review: dict[str, AskState] = {}  # by the review that settled it
         self._remembered: dict[object, str] = {}  # the review's id, by `_target_key`
         self.rejects_until = 0.0  # when the last rejection lapses
@@ -157,18 +164,21 @@ class Approvals:
         if not ask.settled:
             return
         self.by_review[review.id] = ask
-        if not review.grant:
-            self.rejects_until = max(self.rejects_until, ask.lapses)
+        ask.rank = not review.judge, len(self.by_review)
         requester = ask.event.principal
-        rulings = self._rulings.setdefault(_request(requester, ask.check), [])
-        # The last in the list stands, and a judge's word never outranks a person's. Only a log of
-        # format 1 can have several live ones.
-        for earlier in () if review.grant else rulings:
-            earlier.lapses = event.time  # or a longer grant would come back when this lapses
-        rulings.insert(0 if review.judge else len(rulings), ask)
+        grants = self._grants.setdefault(_request(requester, ask.check), [])
+        if not review.grant:
+            for earlier in grants:  # only a log of format 1 can have a live one
+                earlier.lapses = event.time  # or a longer grant would come back when this lapses
+            call = ask.event.call or self.digest(ask.check.action)
+            key = requester, ask.check.entity or self._entity, call
+            self._rejections.setdefault(key, []).append(ask)
+            self.rejects_until = max(self.rejects_until, ask.lapses)
+            return
+        grants.append(ask)
         keeping = next((each for each, _ in ask.reviews if each.remember), None)
         for reason in ask.decision.reasons:
-            if reason.target and keeping and review.grant:
+            if reason.target and keeping:
                 self._remembered.setdefault(_target_key(requester, ask.check, reason), keeping.id)
 
     def recall(
@@ -182,22 +192,26 @@ class Approvals:
         return tuple(left), tuple(dict.fromkeys(filter(None, reviews)))
 
     def ruling(
-        self,
-        requester: str,
-        check: Check,
-        reasons: tuple[Reason, ...],
-        now: float,
-        revisions: tuple[str, str],
+        self, check: Check, query: Query, reasons: tuple[Reason, ...], revisions: tuple[str, str]
     ) -> Review | None:
         """The review that settles an ask with these reasons, if there is one."""
-        if not self._rulings:
+        if not self.by_review:
             return None
-        rulings = self._rulings.get(_request(requester, check), [])
-        rulings[:] = (ask for ask in rulings if not ask.used and now < ask.lapses)
-        for ask in reversed(rulings):
-            if not ask.last.grant or ask.covers(reasons, revisions):
-                return ask.last
-        return None
+        grants = _live(self._grants.get(_request(query.caller.principal, check), []), query.now)
+        found = [ask for ask in grants if ask.covers(reasons, revisions)] + self.rejections(query)
+        return max(found, key=lambda ask: ask.rank).last if found else None
+
+    def rejections(self, query: Query) -> list[AskState]:
+        """Those of this call that still stand."""
+        if query.now >= self.rejects_until:
+            return []
+        key = query.caller.principal, query.entity, self.digest(query.action)
+        return _live(self._rejections.get(key, []), query.now)
+
+    def digest(self, action: Action) -> str:
+        """The same for one action, whichever of its values are secret by now."""
+        text = ascii(_content(action)).encode()
+        return blake2b(text, key=self._key, digest_size=DIGEST_BYTES).hexdigest()
 
     def use(self, decision: Decision) -> None:
         self.by_review[decision.grant_used].used = True
@@ -238,17 +252,28 @@ def _target_key(requester: str, check: Check, reason: Reason) -> object:
 
 
 def _request(requester: str, check: Check) -> object:
-    """What a review covers: this very request, whatever its spacing and its order of keys."""
-    action: object = check.action
+    """What a grant covers. With `sealed`, a digest that a caller wrote passes for no secret."""
+    return requester, _content(check.action), check.entity, check.metadata, check.sealed
+
+
+def _content(action: Action) -> tuple[str, ...]:
+    """What an action does, whatever its marks, and a call's spacing and order of keys."""
     if isinstance(action, ToolCall):
         args = json.loads(
             action.args.strip() or "{}",
             parse_float=_number,
             object_pairs_hook=lambda pairs: tuple(sorted(pairs)),
         )
-        action = action.name, repr(args)
-    # With `sealed`, a digest that a caller wrote does not pass for the secret.
-    return requester, action, check.entity, check.metadata, check.sealed
+        return "call", action.name, ascii(args)
+    if isinstance(action, HttpRequest):
+        return "http", action.url, action.body, action.headers
+    return "message", action.contents, action.role, action.agent
+
+
+def _live(asks: list[AskState], now: float) -> list[AskState]:
+    """It drops the others for good, so that they cost no later check anything."""
+    asks[:] = (ask for ask in asks if not ask.used and now < ask.lapses)
+    return asks
 
 
 def _number(text: str) -> object:

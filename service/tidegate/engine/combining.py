@@ -42,7 +42,8 @@ class Answers(Struct, gc=False):
             reasons = concealed(self.query, self.check.action, answer, reasons)
         by, transforms = answer.allowed_by, answer.transforms
         if by and not reasons:
-            if self.query.now < approvals.rejects_until and self._is_rejected(approvals):
+            # A person's no stands even if no rule asks any more, as with other inputs.
+            if self.query.now < approvals.rejects_until and approvals.rejections(self.query):
                 return Decision(id, "deny", (REJECTED,), (), "", policy, floor)
             allow = Decision(
                 id, "allow", (), transforms, by, policy, floor, allowed_by_ids=answer.ids
@@ -57,7 +58,7 @@ class Answers(Struct, gc=False):
             return Decision(id, "deny", (NO_POLICY, *reasons), (), "", policy, floor)
         principal = self.query.caller.principal
         left, remembered = approvals.recall(principal, self.check, reasons)
-        review = approvals.ruling(principal, self.check, left, self.query.now, (policy, floor))
+        review = approvals.ruling(self.check, self.query, left, (policy, floor))
         if review is None and left:
             if futile := out_of_reach(answer.charges):  # no approval could let it run
                 return Decision(id, "deny", (*futile, *reasons), (), "", policy, floor)
@@ -72,12 +73,6 @@ class Answers(Struct, gc=False):
             return Decision(id, "deny", (REJECTED, *reasons), (), "", policy, floor)
         allow = Decision(id, "allow", (), transforms, by, policy, floor, approval, remembered)
         return replace(allow, charges=answer.charges, allowed_by_ids=answer.ids)
-
-    def _is_rejected(self, approvals: Approvals) -> bool:
-        """A person's no stands even if no rule asks any more, as with other inputs."""
-        query = self.query
-        review = approvals.ruling(query.caller.principal, self.check, (), query.now, ("", ""))
-        return review is not None and not review.grant
 
     def _together(self) -> PolicyAnswer:
         own, least = self.policy, self.floor

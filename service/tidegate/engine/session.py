@@ -138,6 +138,9 @@ class SessionState:
             return self._commit(event, fingerprint, len(packed)), event
         stored = decision if sealed is None or decision is None else as_stored(decision, sealed)
         event = Event(op, caller.principal, caller.roles, now, stored)
+        if sealed is not None and stored is not None and stored.verdict == "ask":
+            assert type(given) is Check
+            event = replace(event, call=self.decider.approvals.digest(given.action))
         if self.tenant.candidates and self.opened is not None:
             event = self.decider.shadowed(event)
         done = self._commit(event, fingerprint, len(packed))
@@ -341,7 +344,7 @@ class SessionState:
         elif type(op) is Record:
             done = self._add_message(op, event.principal)
         elif type(op) is Open:
-            self.decider = Decider(self.tenant, self.history, op, event.principal)
+            self.decider = Decider(self.tenant, self.history, op, event.principal, self._sealer.key)
             self.opened = op
             self.access.open(op, event.principal)
         elif type(op) is Protect:

@@ -40,7 +40,9 @@ _GUARDED = Done(guarded=True)
 class Decider:
     """Decides one session's checks, and keeps its policies and protections up to date for that."""
 
-    def __init__(self, tenant: Tenant, history: History, opened: Open, owner: str) -> None:
+    def __init__(
+        self, tenant: Tenant, history: History, opened: Open, owner: str, key: bytes
+    ) -> None:
         self._tenant = tenant
         self._history = history
         self._bindings = Bindings(tenant, history, opened, owner)
@@ -54,7 +56,7 @@ class Decider:
         self._sanitizing = False
         self.index: TextIndex | None = None  # of the messages' text, for the labels
         self.protections: list[Protection] = []
-        self.approvals = Approvals()
+        self.approvals = Approvals(opened.entity, key)
 
     @property
     def policies(self) -> tuple[Policy, ...]:

@@ -26,7 +26,7 @@ class Event(Tolerant, frozen=True):
     """One operation that took effect: who asked, when (Unix seconds), and what a check was told.
 
     `approval` is how a review left its ask. A recorded call is `trusted` if the guard had nothing
-    against it.
+    against it. An ask with secrets has a keyed digest of the whole `call`, as it came.
     """
 
     operation: Operation
@@ -37,6 +37,7 @@ class Event(Tolerant, frozen=True):
     approval: Approval | None = None
     trusted: bool = False
     shadows: tuple[Shadowed, ...] = ()
+    call: str = ""
 
 
 class Entry(Tolerant, frozen=True):
