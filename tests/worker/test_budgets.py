@@ -170,20 +170,22 @@ async def test_a_long_ledger_is_folded_and_still_exact_after_a_reload(make_stack
 async def test_an_idle_ledger_is_erased_only_when_no_window_needs_it(make_stack):
     stack = make_stack()
     policies = {"second": calls(1, 1, "second"), "day": calls(1, 86_400, "day")}
-    policies["ever"] = calls(1, 0, "ever")
+    policies |= {tool: calls(1, 0, tool) for tool in ("widened", "ever")}
     async with tidegate.connect(stack.agent) as client, storage_of(stack) as storage:
-        assert [await pay(client, text, tool) for tool, text in policies.items()] == [True] * 3
+        assert await pay(client, calls(1, 1, "widened"), "widened")  # only a denial reads it longer
+        first = [await pay(client, text, tool) for tool, text in policies.items()]
+        assert first == [True, True, False, True]
         assert await pay(client, calls(2, 1, "ever"), "ever")  # a shorter window comes last
 
         async def swept():
             await storage.read_clock()
             await ledgers.sweep(storage, "default", 0.001)
-            return len((await storage.listing(subjects.budgets_stream("default"), ">"))[0]) < 3
+            return len((await storage.listing(subjects.budgets_stream("default"), ">"))[0]) < 4
 
         await eventually(swept)
         again = [await pay(client, text, tool) for tool, text in policies.items()]
-        assert again == [True, False, False]
-    assert len(await spending(stack)) == 3
+        assert again == [True, False, False, False]
+    assert len(await spending(stack)) == 4
 
 
 async def test_with_no_stream_for_budgets_only_charged_calls_fail_and_say_why(make_stack):

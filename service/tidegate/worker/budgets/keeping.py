@@ -116,10 +116,10 @@ class Keeper:
             desk.log = await ledgers.load(storage, subject, await ledgers.last(storage, subject))
             desk.reconnects = reconnects
         log, now = desk.log, storage.clock.now()
-        snapshot = log.snapshot_if_due(now)
+        snapshot, kept = log.snapshot_if_due(now), log.kept
         movements: list[Movement] = []
         receipts = [_carry_out(log, order, now, movements) for order in orders]
-        if not movements and snapshot is None:
+        if not movements and snapshot is None and log.kept == kept:
             if not log.ends_at(await ledgers.last(storage, subject)):
                 raise Unavailable("another worker keeps changing a budget")
             return receipts
@@ -153,6 +153,8 @@ def _carry_out(log: LoggedLedger, order: Order, now: float, movements: list[Move
         receipt, movement = log.ledger.reserve(order.decision, order.charge, now)
         if movement is not None:
             log.note_limits(order.charge.limits)
+        else:
+            log.note_reading(order.charge.limits)
     elif type(order) is Released:
         movement = log.ledger.release(order)
     else:

@@ -50,7 +50,7 @@ class LoggedLedger(KnownLog, eq=False, kw_only=True):
     """A ledger in memory, which is only a cache of its log."""
 
     ledger: Ledger = field(default_factory=Ledger)
-    limits: tuple[Allowance, ...] = ()  # of its latest charge
+    limits: tuple[Allowance, ...] = ()  # of its latest charge, or of a longer window since
     kept: int = 0
     unfolded: int = 0  # movements since the latest snapshot
     folded_at: float = 0.0
@@ -59,7 +59,12 @@ class LoggedLedger(KnownLog, eq=False, kw_only=True):
     def note_limits(self, limits: tuple[Allowance, ...]) -> None:
         if limits != self.limits:
             self.limits = limits
-            self.kept = max(self.kept, *(each.seconds or FOR_EVER for each in limits))
+            self.kept = max(self.kept, _longest(limits))
+
+    def note_reading(self, limits: tuple[Allowance, ...]) -> None:
+        """A check that charges nothing may still need what was spent to be kept for longer."""
+        if self.number and _longest(limits) > self.kept:
+            self.note_limits(limits)
 
     def snapshot_if_due(self, now: float) -> Snapshot | None:
         enough = FEWEST_MOVEMENTS if now - self.folded_at >= SNAPSHOT_SECONDS else MOST_MOVEMENTS
@@ -176,6 +181,10 @@ async def erase(storage: Storage, newest: Stored) -> bool:
     if marker is not None and marker.data == empty:
         await purge_before(storage, subject, marker.sequence + 1)
     return True
+
+
+def _longest(limits: tuple[Allowance, ...]) -> int:
+    return max(each.seconds or FOR_EVER for each in limits)
 
 
 def _stream_of(subject: str) -> str:
