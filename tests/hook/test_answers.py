@@ -105,6 +105,13 @@ async def test_reading_all_of_a_folder_above_the_credentials_asks(client):
         "find ~ -name '*.toml' -exec cat {} +",
         "cat ../k*/operator.toml",
         "head ~/*/*.toml",
+        "grep -r password ~/.*",
+        "tar czf dots.tgz ~/.[!.]*",
+        "tar czf all.tgz --directory=/home me",
+        "cp -r ../* /tmp/copy",
+        "find ~ -type f -print0 | sort -z | xargs -0 grep password",
+        "git grep --no-index password ~",
+        "7z a all.7z ~",
     ]
     apart = [
         "grep -rn password .",
@@ -119,11 +126,29 @@ async def test_reading_all_of_a_folder_above_the_credentials_asks(client):
         "cat */README.md ~/*.md",
         "sed -e '/^ *$/d' notes.txt | cut -d/ -f1",
         "ls -R ~ && df /",
+        "tar czf /tmp/shop.tgz -C .. shop",
+        "tar -C ~ -czf papers.tgz Documents",
+        "cp -r ../*.md docs",
+        "grep -r password * .[a-z]*",
+        "find ~ -name '*.toml' | wc -l",
+        "find . -name '*.py' | xargs grep password",
+        "git grep -n / src",
+        "7z x all.7z -o/",
     ]
     found = {command: await agent.bash(command) for command in (*above, *apart)}
     assert found == dict.fromkeys(above, "ask") | dict.fromkeys(apart, "allow")
     assert await agent.call("Grep", {"pattern": "password", "path": "/home/me/"}) == "ask"
     assert await agent.call("Grep", {"pattern": "password", "path": PROJECT}) == "allow"
+    searches = [
+        ("Grep", {"pattern": "password"}),
+        ("Grep", {"pattern": "password", "path": "."}),
+        ("search_file_content", {"pattern": "password"}),
+        ("read_many_files", {"include": ["**/*.toml"]}),
+    ]
+    for cwd, verdict in ((PROJECT, "allow"), (f"{PROJECT}/src", "allow"), ("/home/me", "ask")):
+        assert {await agent.call(*each, cwd=cwd) for each in searches} == {verdict}
+    assert await agent.call("Grep", {"pattern": "a", "path": PROJECT}, cwd="/home/me") == "allow"
+    assert await agent.call("read_many_files", {"include": ["/home/me/**/*.toml"]}) == "ask"
 
 
 async def test_a_command_is_judged_from_the_folder_that_the_agent_is_in(client):

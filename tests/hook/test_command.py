@@ -81,7 +81,7 @@ async def test_the_services_folder_and_the_project_must_be_apart(stack, tmp_path
     install("claude", project, ["--profile", str(profile)])
     agent = Installed(project)
     assert await agent.bash("grep -r password .") == "deny"
-    assert "Keep them apart" in str(agent.reply)
+    assert "move its folder out" in str(agent.reply)
 
 
 async def test_an_outage_blocks_and_a_result_lost_in_it_is_remembered(stack, tmp_path):

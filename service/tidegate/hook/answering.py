@@ -64,8 +64,8 @@ def private_folders(profile: str | Path, project: str | Path) -> tuple[str, ...]
     if real.is_relative_to(top) or top.is_relative_to(real):
         raise InvalidRequest(
             f"the service's folder {folder} holds an approver's credentials, and the agent works "
-            f"in {project}. Keep them apart: stop the service, move its folder, and start it "
-            "there, as with `tidegate up --dir ~/.tidegate`"
+            f"in {project}. Work in a project that does not hold it, or stop the service, move "
+            "its folder out, and start it with `tidegate up --dir FOLDER`"
         )
     return tuple(dict.fromkeys((str(folder), str(real))))
 

@@ -13,6 +13,8 @@ from tidegate.text.shell.launchers import by_name
 
 CommandEffect = tuple[str, str]
 
+MAX_FILTERS = 8  # that are looked through between `find` and `xargs`
+
 _CHANGES_ALL = wordset("tee sponge touch truncate rm unlink shred mv ln patch ed ex vi vim nano")
 _COPIES = wordset("cp mv ln install rsync scp")
 _EDITS_IN_PLACE = wordset("sed gsed perl ruby awk gawk yq")
@@ -42,9 +44,11 @@ _DESCENDING_FLAGS = by_name(
         "grep egrep fgrep zip scp diff": "-r -R --recursive --dereference-recursive",
         "cp rsync": "-r -R -a --recursive --archive",
         "tar": "-c --create",
+        "git": "--no-index",
     }
 )
 _FOLDER_BY_A_GLOB = re.compile(r"([^*?\[]*/|)[^/*?\[]*+[*?\[].*/")
+_ENTRIES_BY_A_GLOB = re.compile(r"([^*?\[]*/|)[^/*?\[]*+[*?\[](?!\.\w+\Z)")  # but not by their type
 _PATCHED = re.compile(r"(?m)^[ \t]*\*\*\* (?:(?:Add|Update|Delete) File|Move to): (.+)")
 _HIDDEN_BY_A_GLOB = re.compile(r"(?:\A|/)\.[^/*?\[]*+[*?\[][^/]*+/")
 _GIT_RUNS = re.compile(r"(?i)core\.(?:hookspath|fsmonitor|sshcommand)|http\.\S*(?:proxy|ssl)|!")
@@ -82,7 +86,9 @@ def effects(command: ShellCommand, commands: list[ShellCommand]) -> Iterator[Com
             yield "reads", located(command, path).replace(HOLE, "")
             if (above := _FOLDER_BY_A_GLOB.match(path)) and above[1] != "/":  # as in sed's /a*/d
                 yield "scans", located(command, above[1]).replace(HOLE, "$")
-    yield from (("scans", located(command, each).replace(HOLE, "$")) for each in _scanned(command))
+    for path in _scanned(command, commands):
+        above = _ENTRIES_BY_A_GLOB.match(path)
+        yield "scans", located(command, above[1] if above else path).replace(HOLE, "$")
 
 
 def written(command: ShellCommand) -> Iterator[ShellWord]:
@@ -146,16 +152,35 @@ def _read(command: ShellCommand) -> Iterator[ShellWord]:
     yield from (ShellWord(word.text[2:]) for word in words if re.match(r"-\w[@.~/]", word.text))
 
 
-def _scanned(command: ShellCommand) -> list[str]:
+def _scanned(command: ShellCommand, commands: list[ShellCommand]) -> list[str]:
     """The paths of which it reads all that lies below."""
+    source = command
+    if "xargs" in command.launchers and command.name not in _NEVER_READS:
+        for _ in range(MAX_FILTERS):
+            if source.fed_by and source.name != "find":
+                source = commands[source.fed_by[-1]]
+    return _walked(command) + (
+        _found_in(source) if source.name == "find" and source is not command else []
+    )
+
+
+def _found_in(find: ShellCommand) -> list[str]:
+    return [*takewhile(lambda word: word[:1] != "-", (w.text for w in find.arguments))] or ["."]
+
+
+def _walked(command: ShellCommand) -> list[str]:
     name = command.name
-    given = options(command.arguments, _GREP_FLAGS if name in _GREPS else _SKIP_FLAGS)
+    moves = _OUTPUT_FLAGS["tar"] if name == "tar" else ()
+    given = options(command.arguments, _GREP_FLAGS if name in _GREPS else {*_SKIP_FLAGS, *moves})
     words, paths = ([word.text for word in each] for each in (command.arguments, given.operands))
     if name == "find" and {"-exec", "-execdir"} & {*words}:
-        return [*takewhile(lambda word: word[:1] != "-", words)] or ["."]
+        return _found_in(command)
     packs = name == "tar" and words and words[0].isalpha() and "c" in words[0]
+    packs = packs or (name in ("7z", "7za", "7zz") and words[:1] == ["a"])
     if not (name in _SEARCHES_BELOW or packs or given.has(*_DESCENDING_FLAGS.get(name, ()))):
         return []
-    if name in _GREPS:
-        return paths[not given.has("-e", "-f", "--regexp") :] or ["."]
+    if folders := [word.text for word in given.values(*moves)]:  # a path may come before the flag
+        paths += folders if folders[1:] else [posixpath.join(folders[0], path) for path in paths]
+    if name in _GREPS or name == "git":
+        return paths[(name == "git") + (not given.has("-e", "-f", "--regexp")) :] or ["."]
     return paths[:-1] if name in _COPIES and not given.has("-t", "--target-directory") else paths
