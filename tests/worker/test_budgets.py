@@ -12,6 +12,7 @@ from tests.cli.commands import run
 from tests.worker.support import eventually, id_of, opening, plain, storage_of
 from tidegate.client.admin import Admin
 from tidegate.wire import subjects
+from tidegate.wire.budgets import Allowance
 from tidegate.worker.settings import WorkerSettings
 from tidegate.worker.storage import ledgers
 
@@ -186,6 +187,15 @@ async def test_an_idle_ledger_is_erased_only_when_no_window_needs_it(make_stack)
         again = [await pay(client, text, tool) for tool, text in policies.items()]
         assert again == [True, False, False, False]
     assert len(await spending(stack)) == 4
+
+
+def test_a_longer_window_is_noted_from_the_first_charge_on_even_before_that_is_logged():
+    log, day = ledgers.LoggedLedger(b"subject"), (Allowance("1", 86_400),)
+    log.note_reading(day)
+    assert log.kept == 0
+    log.note_limits((Allowance("1", 1),))
+    log.note_reading(day)
+    assert log.kept == 86_400
 
 
 async def test_with_no_stream_for_budgets_only_charged_calls_fail_and_say_why(make_stack):

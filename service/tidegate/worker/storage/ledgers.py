@@ -63,7 +63,7 @@ class LoggedLedger(KnownLog, eq=False, kw_only=True):
 
     def note_reading(self, limits: tuple[Allowance, ...]) -> None:
         """A check that charges nothing may still need what was spent to be kept for longer."""
-        if self.number and _longest(limits) > self.kept:
+        if 0 < self.kept < _longest(limits):
             self.note_limits(limits)
 
     def snapshot_if_due(self, now: float) -> Snapshot | None:
