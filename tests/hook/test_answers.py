@@ -110,6 +110,10 @@ async def test_reading_all_of_a_folder_above_the_credentials_asks(client):
         "tar czf all.tgz --directory=/home me",
         "cp -r ../* /tmp/copy",
         "find ~ -type f -print0 | sort -z | xargs -0 grep password",
+        "find ~ -type f" + " | sort" * 20 + " | xargs grep password",
+        "find -L ~ -type f -exec cat {} +",
+        "cat $(find ~ -name '*.toml')",
+        "find ~ -type f | xargs -I{} cp {} /tmp/copy",
         "git grep --no-index password ~",
         "7z a all.7z ~",
     ]
@@ -148,7 +152,18 @@ async def test_reading_all_of_a_folder_above_the_credentials_asks(client):
     for cwd, verdict in ((PROJECT, "allow"), (f"{PROJECT}/src", "allow"), ("/home/me", "ask")):
         assert {await agent.call(*each, cwd=cwd) for each in searches} == {verdict}
     assert await agent.call("Grep", {"pattern": "a", "path": PROJECT}, cwd="/home/me") == "allow"
-    assert await agent.call("read_many_files", {"include": ["/home/me/**/*.toml"]}) == "ask"
+    for glob in ("/home/me/**/*.toml", "/home/me/k*/operator.toml", "../*/*.toml", "/**/*.toml"):
+        assert await agent.call("read_many_files", {"include": [glob]}) == "ask"
+    for glob in ("/home/me/*.md", "src/*/*.py", "*/README.md"):
+        assert await agent.call("read_many_files", {"include": [glob]}) == "allow"
+
+
+async def test_what_find_lists_is_followed_through_filters(client):
+    agent = await Agent(client).start()
+    assert await agent.bash("find ~ -type f | sort | grep -v keep | xargs rm") == "ask"
+    assert await agent.bash("find . -name '*.orig' | sort | xargs rm") == "allow"
+    assert await agent.bash("find ~ -type f" + " | sort" * 99 + " | xargs rm") == "ask"
+    assert await agent.bash("find . -name '*.orig' | echo / | xargs rm -rf") == "deny"
 
 
 async def test_a_command_is_judged_from_the_folder_that_the_agent_is_in(client):

@@ -13,7 +13,8 @@ from tidegate.text.shell.launchers import by_name
 
 CommandEffect = tuple[str, str]
 
-MAX_FILTERS = 8  # that are looked through between `find` and `xargs`
+MAX_FILTERS = 32  # what comes through any more may be a path anywhere
+LINK_FLAGS = wordset("-H -L -P")  # of `find`, which come before its folders
 
 _CHANGES_ALL = wordset("tee sponge touch truncate rm unlink shred mv ln patch ed ex vi vim nano")
 _COPIES = wordset("cp mv ln install rsync scp")
@@ -86,7 +87,7 @@ def effects(command: ShellCommand, commands: list[ShellCommand]) -> Iterator[Com
             yield "reads", located(command, path).replace(HOLE, "")
             if (above := _FOLDER_BY_A_GLOB.match(path)) and above[1] != "/":  # as in sed's /a*/d
                 yield "scans", located(command, above[1]).replace(HOLE, "$")
-    for path in _scanned(command, commands):
+    for path in (*_scanned(command), *_handed(command, commands)):
         above = _ENTRIES_BY_A_GLOB.match(path)
         yield "scans", located(command, above[1] if above else path).replace(HOLE, "$")
 
@@ -132,6 +133,22 @@ def written(command: ShellCommand) -> Iterator[ShellWord]:
         yield ShellWord("~/.config/pip/pip.conf" if name.startswith("pip") else "~/.npmrc")
 
 
+def find_behind(word: ShellWord, commands: list[ShellCommand]) -> ShellCommand | None:
+    """The `find` whose list became a word, through any filters but another `xargs`."""
+    makers = [commands[place] for place in word.made_by if not word.literal]
+    while makers and makers[-1].fed_by and "xargs" not in makers[-1].launchers:
+        if len(makers) > len(word.made_by) + MAX_FILTERS:
+            return ShellCommand("find", (ShellWord("/"),))
+        makers.append(commands[makers[-1].fed_by[-1]])
+    return next((each for each in makers if each.name == "find"), None)
+
+
+def roots_of(find: ShellCommand) -> list[str]:
+    """The folders that a `find` names to start from."""
+    words = (word.text for word in find.arguments if word.text not in LINK_FLAGS)
+    return [*takewhile(lambda word: word[:1] not in ("-", "(", "!"), words)]
+
+
 def _read(command: ShellCommand) -> Iterator[ShellWord]:
     yield from command.reads
     name, words = command.name, command.arguments
@@ -152,29 +169,20 @@ def _read(command: ShellCommand) -> Iterator[ShellWord]:
     yield from (ShellWord(word.text[2:]) for word in words if re.match(r"-\w[@.~/]", word.text))
 
 
-def _scanned(command: ShellCommand, commands: list[ShellCommand]) -> list[str]:
+def _handed(command: ShellCommand, commands: list[ShellCommand]) -> list[str]:
+    """The paths below which a `find` picks the files that it reads, as through `xargs`."""
+    finds = filter(None, (find_behind(word, commands) for word in _read(command)))
+    return [root for find in finds for root in roots_of(find) or ["."]]
+
+
+def _scanned(command: ShellCommand) -> list[str]:
     """The paths of which it reads all that lies below."""
-    source = command
-    if "xargs" in command.launchers and command.name not in _NEVER_READS:
-        for _ in range(MAX_FILTERS):
-            if source.fed_by and source.name != "find":
-                source = commands[source.fed_by[-1]]
-    return _walked(command) + (
-        _found_in(source) if source.name == "find" and source is not command else []
-    )
-
-
-def _found_in(find: ShellCommand) -> list[str]:
-    return [*takewhile(lambda word: word[:1] != "-", (w.text for w in find.arguments))] or ["."]
-
-
-def _walked(command: ShellCommand) -> list[str]:
     name = command.name
     moves = _OUTPUT_FLAGS["tar"] if name == "tar" else ()
     given = options(command.arguments, _GREP_FLAGS if name in _GREPS else {*_SKIP_FLAGS, *moves})
     words, paths = ([word.text for word in each] for each in (command.arguments, given.operands))
     if name == "find" and {"-exec", "-execdir"} & {*words}:
-        return _found_in(command)
+        return roots_of(command) or ["."]
     packs = name == "tar" and words and words[0].isalpha() and "c" in words[0]
     packs = packs or (name in ("7z", "7za", "7zz") and words[:1] == ["a"])
     if not (name in _SEARCHES_BELOW or packs or given.has(*_DESCENDING_FLAGS.get(name, ()))):

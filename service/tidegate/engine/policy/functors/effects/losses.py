@@ -3,7 +3,14 @@
 import re
 from collections.abc import Iterator
 
-from tidegate.engine.policy.functors.effects.files import CommandEffect, located, written
+from tidegate.engine.policy.functors.effects.files import (
+    LINK_FLAGS,
+    CommandEffect,
+    find_behind,
+    located,
+    roots_of,
+    written,
+)
 from tidegate.engine.policy.functors.shell import (
     forces_recursion,
     is_disguised,
@@ -72,13 +79,11 @@ def effects(command: ShellCommand, commands: list[ShellCommand]) -> Iterator[Com
         )
         for word in given.operands:
             makers = [commands[place] for place in word.made_by if not word.literal]
-            if finds := [each for each in makers if each.name == "find"]:
-                yield from (
-                    effect
-                    for each in finds[:1]
-                    for effect in _found(each._replace(folder=command.folder), len(makers) > 1)
-                )
-            elif recursive and word.text == HOLE and [each.name for each in makers] == ["ls"]:
+            if find := find_behind(word, commands):
+                yield from _found(find._replace(folder=command.folder), makers != [find])
+                if find in makers:  # otherwise the command between may print any path
+                    continue
+            if recursive and word.text == HOLE and [each.name for each in makers] == ["ls"]:
                 yield from removed(
                     command,
                     "".join(w.text for w in options(makers[0].arguments).operands[:1]) or ".",
@@ -123,12 +128,12 @@ def _found(find: ShellCommand, filtered: bool = False) -> Iterator[CommandEffect
     if len(find.arguments) > MAX_FIND_WORDS:
         yield "unreadable", "find"
         return
-    words = [word.text for word in find.arguments if word.text not in ("-H", "-L", "-P")]
-    end = next((n for n, word in enumerate(words) if word[:1] in ("-", "(", "!")), len(words))
+    words = [word.text for word in find.arguments if word.text not in LINK_FLAGS]
+    end = len(roots := roots_of(find))
     tests = re.sub(
         r"(?:!|-not) -\w+ \S+|-i?name \*(?!\S)", "", " ".join(words[end:]).partition("-delete")[0]
     )
-    for root in words[:end] or ["."]:
+    for root in roots or ["."]:
         for kind, path in removed(find, root):
             if not (filtered or _FILTERS.search(tests)):
                 yield kind, path
